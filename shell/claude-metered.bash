@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Makes `claude` run claude-metered; `command claude` goes round it. In ~/.bashrc, after any alias
+# for claude:
+#
+#     eval "$(claude-metered meter init bash)"
+
+__claude_metered_init() {
+    local old new
+    if old=$(alias claude 2>/dev/null); then
+        eval "old=${old#*=}"
+    else
+        old=claude
+    fi
+    case $(declare -f claude) in
+        *claude-metered*) alias claude >/dev/null 2>&1 || return 0 ;;
+        ?*) old= ;;
+    esac
+    if new=$(command claude-metered --meter-internal alias "$old"); then
+        unalias claude 2>/dev/null || true
+        eval "function claude { $new \"\$@\"; }"
+    else
+        echo "claude-metered: left your own \`claude\` alias or function alone. Make it run claude-metered." >&2
+    fi
+}
+__claude_metered_init
+unset -f __claude_metered_init
+
+# `meter init` puts the generated completions in place of the next line.
+: completions
+complete -F _claude -o bashdefault -o default claude-metered

@@ -1,0 +1,24 @@
+# Makes `claude` run claude-metered; `command claude` goes round it. In ~/.zshrc, after compinit
+# and any alias for claude:
+#
+#     eval "$(claude-metered meter init zsh)"
+
+() {
+    local old=${aliases[claude]-claude} new
+    case ${functions[claude]-} in
+        *claude-metered*) (( ${+aliases[claude]} )) || return 0 ;;
+        ?*) old= ;;
+    esac
+    if new=$(command claude-metered --meter-internal alias "$old"); then
+        unalias claude 2>/dev/null || true
+        eval "function claude { $new \"\$@\"; }"
+    else
+        print -u2 -r "claude-metered: left your own \`claude\` alias or function alone. Make it run claude-metered."
+    fi
+}
+
+if (( ${+functions[compdef]} )); then
+# `meter init` puts the generated completions in place of the next line.
+: completions
+compdef _claude claude-metered
+fi

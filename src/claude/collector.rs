@@ -1,0 +1,188 @@
+//! Where and how the client would export its logs, so that the relay can do the same. No I/O.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use hyper::Uri;
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+
+use super::config::{Config, Origin, Setting};
+use super::variables::{ENDPOINT_PREFIX, LOGS_ENDPOINT};
+
+const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
+
+/// Options that change a connection in ways that the relay does not reproduce.
+const TLS_OPTIONS: [&str; 4] = [
+    "CLAUDE_CODE_CLIENT_CERT",
+    "NODE_TLS_REJECT_UNAUTHORIZED",
+    "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE",
+    "OTEL_EXPORTER_OTLP_LOGS_CLIENT_CERTIFICATE",
+];
+
+/// The user's own collector. It holds secrets, so only `Display` may be shown.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collector {
+    pub url: String,
+    pub transport: Transport,
+    /// An HTTP proxy to tunnel through.
+    pub proxy: Option<String>,
+    /// PEM files of authorities to trust.
+    pub authorities: Vec<String>,
+    /// Whether the system's and the bundled authorities are trusted too.
+    pub trusts_public: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Transport {
+    /// The client's own headers and encoding pass through.
+    Http,
+    /// The client reads its headers differently for gRPC, so they come from the configuration.
+    Grpc { metadata: BTreeMap<String, String> },
+}
+
+/// Without user name, password, path or query, any of which can be a credential.
+impl std::fmt::Display for Collector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let uri: Uri = self.url.parse().unwrap_or_default();
+        let address = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        write!(f, "{}://{}", uri.scheme_str().unwrap_or_default(), address.unwrap_or_default())
+    }
+}
+
+impl Collector {
+    /// The error says why the relay could not be faithful.
+    pub fn from_config(config: &Config) -> Result<Self, String> {
+        let is_grpc = match config.logs_option("PROTOCOL") {
+            Some(protocol) if protocol.value.trim() == "grpc" => true,
+            Some(protocol) if !is_http_protocol(protocol.value) => {
+                return Err(format!("{protocol} to a protocol that we don't know"));
+            }
+            _ => false,
+        };
+        let uri = if is_grpc { grpc_uri(config) } else { http_uri(config) }?;
+        let mut collector = Self {
+            url: uri.to_string(),
+            transport: if is_grpc { grpc_transport(config) } else { Transport::Http },
+            proxy: proxy(config, &uri, is_grpc)?,
+            authorities: Vec::new(),
+            trusts_public: true,
+        };
+        if uri.scheme_str() == Some("https") {
+            collector.add_trust(config)?;
+        }
+        Ok(collector)
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.transport != Transport::Http
+    }
+
+    fn add_trust(&mut self, config: &Config) -> Result<(), String> {
+        if let Some(option) = config.first_of(&TLS_OPTIONS) {
+            return Err(format!("{option}, which the relay can't reproduce"));
+        }
+        // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
+        let only = config.logs_option("CERTIFICATE").filter(|_| self.is_grpc());
+        let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
+        self.trusts_public = only.is_none();
+        for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
+            self.authorities.push(users_own(file)?.value.to_owned());
+        }
+        Ok(())
+    }
+}
+
+pub fn is_http_protocol(protocol: &str) -> bool {
+    ["http/json", "http/protobuf"].contains(&protocol.trim())
+}
+
+/// A repository's settings apply only once it is trusted, which we can't see.
+fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, String> {
+    match setting.layer.origin {
+        Origin::Project => Err(format!("{setting}, and the relay takes no route from a project")),
+        _ => Ok(setting),
+    }
+}
+
+fn http_uri(config: &Config) -> Result<Uri, String> {
+    let Some(endpoint) = config.logs_option("ENDPOINT") else {
+        return Ok(Uri::from_static("http://localhost:4318/v1/logs"));
+    };
+    let url = endpoint.value.trim();
+    match endpoint.name {
+        LOGS_ENDPOINT => checked_uri(endpoint, url),
+        _ => checked_uri(endpoint, &format!("{}/v1/logs", url.strip_suffix('/').unwrap_or(url))),
+    }
+}
+
+fn grpc_uri(config: &Config) -> Result<Uri, String> {
+    let Some(endpoint) = config.logs_option("ENDPOINT") else {
+        return Ok(format!("http://localhost:4317{GRPC_METHOD}").parse().expect("a valid URL"));
+    };
+    let is_insecure = config.logs_option("INSECURE").is_some_and(|s| s.value.trim() == "true");
+    let url = endpoint.value.trim();
+    let implied = if is_insecure { "http" } else { "https" };
+    let (scheme, rest) = url.split_once("://").unwrap_or((implied, url));
+    let authority = rest.split('/').next().unwrap_or(rest);
+    let uri = checked_uri(endpoint, &format!("{scheme}://{authority}{GRPC_METHOD}"))?;
+    // gRPC's default port is 443 even without TLS.
+    if uri.port().is_none() && scheme == "http" {
+        return Err(format!("{endpoint} to a gRPC address without a port"));
+    }
+    Ok(uri)
+}
+
+fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, String> {
+    let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
+    match url.parse::<Uri>().ok().filter(is_web) {
+        Some(uri) if uri.path().starts_with(ENDPOINT_PREFIX) => {
+            Err(format!("{setting} to another claude-metered, which counts these requests"))
+        }
+        Some(uri) => Ok(uri),
+        None => Err(format!("{setting} to something other than an http or https URL")),
+    }
+}
+
+fn grpc_transport(config: &Config) -> Transport {
+    let lists = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_LOGS_HEADERS"];
+    let pairs = lists.iter().filter_map(|name| config.get(name)).flat_map(|s| s.value.split(','));
+    let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    let pairs = pairs.filter_map(|pair| pair.split_once('='));
+    let metadata = pairs.map(|(name, value)| (decode(name).to_lowercase(), decode(value)));
+    Transport::Grpc { metadata: metadata.collect() }
+}
+
+/// The client's HTTP and gRPC exporters each have their own rules, and neither looks at the scheme.
+fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>, String> {
+    let (proxies, exceptions): (&[&str], _) = if is_grpc {
+        (&["grpc_proxy", "https_proxy", "http_proxy"], ["no_grpc_proxy", "no_proxy"])
+    } else {
+        (&["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"], ["no_proxy", "NO_PROXY"])
+    };
+    let Some(proxy) = config.first_of(proxies) else { return Ok(None) };
+    let host = target.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
+    let address = host.parse::<IpAddr>().ok();
+    if !is_grpc && (host == "localhost" || address.is_some_and(|address| address.is_loopback())) {
+        return Ok(None);
+    }
+
+    if let Some(list) = config.first_of(&exceptions) {
+        let default_port = if target.scheme_str() == Some("https") { 443 } else { 80 };
+        let with_port = format!("{host}:{}", target.port_u16().unwrap_or(default_port));
+        let entries = list.value.to_lowercase();
+        let exempts = |entry: &str| match entry.strip_prefix('.') {
+            _ if is_grpc => host.ends_with(entry),
+            Some(domain) => host == domain || host.ends_with(entry),
+            None => entry == "*" || entry == host || entry == with_port,
+        };
+        if entries.split([',', ' ']).filter(|entry| !entry.is_empty()).any(exempts) {
+            return Ok(None);
+        }
+        if entries.contains('*') || (address.is_some() && entries.contains('/')) {
+            return Err(format!("{list} with a pattern that the relay may read differently"));
+        }
+    }
+    let uri = checked_uri(users_own(proxy)?, proxy.value.trim())?;
+    Ok(Some(uri.to_string()))
+}

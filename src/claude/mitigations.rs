@@ -1,0 +1,124 @@
+//! The official switches that stop requests. A new switch is one new row.
+
+use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
+use super::version::Version;
+
+/// Stands for every mitigation that costs no more than a convenience.
+pub const OVERHEAD: &str = "overhead";
+/// Cancels the names before it.
+pub const NONE: &str = "none";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mitigation {
+    pub name: &'static str,
+    pub variable: &'static str,
+    pub value: &'static str,
+    /// The first version that honours it, where an older one is known not to.
+    pub since: Option<Version>,
+    /// The source of the requests that it stops.
+    pub stops: &'static str,
+    pub loses: &'static str,
+    pub in_overhead: bool,
+    /// Whether the background service hands the variable on from its own environment.
+    pub sticks: bool,
+}
+
+/// Of two switches against the same source, the milder comes first.
+pub static ALL: [Mitigation; 6] = [
+    Mitigation {
+        name: "summaries",
+        variable: "CLAUDE_CODE_DISABLE_AGENT_PROGRESS_SUMMARIES",
+        value: "1",
+        since: Some(Version(2, 1, 318)),
+        stops: AGENT_SUMMARY,
+        loses: "the live labels",
+        in_overhead: true,
+        sticks: false,
+    },
+    Mitigation {
+        name: "fork",
+        variable: "CLAUDE_CODE_FORK_SUBAGENT",
+        value: "0",
+        since: None,
+        stops: AGENT_SUMMARY,
+        loses: "the live labels, and forks that Claude starts",
+        in_overhead: false,
+        sticks: true,
+    },
+    Mitigation {
+        name: "background",
+        variable: "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+        value: "1",
+        since: None,
+        stops: AGENT_SUMMARY,
+        loses: "background agents and shells, and Ctrl+B",
+        in_overhead: false,
+        sticks: true,
+    },
+    Mitigation {
+        name: "suggestions",
+        variable: "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION",
+        value: "false",
+        since: Some(Version(2, 1, 238)),
+        stops: PROMPT_SUGGESTION,
+        loses: "the greyed-out suggestions",
+        in_overhead: true,
+        sticks: true,
+    },
+    Mitigation {
+        name: "recaps",
+        variable: "CLAUDE_CODE_ENABLE_AWAY_SUMMARY",
+        value: "0",
+        since: None,
+        stops: AWAY_SUMMARY,
+        loses: "the recap on your return",
+        in_overhead: true,
+        sticks: true,
+    },
+    Mitigation {
+        name: "titles",
+        variable: "CLAUDE_CODE_DISABLE_TERMINAL_TITLE",
+        value: "1",
+        since: None,
+        stops: SESSION_TITLE,
+        loses: "session and terminal titles",
+        in_overhead: true,
+        sticks: true,
+    },
+];
+
+impl Mitigation {
+    /// An unknown version is trusted only with the switches that every version has.
+    pub fn is_honoured_by(&self, version: Option<Version>) -> bool {
+        version >= self.since
+    }
+}
+
+pub fn named(name: &str) -> Option<&'static Mitigation> {
+    ALL.iter().find(|mitigation| mitigation.name == name)
+}
+
+/// The switches against `source` that this version honours, the mildest first.
+pub fn against(
+    source: &str,
+    version: Option<Version>,
+) -> impl Iterator<Item = &'static Mitigation> {
+    ALL.iter().filter(move |switch| switch.stops == source && switch.is_honoured_by(version))
+}
+
+/// What a list of names asks for, each once and in the table's order.
+pub fn choose(names: &[String]) -> Vec<&'static Mitigation> {
+    let names = names.rsplit(|name| name == NONE).next().unwrap_or_default();
+    let is_listed = |wanted: &str| names.iter().any(|name| name == wanted);
+    ALL.iter().filter(|m| is_listed(m.name) || (m.in_overhead && is_listed(OVERHEAD))).collect()
+}
+
+/// The names that `overhead` stands for.
+pub fn overhead_names() -> String {
+    names(ALL.iter().filter(|mitigation| mitigation.in_overhead))
+}
+
+/// As a list that `--mitigate` accepts.
+pub fn names(mitigations: impl IntoIterator<Item = &'static Mitigation>) -> String {
+    mitigations.into_iter().map(|mitigation| mitigation.name).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,14 @@
+//! All that we know about Claude Code.
+
+pub mod arguments;
+pub mod client;
+pub mod collector;
+pub mod config;
+pub mod mitigations;
+pub mod plan;
+pub mod service;
+pub mod settings;
+pub mod sources;
+mod telemetry;
+pub mod variables;
+pub mod version;

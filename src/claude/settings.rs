@@ -1,0 +1,198 @@
+//! Reads every layer of settings the way the client does. Nothing here can stop a launch.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use directories::BaseDirs;
+use serde_json::value::RawValue;
+
+use super::arguments::Arguments;
+use super::client::{self, Client};
+use super::config::{Config, Layer, Origin, Variables};
+use super::variables::ENABLE_TELEMETRY;
+use super::version::PROJECTS_CANNOT_EXPORT;
+use crate::process::platform;
+
+/// The client skips a larger settings file.
+const MAX_SETTINGS_BYTES: u64 = 2 << 20;
+/// `.claude.json` grows with use, and the client reads it at any size.
+const MAX_STATE_BYTES: u64 = 512 << 20;
+
+/// The client skips a whole file that breaks its schema. These are the keys that people edit
+/// most, each with the characters that its value can start with.
+const SCHEMA_SAMPLE: [(&str, &str); 8] = [
+    ("apiKeyHelper", "\""),
+    ("cleanupPeriodDays", "123456789"),
+    ("includeCoAuthoredBy", "tf"),
+    ("model", "\""),
+    ("otelHeadersHelper", "\""),
+    ("outputStyle", "\""),
+    ("permissions", "{"),
+    ("statusLine", "{"),
+];
+
+type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+/// Where the client keeps the user's settings and the background service's files.
+pub fn config_dir() -> PathBuf {
+    chosen_config_dir().unwrap_or_else(|| home().join(".claude"))
+}
+
+fn chosen_config_dir() -> Option<PathBuf> {
+    env::var_os("CLAUDE_CONFIG_DIR").and_then(|dir| std::path::absolute(dir).ok())
+}
+
+fn home() -> PathBuf {
+    BaseDirs::new().map(|dirs| dirs.home_dir().to_owned()).unwrap_or_default()
+}
+
+/// What `client` would see if it ran here, bare, with these arguments.
+pub fn load(client: &Client, arguments: &Arguments) -> Config {
+    let config_dir = config_dir();
+    let user_file = config_dir.join("settings.json");
+    let mut files: Vec<Layer> = state_layer(&config_dir).into_iter().collect();
+    if arguments.loads("user") {
+        files.extend(file_layer(Origin::User, &user_file));
+    }
+    // In the home folder, the project's file is the user's file.
+    let project_files = project_files(arguments).filter(|path| *path != user_file);
+    files.extend(project_files.filter_map(|path| file_layer(Origin::Project, &path)));
+    files.extend(arguments.value_of("--settings").and_then(flag_layer));
+    files.extend(managed_layers(&config_dir));
+
+    let mut config = Config::new(shell_variables(), files);
+    if config.depends_on_version() {
+        match client.version() {
+            Some(version) => config.projects_can_export = version < PROJECTS_CANNOT_EXPORT,
+            None => doubt_projects(&mut config),
+        }
+    }
+    config
+}
+
+fn shell_variables() -> Variables {
+    let text = |os: &OsStr| os.to_string_lossy().into_owned();
+    let mut variables: Variables = env::vars_os().map(|(k, v)| (text(&k), text(&v))).collect();
+    if client::inherited_our_switch() {
+        variables.remove(ENABLE_TELEMETRY);
+    }
+    variables
+}
+
+fn doubt_projects(config: &mut Config) {
+    for layer in config.files.iter_mut().filter(|layer| layer.origin == Origin::Project) {
+        let why = "which only some versions obey, and Claude Code did not tell its version";
+        layer.doubt = telemetry_key(layer).map(|key| format!("sets {key}, {why}"));
+    }
+}
+
+fn telemetry_key(layer: &Layer) -> Option<&String> {
+    layer.env.keys().find(|name| name.starts_with("OTEL_") || *name == ENABLE_TELEMETRY)
+}
+
+fn project_files(arguments: &Arguments) -> impl Iterator<Item = PathBuf> {
+    let here = env::current_dir().unwrap_or_default();
+    let shared = arguments.loads("project").then(|| here.join(".claude/settings.json"));
+    let mut local = Vec::new();
+    if arguments.loads("local") {
+        let repository = here.ancestors().find(|folder| folder.join(".git").exists());
+        local.push(here.as_path());
+        local.extend(repository.filter(|root| *root != here));
+    }
+    let local: Vec<PathBuf> = local.iter().map(|f| f.join(".claude/settings.local.json")).collect();
+    shared.into_iter().chain(local)
+}
+
+/// The `env` block of `.claude.json`, or of its predecessor while that exists.
+fn state_layer(config_dir: &Path) -> Option<Layer> {
+    let current = chosen_config_dir().unwrap_or_else(home).join(".claude.json");
+    let path = Some(config_dir.join(".config.json")).filter(|old| old.exists()).unwrap_or(current);
+    let bytes = read(&path, MAX_STATE_BYTES).ok()?;
+    let layer = parse(Origin::User, &path.to_string_lossy(), &bytes)?;
+    Some(Layer { doubt: None, ..layer })
+}
+
+fn flag_layer(value: &OsStr) -> Option<Layer> {
+    if value.as_bytes().trim_ascii_start().starts_with(b"{") {
+        return parse(Origin::Flag, "--settings", value.as_bytes());
+    }
+    let path = Path::new(value);
+    // Reading a pipe or an inherited descriptor would take its content away from the client.
+    if path.starts_with("/dev") || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Some(doubtful(Origin::Flag, path, "is not a file that we can read ahead"));
+    }
+    file_layer(Origin::Flag, path)
+}
+
+fn managed_layers(config_dir: &Path) -> Vec<Layer> {
+    let folder = Path::new(platform::CURRENT.managed_folder);
+    let listing = fs::read_dir(folder.join("managed-settings.d")).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = listing.map(|entry| entry.path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    paths.sort();
+    paths.insert(0, folder.join("managed-settings.json"));
+    paths.extend(platform::CURRENT.managed_preferences("com.anthropic.claudecode"));
+    paths.push(config_dir.join("remote-settings.json"));
+    paths.iter().filter_map(|path| managed_layer(path)).collect()
+}
+
+/// An administrator's file that we can't read may say anything.
+pub fn managed_layer(path: &Path) -> Option<Layer> {
+    let mut bytes = match read(path, MAX_SETTINGS_BYTES) {
+        Ok(bytes) if bytes.trim_ascii().is_empty() => return None,
+        Err(_) if !path.exists() => return None,
+        other => other.ok(),
+    };
+    if path.extension().is_some_and(|extension| extension == "plist") {
+        let list = bytes.and_then(|bytes| plist::from_bytes::<plist::Value>(&bytes).ok());
+        bytes = list.and_then(|list| serde_json::to_vec(&list).ok());
+    }
+    let layer = bytes.and_then(|bytes| parse(Origin::Managed, &path.to_string_lossy(), &bytes));
+    layer.or_else(|| Some(doubtful(Origin::Managed, path, "is managed and can't be read")))
+}
+
+fn doubtful(origin: Origin, path: &Path, doubt: &str) -> Layer {
+    let layer = Layer::new(origin, path.to_string_lossy(), Variables::new());
+    Layer { doubt: Some(doubt.to_owned()), ..layer }
+}
+
+fn file_layer(origin: Origin, path: &Path) -> Option<Layer> {
+    parse(origin, &path.to_string_lossy(), &read(path, MAX_SETTINGS_BYTES).ok()?)
+}
+
+fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > limit {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    fs::read(path)
+}
+
+/// `None` for what the client skips too: anything but one strict JSON object.
+fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let object: Object = serde_json::from_str(&text).ok()?;
+    let env = object.get("env").and_then(|env| serde_json::from_str::<Object>(env.get()).ok());
+    let env = env.into_iter().flatten().map(|(name, value)| (name, as_text(value)));
+    let mut layer = Layer::new(origin, place, env.collect());
+
+    let mistyped = SCHEMA_SAMPLE.iter().find(|(key, starts)| {
+        object.get(*key).is_some_and(|value| !value.get().starts_with(|c| starts.contains(c)))
+    });
+    // Managed settings stay in force around an invalid entry.
+    if let (Some((key, _)), Some(variable)) = (mistyped, telemetry_key(&layer))
+        && origin != Origin::Managed
+    {
+        layer.doubt = Some(format!("sets {variable}, but its invalid `{key}` may void the file"));
+    }
+    layer.keys = object.into_keys().collect();
+    Some(layer)
+}
+
+/// The client turns numbers, booleans and null into their text.
+fn as_text(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+}

@@ -1,0 +1,155 @@
+//! Which variables make telemetry go where it went before, plus to us, and nowhere else.
+
+use super::arguments::Mode;
+use super::collector::{Collector, is_http_protocol};
+use super::config::{Config, Layer, Origin, Variables};
+use super::variables::*;
+use crate::ledger::Note;
+
+/// A killed client loses what it has not exported yet. This interval costs it no measurable CPU.
+const EXPORT_INTERVAL: (&str, &str) = ("OTEL_LOGS_EXPORT_INTERVAL", "250");
+
+/// Limits on a record's attributes, each with a value that is sure to keep a request whole.
+const ATTRIBUTE_LIMITS: [(&str, u32); 2] = [("COUNT", 128), ("VALUE_LENGTH", 256)];
+
+/// Variables that could make the client drop events.
+const QUEUE_OPTIONS: [&str; 2] = ["OTEL_BLRP_MAX_QUEUE_SIZE", "OTEL_BLRP_MAX_EXPORT_BATCH_SIZE"];
+
+/// It can make a client with telemetry on write every API body to disk.
+const RAW_BODIES: &str = "OTEL_LOG_RAW_API_BODIES";
+
+/// With any of these in managed settings, the client drops an endpoint from anywhere else.
+const LOCKING_OPTIONS: [&str; 4] = ["ENDPOINT", "HEADERS", "CLIENT_CERTIFICATE", "CLIENT_KEY"];
+const LOCKING_KEYS: [&str; 4] =
+    ["otelHeadersHelper", "policyHelper", "policyHelpers", "forceLoginGatewayUrl"];
+
+pub struct Telemetry {
+    pub variables: Variables,
+    pub relay: Option<Collector>,
+}
+
+/// The error is the reason to stand aside.
+pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry, Note> {
+    check_authority(config)?;
+    let is_on = config.is_on(ENABLE_TELEMETRY);
+    let exporters = if is_on { config.exporters(LOGS_EXPORTER) } else { Vec::new() };
+    let mut variables = Variables::from([(LOGS_ENDPOINT.into(), endpoint.into())]);
+    let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
+
+    if exporters.contains(&"otlp") {
+        // Change only the address: if the client would have exported nothing, it still does.
+        let collector = relay_target(config)?;
+        if collector.is_grpc() {
+            set(LOGS_PROTOCOL, "http/protobuf");
+        }
+        return Ok(Telemetry { variables, relay: Some(collector) });
+    }
+
+    if !is_on {
+        set(ENABLE_TELEMETRY, "1");
+        set(ENABLED_BY_US, "1");
+        set(METRICS_EXPORTER, "none");
+        set(TRACES_EXPORTER, "none");
+        config.get(RAW_BODIES).map(|_| set(RAW_BODIES, ""));
+    }
+    set(LOGS_EXPORTER, &[exporters, vec!["otlp"]].concat().join(","));
+    let protocol = config.get(LOGS_PROTOCOL).map(|setting| setting.value);
+    set(LOGS_PROTOCOL, protocol.filter(|p| is_http_protocol(p)).unwrap_or("http/json"));
+    if config.get(EXPORT_INTERVAL.0).is_none_or(|s| s.layer.origin == Origin::Shell) {
+        set(EXPORT_INTERVAL.0, EXPORT_INTERVAL.1);
+    }
+    for (name, safe, _) in tight_limits(config) {
+        set(&name, &safe.to_string());
+    }
+    for name in QUEUE_OPTIONS.iter().filter(|name| config.get(name).is_some()) {
+        set(name, "");
+    }
+
+    if !is_on {
+        check_nested_clients(config)?;
+    }
+    if mode == Mode::Interactive {
+        check_later_sessions(&config.with_environment(&variables))?;
+    }
+    Ok(Telemetry { variables, relay: None })
+}
+
+/// Stands aside where somebody else decides about the logs, or we can't tell who does.
+fn check_authority(config: &Config) -> Result<(), Note> {
+    for layer in &config.files {
+        if let Some(doubt) = &layer.doubt {
+            return Err(Note::new("unclear_settings", format!("{} {doubt}.", layer.place)));
+        }
+        if let Some(key) = locking_key(layer).filter(|_| layer.origin == Origin::Managed) {
+            return Err(managed(&format!("{} sets {key}", layer.place)));
+        }
+    }
+    match config.get(BETA_TRACING_ENDPOINT).filter(|_| config.is_on(BETA_TRACING)) {
+        Some(endpoint) => {
+            Err(Note::new("beta_tracing", format!("{endpoint}, which takes the logs.")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn locking_key(layer: &Layer) -> Option<&String> {
+    let locks = |name: &str, value: &str| {
+        let option = name.strip_prefix("OTEL_EXPORTER_OTLP_");
+        match option.map(|option| option.trim_start_matches("LOGS_")) {
+            Some("PROTOCOL") => !is_http_protocol(value),
+            Some(option) => LOCKING_OPTIONS.contains(&option),
+            None => name == LOGS_EXPORTER,
+        }
+    };
+    let variable = layer.env.iter().find(|(name, value)| locks(name, value)).map(|(name, _)| name);
+    variable.or_else(|| layer.keys.iter().find(|key| LOCKING_KEYS.contains(&key.as_str())))
+}
+
+pub fn managed(fact: &str) -> Note {
+    Note::new("managed_settings", format!("{fact}, and that is your administrator's decision."))
+}
+
+fn relay_target(config: &Config) -> Result<Collector, Note> {
+    let collector = match tight_limits(config).next() {
+        Some((.., fact)) => Err(format!("{fact} so low that it would cut requests short")),
+        None => Collector::from_config(config),
+    };
+    collector.map_err(|why| Note::new("cannot_relay", why + "."))
+}
+
+/// The limits that would cut a request short: the variable that lifts each, a safe value for it,
+/// and where the limit is set.
+fn tight_limits(config: &Config) -> impl Iterator<Item = (String, u32, String)> {
+    ATTRIBUTE_LIMITS.into_iter().filter_map(|(limit, safe)| {
+        let own = format!("OTEL_LOGRECORD_ATTRIBUTE_{limit}_LIMIT");
+        let setting = config.first_of(&[&own, &format!("OTEL_ATTRIBUTE_{limit}_LIMIT")])?;
+        let is_tight = setting.value.trim().parse().is_ok_and(|value: f64| value < safe.into());
+        is_tight.then(|| (own, safe, setting.to_string()))
+    })
+}
+
+/// A `claude` that a tool runs inherits the switch, but none of the `OTEL_*` that keep it quiet.
+fn check_nested_clients(config: &Config) -> Result<(), Note> {
+    let mut nested = config.clone();
+    nested.shell.env = Variables::from([(ENABLE_TELEMETRY.into(), "1".into())]);
+    nested.files.retain(|layer| layer.origin != Origin::Flag);
+    let woken = EXPORTERS.into_iter().find(|name| !nested.exporters(name).is_empty());
+    check_dormant(&nested, woken)
+}
+
+/// A background service that this launch starts hands our environment to later sessions.
+fn check_later_sessions(later: &Config) -> Result<(), Note> {
+    let is_redirected = later.get(LOGS_ENDPOINT).is_some_and(|s| s.layer.origin != Origin::Shell);
+    let exports = later.exporters(LOGS_EXPORTER).contains(&"otlp");
+    check_dormant(later, (is_redirected && exports).then_some(LOGS_ENDPOINT))
+}
+
+fn check_dormant(config: &Config, woken: Option<&str>) -> Result<(), Note> {
+    match woken.and_then(|name| config.get(name)).filter(|_| config.is_on(ENABLE_TELEMETRY)) {
+        Some(setting) => {
+            let text = format!("{setting}, which lies dormant now and which metering would wake.");
+            Err(Note::new("dormant_exporter", text))
+        }
+        None => Ok(()),
+    }
+}

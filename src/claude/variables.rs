@@ -1,0 +1,29 @@
+//! The names of environment variables that more than one module needs.
+
+pub const ENABLE_TELEMETRY: &str = "CLAUDE_CODE_ENABLE_TELEMETRY";
+pub const LOGS_EXPORTER: &str = "OTEL_LOGS_EXPORTER";
+pub const METRICS_EXPORTER: &str = "OTEL_METRICS_EXPORTER";
+pub const TRACES_EXPORTER: &str = "OTEL_TRACES_EXPORTER";
+pub const EXPORTERS: [&str; 3] = [LOGS_EXPORTER, METRICS_EXPORTER, TRACES_EXPORTER];
+pub const LOGS_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT";
+pub const LOGS_PROTOCOL: &str = "OTEL_EXPORTER_OTLP_LOGS_PROTOCOL";
+pub const BETA_TRACING: &str = "ENABLE_BETA_TRACING_DETAILED";
+pub const BETA_TRACING_ENDPOINT: &str = "BETA_TRACING_ENDPOINT";
+
+/// Either one brings back whole-transcript summaries on the agent's own model.
+pub const MODEL_PINS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"];
+
+/// The id of the launch that a tool, hook or status line runs in.
+pub const LAUNCH: &str = "CLAUDE_METERED_LAUNCH";
+/// Tells a nested launch that its inherited `ENABLE_TELEMETRY` is ours and not the user's.
+pub const ENABLED_BY_US: &str = "CLAUDE_METERED_ENABLED_TELEMETRY";
+/// How many copies of the launcher lie between the user and this process.
+pub const DEPTH: &str = "CLAUDE_METERED_DEPTH";
+
+/// The first segment of the path of every endpoint of ours.
+pub const ENDPOINT_PREFIX: &str = "/claude-metered/";
+
+/// The client's reading of a switch.
+pub fn is_truthy(value: &str) -> bool {
+    ["1", "true", "yes", "on"].iter().any(|yes| value.trim().eq_ignore_ascii_case(yes))
+}

@@ -1,0 +1,188 @@
+//! The clap definitions: the source of parsing, help, completions and the man page.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+
+use super::day::Day;
+use crate::claude::mitigations::{self, NONE, OVERHEAD};
+use crate::ledger::report::Dimension;
+
+const USAGE: &str = "claude-metered [OPTIONS] [CLAUDE'S ARGUMENTS]
+       claude-metered meter <COMMAND>";
+
+const ENVIRONMENT: &str = "Environment (a flag wins over its variable):
+  CLAUDE_METERED_MITIGATE   Like --mitigate
+  CLAUDE_METERED_SUMMARY    Like --meter-summary
+  CLAUDE_METERED_OFF=1      Like --meter-off
+  CLAUDE_METERED_CLAUDE     The path of the real Claude Code
+  CLAUDE_METERED_DATA_DIR   Where history lives
+  CLAUDE_METERED_HISTORY=0  Store nothing";
+
+/// Runs Claude Code and shows what its hidden requests, such as agent_summary, cost.
+///
+/// Every argument other than those below reaches Claude Code unchanged.
+#[derive(Debug, Parser)]
+#[command(name = "claude-metered", override_usage = USAGE, after_help = ENVIRONMENT)]
+#[command(disable_help_subcommand = true, args_override_self = true, max_term_width = 100)]
+pub struct Cli {
+    #[command(flatten)]
+    pub flags: Flags,
+    #[command(subcommand)]
+    pub word: Option<Word>,
+}
+
+#[derive(Debug, Default, Args)]
+pub struct Flags {
+    /// Turn off requests that Claude Code makes by itself (comma-separated)
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mitigation_names())]
+    pub mitigate: Vec<String>,
+    /// How much to print when the session ends
+    #[arg(long, value_name = "MODE")]
+    pub meter_summary: Option<SummaryMode>,
+    /// Also write the summary to this file, as JSON
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub meter_json: Option<PathBuf>,
+    /// Run without metering; mitigations still apply
+    #[arg(long)]
+    pub meter_off: bool,
+}
+
+fn mitigation_names() -> PossibleValuesParser {
+    let switches = mitigations::ALL.iter().map(|mitigation| {
+        let help = format!("Stops {}; you lose {}", mitigation.stops, mitigation.loses);
+        PossibleValue::new(mitigation.name).help(help)
+    });
+    PossibleValuesParser::new(switches.chain([
+        PossibleValue::new(OVERHEAD).help(format!("Short for {}", mitigations::overhead_names())),
+        PossibleValue::new(NONE).help("Cancels the names before it"),
+    ]))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum SummaryMode {
+    /// The table when the overhead matters, otherwise a line (the default)
+    Auto,
+    /// Always the table
+    Full,
+    /// Always a line
+    Line,
+    /// Nothing
+    Off,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Word {
+    /// History, diagnosis and set-up
+    #[command(subcommand, version, display_name = "claude-metered")]
+    Meter(Command),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show the full summary of the newest launch
+    Last {
+        /// Another launch, by its id or the start of it
+        #[arg(long, value_name = "ID")]
+        launch: Option<String>,
+        #[arg(long, default_value = "text")]
+        format: TextOrJson,
+    },
+    /// Show history, grouped
+    Report(ReportOptions),
+    /// Print this launch's figures so far, for the status line of Claude Code
+    Status,
+    /// Add OTLP JSON files from a collector to history
+    Import {
+        /// Files of exports, gzipped or not; - is standard input
+        #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        files: Vec<PathBuf>,
+    },
+    /// Delete history
+    #[group(id = "what", required = true, multiple = false, args = ["before", "all"])]
+    Forget {
+        /// Everything before this day: a date, or 90d to keep the last 90 days
+        #[arg(long, value_name = "DATE")]
+        before: Option<Day>,
+        /// Everything
+        #[arg(long)]
+        all: bool,
+    },
+    /// Say what a launch here would do and why, and test the receiver
+    Doctor {
+        #[arg(long, default_value = "text")]
+        format: TextOrJson,
+        /// The arguments that Claude Code would get
+        #[arg(last = true, value_name = "ARGUMENT")]
+        arguments: Vec<OsString>,
+    },
+    /// List the switches that stop hidden requests
+    Mitigations,
+    /// Print the shell code that makes claude run claude-metered
+    Init { shell: Shell },
+    /// Play a recorded session; needs no Claude Code and stores nothing
+    Demo,
+}
+
+#[derive(Debug, Args)]
+pub struct ReportOptions {
+    /// What to group by
+    #[arg(long, default_value = "source")]
+    pub by: Dimension,
+    /// The first day: a date, 30d for the last 30 days, or all (by default 7d)
+    #[arg(long, value_name = "DATE")]
+    pub since: Option<Day>,
+    /// The last day: a date, or 7d to leave out the last 7 days
+    #[arg(long, value_name = "DATE")]
+    pub until: Option<Day>,
+    /// Only launches in this folder or below it, or in a folder of this name
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
+    pub project: Option<PathBuf>,
+    #[arg(long, default_value = "table")]
+    pub format: ReportFormat,
+    /// Exit with 1 if agent_summary took more than this share of the cost
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    pub fail_over: Option<f64>,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|n| (0.0..=100.0).contains(n)).ok_or("expected a number from 0 to 100")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum TextOrJson {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum ReportFormat {
+    Table,
+    Json,
+    Csv,
+    Html,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+}
+
+/// Roles in which we run ourselves, behind `--meter-internal`. They are no interface.
+#[derive(Debug, Parser)]
+pub enum Internal {
+    /// Keep receiving for background work
+    Keep { launch: String, port: u16 },
+    /// Stand in for the client in `meter demo`
+    Replay,
+    /// Rewrite the user's old alias, for the shell integration
+    Alias {
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+}

@@ -1,0 +1,44 @@
+//! `meter demo`: a launch like any other, in which we are also the client and replay a recording.
+
+use std::env;
+use std::io::{self, Read};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use flate2::read::GzDecoder;
+
+use super::launch::Launch;
+use crate::claude::arguments::Arguments;
+use crate::claude::client::Client;
+use crate::claude::config::Config;
+use crate::claude::variables::LOGS_ENDPOINT;
+use crate::cli::{INTERNAL, Options, SummaryMode};
+use crate::otlp::sender;
+use crate::process::terminal;
+use crate::render::text::{DIM, Screen};
+
+/// The exports of Claude Code 2.1.312, one a line.
+const RECORDING: &[u8] = include_bytes!("recording.jsonl.gz");
+
+const LABEL: &str = "This is a recording of Claude Code 2.1.312 running three background agents. \
+    A scripted API chose the token counts, and the client priced them.";
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    let screen = Screen::of(&io::stderr());
+    terminal::write_or_give_up(io::stderr(), screen.paint(DIM, screen.wrap(LABEL, "", "")) + "\n");
+
+    let summary =
+        if options.summary == SummaryMode::Line { SummaryMode::Line } else { SummaryMode::Full };
+    let options = Options { mitigations: Vec::new(), is_off: false, summary, ..options };
+    let arguments = Arguments { all: vec![INTERNAL.into(), "replay".into()], from_alias: 0 };
+    // With the user's own configuration, the recording could be relayed to their collector.
+    let config = Config::new([].into(), Vec::new());
+    Launch::new(Client::at(env::current_exe()?), config, &options, &arguments, false).run()
+}
+
+pub fn replay() -> Result<ExitCode> {
+    let mut recording = String::new();
+    GzDecoder::new(RECORDING).read_to_string(&mut recording)?;
+    sender::post_json(&env::var(LOGS_ENDPOINT)?, recording.lines())?;
+    Ok(ExitCode::SUCCESS)
+}

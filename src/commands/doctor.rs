@@ -1,0 +1,120 @@
+//! `meter doctor`: the plan that a launch here would carry out, and a test of the receiver.
+
+use std::ffi::OsString;
+use std::io;
+use std::process::ExitCode;
+use std::sync::mpsc;
+
+use anyhow::{Result, ensure};
+
+use super::launch::Launch;
+use crate::claude::arguments::Arguments;
+use crate::claude::client::Client;
+use crate::claude::config::Variables;
+use crate::claude::mitigations::{self, Mitigation};
+use crate::claude::plan::Plan;
+use crate::claude::settings;
+use crate::claude::version::Version;
+use crate::cli::{Options, TextOrJson};
+use crate::history::{self, History};
+use crate::ledger::{Note, advice};
+use crate::metering::keeper::{self, Sighting};
+use crate::otlp::{Receiver, Sockets, sender};
+use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relay, Store, Switch};
+use crate::render::text::Screen;
+use crate::render::{json, summary};
+
+const TEST_EXPORT: &str =
+    r#"{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"eventName":"doctor"}]}]}]}"#;
+
+pub fn run(
+    options: &Options,
+    mut arguments: Arguments,
+    more_arguments: Vec<OsString>,
+    format: TextOrJson,
+) -> Result<ExitCode> {
+    arguments.all.extend(more_arguments);
+    // To a script this is a failed check, like any other launch that would not be metered.
+    let client = Client::locate().map_err(|cannot| anyhow::anyhow!("{cannot}"))?;
+    let config = settings::load(&client, &arguments);
+    let diagnosis = diagnose(&Launch::new(client, config, options, &arguments, true));
+    match format {
+        TextOrJson::Text => super::print(&doctor::text(&diagnosis, Screen::of(&io::stdout())))?,
+        TextOrJson::Json => super::write_stdout(|out| json::pretty(out, &diagnosis))?,
+    };
+    Ok(if diagnosis.metered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn diagnose(launch: &Launch) -> Diagnosis {
+    let (plan, port) = launch.prepare();
+    let version = launch.client.version();
+    let receiver_error = round_trip().err().map(|error| format!("{error:#}"));
+    let unrunnable = which::which(&launch.client.path).err().map(|_| {
+        Note::new("no_client", format!("{} is not a program.", launch.client.path.display()))
+    });
+    let untested =
+        receiver_error.as_ref().map(|_| Note::new("no_receiver", "the receiver failed its test."));
+    let reason = unrunnable.or(plan.unmetered.clone()).or(untested);
+
+    // Each launch draws these anew.
+    let generalise = |variables: &Variables| -> Variables {
+        let general = |value: &str| match &port {
+            Some((_, address)) => value
+                .replace(&address.token, "TOKEN")
+                .replace(&format!(":{}/", address.port), ":PORT/")
+                .replace(&launch.situation.launch_id, "ID"),
+            None => value.to_owned(),
+        };
+        variables.iter().map(|(name, value)| (name.clone(), general(value))).collect()
+    };
+    let cause = advice::transcript_cause(version, plan.model_pin.as_deref());
+    let keeper = |Sighting { pid, launch, port }| Keeper { pid, launch, port };
+    Diagnosis {
+        schema: 1,
+        metered: reason.is_none(),
+        reason,
+        claude_path: launch.client.path.to_string_lossy().into_owned(),
+        claude_version: version.map(|version| version.to_string()),
+        environment: generalise(&plan.environment),
+        settings: generalise(&plan.settings),
+        relay: plan.relay.as_ref().map(|collector| Relay {
+            target: collector.to_string(),
+            protocol: if collector.is_grpc() { "grpc" } else { "http" },
+            through_proxy: collector.proxy.is_some(),
+        }),
+        mitigations: mitigations::ALL.iter().map(|m| switch(m, &plan, version)).collect(),
+        transcript_summaries: cause.as_ref().map(summary::because),
+        history: Store {
+            enabled: history::is_on(),
+            path: history::path().ok().map(|path| path.to_string_lossy().into_owned()),
+            error: History::existing().err().map(|error| format!("{error:#}")),
+        },
+        receiver: Check { ok: receiver_error.is_none(), error: receiver_error },
+        keepers: keeper::running().into_iter().map(keeper).collect(),
+    }
+}
+
+fn switch(mitigation: &Mitigation, plan: &Plan, version: Option<Version>) -> Switch {
+    let choice = plan.choices.iter().find(|choice| choice.name == mitigation.name);
+    let honoured = mitigation.is_honoured_by(version);
+    Switch {
+        name: mitigation.name,
+        chosen: choice.is_some(),
+        honoured: (honoured || version.is_some()).then_some(honoured),
+        needs: mitigation.since.map(|since| since.to_string()),
+        overridden_by: choice.and_then(|choice| choice.overridden_by.clone()),
+    }
+}
+
+/// Without the relay, so that the user's collector gets nothing made up.
+fn round_trip() -> Result<()> {
+    let (sockets, address) = Sockets::bind()?;
+    let (arrivals, arrived) = mpsc::channel();
+    let receiver = Receiver::start(sockets, &address, None, move |d| drop(arrivals.send(d)))?;
+    let sent = sender::post_json(&address.url(), [TEST_EXPORT].into_iter());
+    receiver.stop();
+    sent?;
+    let events = arrived.try_iter().flatten().flatten().flat_map(|batch| batch.events);
+    ensure!(events.count() == 1, "the event did not arrive");
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! `meter import`: adds a collector's files to history.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::history::{Entry, History};
+use crate::ledger::{Batch, Event, Kind, counted, grouped};
+use crate::otlp::file::{Damage, Documents};
+use crate::otlp::json::Content;
+use crate::render::text::inert;
+
+/// Requests per transaction: few enough that a running launch gets its turn at the file.
+const REQUESTS_PER_WRITE: usize = 5_000;
+const MAX_DAMAGE_REPORTS: usize = 10;
+const PROGRESS_FROM_BYTES: u64 = 20 << 20;
+
+pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
+    let mut history = None;
+    let mut all_is_well = true;
+    for path in files {
+        let name =
+            if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() };
+        let mut import =
+            Import { history: &mut history, pending: BTreeMap::new(), found: Found::default() };
+        let result = import.read(path);
+        let found = import.found;
+        if found.requests > 0 {
+            let (new, known) = (counted(found.new, "request"), grouped(found.requests - found.new));
+            super::print(&format!("{}: added {new}, {known} already in history\n", inert(&name)))?;
+        }
+        for problem in found.problems(result) {
+            super::complain(&format!("{name}: {problem}"));
+            all_is_well = false;
+        }
+    }
+    Ok(if all_is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The import of one file.
+struct Import<'a> {
+    /// Opened at the first request, so that a wrong file leaves nothing behind.
+    history: &'a mut Option<History>,
+    /// Requests that are not written yet, by session and client version.
+    pending: BTreeMap<(String, String), Vec<Event>>,
+    found: Found,
+}
+
+#[derive(Default)]
+struct Found {
+    requests: u64,
+    new: u64,
+    other_events: u64,
+    /// Records that are malformed, or requests without a time or a cost.
+    unusable: u64,
+    contents: BTreeSet<Content>,
+    damage: Vec<Damage>,
+    more_damage: u64,
+}
+
+impl Import<'_> {
+    fn read(&mut self, path: &Path) -> Result<()> {
+        let (input, progress) = open(path)?;
+        let mut waiting = 0;
+        for document in Documents::new(progress.wrap_read(input))? {
+            match document {
+                Ok(document) => {
+                    self.found.contents.insert(document.content);
+                    waiting += document.batches.into_iter().map(|b| self.add(b)).sum::<usize>();
+                }
+                Err(_) if self.found.damage.len() == MAX_DAMAGE_REPORTS => {
+                    self.found.more_damage += 1
+                }
+                Err(damage) => self.found.damage.push(damage),
+            }
+            if waiting >= REQUESTS_PER_WRITE {
+                waiting = 0;
+                self.write()?;
+            }
+        }
+        self.write()
+    }
+
+    /// Returns how many requests the batch adds to those that wait.
+    fn add(&mut self, Batch { version, events, unreadable }: Batch) -> usize {
+        self.found.unusable += unreadable;
+        let mut added = 0;
+        for event in events {
+            match &event.kind {
+                Kind::Request(request) if request.flawed || request.time_ms.is_none() => {
+                    self.found.unusable += 1;
+                }
+                Kind::Request(_) => {
+                    added += 1;
+                    let key = (event.session.clone(), version.clone());
+                    self.pending.entry(key).or_default().push(event);
+                }
+                _ => self.found.other_events += 1,
+            }
+        }
+        added
+    }
+
+    fn write(&mut self) -> Result<()> {
+        let pending = std::mem::take(&mut self.pending).into_iter();
+        let entries: Vec<Entry> = pending
+            .map(|((session, version), events)| Entry::imported(&session, version, events))
+            .collect();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let history = match self.history {
+            Some(open) => open,
+            None => self.history.insert(History::created()?),
+        };
+        self.found.new += history.store(&entries).context("could not write to history")?;
+        self.found.requests += entries.iter().map(|entry| entry.events.len() as u64).sum::<u64>();
+        Ok(())
+    }
+}
+
+impl Found {
+    fn problems(self, result: Result<()>) -> Vec<String> {
+        if let Err(error) = result {
+            return vec![format!("{error:#}")];
+        }
+        if self.contents.is_empty() && self.damage.len() > 1 {
+            return vec!["no requests: it is not OTLP JSON".to_owned()];
+        }
+        let mut problems: Vec<String> = self
+            .damage
+            .iter()
+            .map(|Damage { line, cause }| format!("line {line}: {cause}"))
+            .collect();
+        if self.more_damage > 0 {
+            problems.push(format!("and {} like those", counted(self.more_damage, "more place")));
+        }
+        if self.unusable > 0 {
+            let records = counted(self.unusable, "record");
+            problems
+                .push(format!("left out {records} without a readable time, cost or token count"));
+        }
+        if self.requests == 0 && (problems.is_empty() || !self.contents.is_empty()) {
+            problems.push(format!("no requests: {}", self.held_instead()));
+        }
+        problems
+    }
+
+    fn held_instead(&self) -> String {
+        if self.contents.contains(&Content::Transcript) {
+            return "this is a Claude Code transcript. The client writes only the conversation \
+                    there, so agent_summary and its other own requests are in none. They are in \
+                    its OpenTelemetry logs, which a collector's file exporter can save."
+                .to_owned();
+        }
+        let describe = |content: &Content| match content {
+            Content::Logs => {
+                format!("{} but no usable api_request", counted(self.other_events, "log event"))
+            }
+            Content::Metrics => "OTLP metrics, which can't tell summaries apart".to_owned(),
+            Content::Traces => "OTLP traces".to_owned(),
+            Content::Transcript | Content::Other => "JSON that is not an OTLP export".to_owned(),
+        };
+        match self.contents.iter().map(describe).collect::<Vec<_>>().join(", and ") {
+            held if held.is_empty() => "it is empty".to_owned(),
+            held => format!("it holds {held}"),
+        }
+    }
+}
+
+/// The bar draws only on a terminal.
+fn open(path: &Path) -> Result<(Box<dyn Read>, ProgressBar)> {
+    let (input, size): (Box<dyn Read>, _) = if path == Path::new("-") {
+        (Box::new(io::stdin().lock()), None)
+    } else {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_dir() {
+            bail!("it is a folder; name the files in it");
+        }
+        (Box::new(file), metadata.is_file().then_some(metadata.len()))
+    };
+    let (progress, template) = match size {
+        Some(..PROGRESS_FROM_BYTES) => (ProgressBar::hidden(), ""),
+        Some(size) => (ProgressBar::new(size), "importing {wide_bar} {bytes}/{total_bytes}, {eta}"),
+        None => (ProgressBar::no_length(), "importing {bytes}"),
+    };
+    Ok((input, progress.with_style(ProgressStyle::with_template(template)?)))
+}

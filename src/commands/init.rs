@@ -1,0 +1,72 @@
+//! `meter init`: the shell integration, with completions.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::cli::split::ALIAS_END;
+use crate::cli::{Cli, Shell};
+
+const OURSELVES: &str = env!("CARGO_PKG_NAME");
+/// The line of a script that the completions replace.
+const COMPLETIONS_GO_HERE: &str = ": completions\n";
+
+pub fn run(shell: Shell) -> Result<ExitCode> {
+    let (script, generator) = match shell {
+        Shell::Bash => {
+            (include_str!("../../shell/claude-metered.bash"), clap_complete::Shell::Bash)
+        }
+        Shell::Zsh => (include_str!("../../shell/claude-metered.zsh"), clap_complete::Shell::Zsh),
+        Shell::Fish => {
+            (include_str!("../../shell/claude-metered.fish"), clap_complete::Shell::Fish)
+        }
+    };
+    let mut completions = Vec::new();
+    clap_complete::generate(generator, &mut Cli::command(), "claude", &mut completions);
+    super::print(&script.replacen(COMPLETIONS_GO_HERE, &String::from_utf8(completions)?, 1))
+}
+
+/// Prints the command that takes the place of the user's `claude` alias, in the same shell syntax.
+/// Fails for an alias that runs something other than Claude Code or us.
+pub fn rewrite_alias(alias: &str) -> Result<ExitCode> {
+    let mut assignments = String::new();
+    let mut rest = alias.trim();
+    let program = loop {
+        let (word, after) = first_word(rest);
+        rest = after.trim_start();
+        match word.split_once('=') {
+            Some((name, _)) if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+                assignments += &format!("{word} ");
+            }
+            _ if ["command", "env"].contains(&word) => {}
+            _ => break word,
+        }
+    };
+    let unquoted = program.trim_matches(['"', '\'', '\\']);
+    let command = match unquoted.rsplit_once('/').map_or(("", unquoted), |(_, name)| ("path", name))
+    {
+        ("", "claude") => format!("command {OURSELVES}"),
+        (_, "claude") => format!("CLAUDE_METERED_CLAUDE={program} command {OURSELVES}"),
+        (_, OURSELVES) => format!("command {program}"),
+        _ => return Ok(ExitCode::FAILURE),
+    };
+    let flags = if rest.is_empty() { String::new() } else { format!(" {rest} {ALIAS_END}") };
+    super::print(&format!("{assignments}{command}{flags}\n"))
+}
+
+/// Splits at the first white space that is neither quoted nor escaped.
+fn first_word(text: &str) -> (&str, &str) {
+    let (mut quote, mut is_escaped) = (None, false);
+    let end = text.find(|c: char| {
+        match (c, quote) {
+            _ if is_escaped => is_escaped = false,
+            ('\\', None | Some('"')) => is_escaped = true,
+            ('"' | '\'', None) => quote = Some(c),
+            _ if quote == Some(c) => quote = None,
+            _ => return quote.is_none() && c.is_whitespace(),
+        }
+        false
+    });
+    text.split_at(end.unwrap_or(text.len()))
+}

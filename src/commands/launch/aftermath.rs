@@ -1,0 +1,136 @@
+//! After the client has exited: what runs on, who keeps receiving for it, and what is stored.
+
+use std::path::PathBuf;
+
+use super::Launch;
+use crate::claude::arguments::Mode;
+use crate::claude::mitigations::{self, Mitigation};
+use crate::claude::plan::Plan;
+use crate::claude::service;
+use crate::claude::variables::LOGS_ENDPOINT;
+use crate::ledger::{Circumstances, Note, Summary};
+use crate::metering::Meter;
+use crate::metering::background::Remains;
+use crate::metering::keeper::{self, Brief};
+use crate::otlp::Address;
+
+pub struct Ending {
+    pub plan: Plan,
+    /// `None` for a launch that was not metered.
+    pub address: Option<Address>,
+    pub child: u32,
+    pub history_path: Option<PathBuf>,
+}
+
+impl Launch<'_> {
+    /// The summary, and the path of history if the launch is now stored there.
+    pub(super) fn conclude(
+        &self,
+        meter: &mut Meter,
+        ending: Ending,
+        mut circumstances: Circumstances,
+    ) -> (Summary, Option<PathBuf>) {
+        let Ending { plan, address, child, history_path } = ending;
+        let mut remains = Remains::default();
+        if address.is_some() {
+            self.survey(meter, &plan, &mut remains);
+        }
+        if self.started_service(child, &remains) {
+            let restarted = meter.books().own.ledger.restarted();
+            remains.holds_service |=
+                address.is_some() && (restarted || plan.environment.contains_key(LOGS_ENDPOINT));
+            circumstances.cautions.extend(stuck_to_service(self.sticky(&plan, restarted)));
+        }
+        circumstances.cautions.extend(self.stuck_to_tmux(&plan));
+
+        let sockets = meter.stop_listening(&mut circumstances).filter(|_| remains.need_the_port());
+        let mut keeper = None;
+        if let Some((sockets, address)) = sockets.zip(address) {
+            let (client, history) = (self.client.path.clone(), history_path.clone());
+            let mut brief =
+                Brief { address, relay: plan.relay, client, history, circumstances, remains };
+            let started = keeper::start(&mut brief, &meter.books(), sockets);
+            Brief { circumstances, remains, .. } = brief;
+            keeper = started.ok();
+        }
+        let id = &self.situation.launch_id;
+        let outlook = match (keeper, &history_path) {
+            (None, _) => "We could not keep receiving for it.".to_owned(),
+            (Some(_), None) => "History is off, so there will be no final figure.".to_owned(),
+            (Some(_), Some(_)) => {
+                format!("For the final figure: `claude meter last --launch {id}`")
+            }
+        };
+        let circumstances = remains.describe(meter, &circumstances, &outlook);
+
+        let books = meter.books();
+        let mut summary = books.own.ledger.summary(&circumstances);
+        let standings = books.standings(&circumstances, keeper.filter(|_| remains.is_working()));
+        drop(books);
+        meter.store(standings);
+        if let Some(Err(error)) = meter.close_history() {
+            let text = format!("This launch is not saved in history: {error:#}.");
+            summary.outcome.notes.push(Note::new("history", text));
+            return (summary, None);
+        }
+        (summary, history_path)
+    }
+
+    fn survey(&self, meter: &Meter, plan: &Plan, remains: &mut Remains) {
+        let mode = self.situation.mode;
+        if mode == Mode::Tmux {
+            remains.find_panes(&self.situation.launch_id);
+        }
+        if mode == Mode::Service || (mode != Mode::Print && self.service.seems_running()) {
+            remains.find_sessions(meter, &self.client);
+        }
+        // A service that was there before us knows our endpoint only from `--settings`.
+        if self.situation.service_is_running && !plan.settings.contains_key(LOGS_ENDPOINT) {
+            remains.abandon();
+        }
+        if let Some(claims) = &mut meter.books().claims {
+            claims.expected.get_or_insert_default();
+        }
+    }
+
+    fn started_service(&self, child: u32, remains: &Remains) -> bool {
+        self.situation.mode != Mode::Print
+            && !self.situation.service_is_running
+            && self.service.seems_running()
+            // Behind a wrapper script, the starter is not our child but its child.
+            && (remains.holds_service || self.service.starter().is_none_or(|pid| pid == child))
+    }
+
+    /// The chosen mitigations that a service started by this launch hands to later sessions.
+    pub(super) fn sticky(&self, plan: &Plan, restarted: bool) -> Vec<&'static Mitigation> {
+        let chosen = self.situation.mitigations.iter().copied();
+        chosen
+            .filter(|m| m.sticks && (restarted || plan.environment.contains_key(m.variable)))
+            .collect()
+    }
+
+    fn stuck_to_tmux(&self, plan: &Plan) -> Vec<Note> {
+        let chosen = self.situation.mitigations.iter().filter(|mitigation| {
+            self.situation.mode == Mode::Tmux
+                && plan.environment.contains_key(mitigation.variable)
+                && service::tmux_has_variable(mitigation.variable)
+        });
+        let note = |Mitigation { name, variable, .. }: &Mitigation| {
+            let text = format!(
+                "Mitigation {name} stuck to the tmux server, and applies to its later sessions. \
+                 To clear it: `tmux set-environment -gu {variable}`"
+            );
+            Note::new("mitigation_stuck", text)
+        };
+        chosen.copied().map(note).collect()
+    }
+}
+
+fn stuck_to_service(stuck: Vec<&'static Mitigation>) -> Option<Note> {
+    let text = format!(
+        "Mitigation {} stuck to the background service that this launch started, and applies to \
+         its later sessions. To clear it, which also ends those sessions: `claude daemon stop --any`",
+        mitigations::names(stuck.iter().copied()),
+    );
+    (!stuck.is_empty()).then(|| Note::new("mitigation_stuck", text))
+}

@@ -1,0 +1,56 @@
+//! Writes the summary of a launch. Nothing here can change the exit status.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use crate::cli::{Options, SummaryMode};
+use crate::history;
+use crate::ledger::{Coverage, Summary};
+use crate::process::terminal;
+use crate::render::text::{DIM, Screen, inert};
+use crate::render::{json, summary as text};
+
+pub fn deliver(
+    options: &Options,
+    launch_id: &str,
+    summary: Summary,
+    stored_in: Option<PathBuf>,
+    status: ExitStatus,
+) {
+    if let Some(path) = &options.json
+        && let Err(error) = write_json(path, launch_id, &summary)
+    {
+        crate::commands::complain(&format!("could not write {}: {error}", path.display()));
+    }
+    // A shim that could not run the client has said so, and there was no session to report on.
+    if summary.outcome.coverage == Coverage::None && matches!(status.code(), Some(126 | 127)) {
+        return;
+    }
+    let screen = Screen::of(&io::stderr());
+    let mut out = match options.summary {
+        SummaryMode::Off => return,
+        // The user knows why nothing was measured, but not what became of a mitigation.
+        _ if options.is_off => text::remarks(&summary.outcome.notes[1..], screen),
+        SummaryMode::Auto if summary.is_uneventful() => return,
+        SummaryMode::Auto => text::auto(&summary, screen),
+        SummaryMode::Full => text::full(&summary, screen),
+        SummaryMode::Line => text::line(&summary, screen),
+    };
+    if let Some(path) = stored_in.filter(|path| history::claim_first_notice(path)) {
+        let notice = format!(
+            "History (figures only, no prompts) is kept in {}. CLAUDE_METERED_HISTORY=0 turns it off.",
+            inert(&path.to_string_lossy()),
+        );
+        out += "\n";
+        out += &screen.paint(DIM, screen.paragraph(&notice));
+    }
+    terminal::write_or_give_up(io::stderr(), out);
+}
+
+fn write_json(path: &Path, launch_id: &str, summary: &Summary) -> io::Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    json::summary(&mut file, launch_id, summary)?;
+    file.flush()
+}

@@ -1,0 +1,73 @@
+//! One file a command. They only wire the other modules together.
+
+mod demo;
+mod doctor;
+mod forget;
+mod import;
+mod init;
+mod last;
+mod launch;
+mod pass_through;
+mod report;
+mod status;
+
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::cli::{Command, Internal, Invocation};
+use crate::metering::keeper;
+use crate::process::terminal;
+use crate::render::mitigations;
+use crate::render::text::{Screen, inert};
+
+/// What `last` and `report` say when there is no history at all.
+const HOW_TO_START: &str = "History is empty. Run Claude Code through `claude-metered` to start \
+    it, or add a collector's files with `claude-metered meter import FILE`.";
+
+pub fn run(invocation: Invocation) -> Result<ExitCode> {
+    match invocation {
+        Invocation::Claude(_, arguments) if arguments.is_lone_help() => {
+            pass_through::help(&arguments)
+        }
+        Invocation::Claude(_, arguments) if arguments.passes_through() => {
+            pass_through::run(&arguments)
+        }
+        Invocation::Claude(options, arguments) => launch::run(&options, &arguments),
+        Invocation::Meter(command, options, from_alias) => match command {
+            Command::Last { launch, format } => last::run(launch.as_deref(), format),
+            Command::Report(options) => report::run(&options),
+            Command::Status => status::run(),
+            Command::Import { files } => import::run(&files),
+            Command::Forget { before, .. } => forget::run(before),
+            Command::Doctor { format, arguments } => {
+                doctor::run(&options, from_alias, arguments, format)
+            }
+            Command::Mitigations => print(&mitigations::list(Screen::of(&io::stdout()))),
+            Command::Init { shell } => init::run(shell),
+            Command::Demo => demo::run(options),
+        },
+        Invocation::Internal(Internal::Keep { .. }) => keeper::run().map(|()| ExitCode::SUCCESS),
+        Invocation::Internal(Internal::Replay) => demo::replay(),
+        Invocation::Internal(Internal::Alias { text }) => init::rewrite_alias(&text),
+    }
+}
+
+/// Prints an error or a remark on standard error, on one line so that a path in it stays whole.
+pub fn complain(message: &str) {
+    terminal::write_or_give_up(io::stderr(), format!("claude-metered: {}\n", inert(message)));
+}
+
+fn print(text: &str) -> Result<ExitCode> {
+    write_stdout(|out| out.write_all(text.as_bytes()))
+}
+
+fn write_stdout(
+    write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>,
+) -> Result<ExitCode> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    write(&mut out)?;
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,242 @@
+//! Writes launches and requests, and keeps `usage` in step with them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rusqlite::{Connection, TransactionBehavior, params};
+use serde::{Deserialize, Serialize};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::History;
+use crate::ledger::{Coverage, Event, Kind, Note, Outcome, Request, Totals};
+
+const QUARTER_MS: i64 = 15 * 60 * 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LaunchKind {
+    /// Started by the user.
+    Direct,
+    /// Started by one of Claude Code's tools.
+    Nested,
+    /// A session that inherited a launch's endpoint from the background service.
+    Background,
+    /// A session from a file.
+    Import,
+}
+
+impl LaunchKind {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Nested => "nested",
+            Self::Background => "background",
+            Self::Import => "import",
+        }
+    }
+}
+
+/// What is known of a launch when it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: String,
+    pub kind: LaunchKind,
+    pub started_ms: i64,
+    pub project: Option<String>,
+    pub mitigations: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    pub outcome: Outcome,
+    /// The process that is still receiving for the launch. If it dies, the launch is partial.
+    pub receiver_pid: Option<u32>,
+}
+
+/// News of one launch. Each entry stands alone, so none is lost with an earlier one.
+#[derive(Debug)]
+pub struct Entry {
+    pub launch: Launch,
+    pub version: String,
+    /// Only the requests among them are stored.
+    pub events: Vec<Event>,
+    pub state: Option<State>,
+}
+
+impl Entry {
+    /// Requests from a file. Each session counts as a launch.
+    pub fn imported(session: &str, version: String, events: Vec<Event>) -> Self {
+        let times = events.iter().filter_map(|event| match &event.kind {
+            Kind::Request(request) => request.time_ms,
+            _ => None,
+        });
+        let launch = Launch {
+            id: format!("{:012x}", xxh3_64(format!("{session} {version}").as_bytes()) >> 16),
+            kind: LaunchKind::Import,
+            started_ms: times.min().unwrap_or_default(),
+            project: None,
+            mitigations: String::new(),
+        };
+        let outcome = Outcome {
+            coverage: Coverage::Partial,
+            notes: vec![Note::new(
+                "imported",
+                "It was imported, and the file may not hold it all.",
+            )],
+            version: None,
+            mitigations: Vec::new(),
+            model_pin: None,
+            counted: 0,
+        };
+        Self { launch, version, events, state: Some(State { outcome, receiver_pid: None }) }
+    }
+}
+
+impl History {
+    /// Writes all of the entries or none, and tells how many requests were new.
+    pub fn store(&mut self, entries: &[Entry]) -> Result<u64> {
+        let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut sums = BTreeMap::<Cell, Totals>::new();
+        for entry in entries {
+            let requests = requests_to_store(&change, entry)?;
+            if requests.is_empty() && entry.launch.kind == LaunchKind::Import {
+                continue;
+            }
+            let launch = store_launch(&change, entry)?;
+            for stored in requests {
+                if stored.insert(&change, launch)? {
+                    *sums.entry(stored.cell(launch)).or_default() += stored.request.totals;
+                }
+            }
+        }
+        add_usage(&change, &sums)?;
+        change.commit()?;
+        Ok(sums.values().map(|totals| totals.requests).sum())
+    }
+}
+
+/// The key of `usage`: launch, quarter, session, agent, source and model.
+type Cell<'a> = (i64, i64, &'a str, &'a str, &'a str, &'a str);
+
+struct StoredRequest<'a> {
+    time_ms: i64,
+    fingerprint: i64,
+    session: &'a str,
+    request: &'a Request,
+}
+
+impl<'a> StoredRequest<'a> {
+    fn cell(&self, launch: i64) -> Cell<'a> {
+        let Request { agent, source, model, .. } = self.request;
+        let quarter = self.time_ms - self.time_ms.rem_euclid(QUARTER_MS);
+        (launch, quarter, self.session, agent, source, model)
+    }
+
+    fn insert(&self, connection: &Connection, launch: i64) -> rusqlite::Result<bool> {
+        let Self { time_ms, fingerprint, session, request } = self;
+        let Request { agent, source, model, totals, .. } = request;
+        let [_, _, input, output, read, creation, cost] = as_columns(totals);
+        let sql = "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let values = params![
+            time_ms,
+            fingerprint,
+            launch,
+            session,
+            agent,
+            source,
+            model,
+            input,
+            output,
+            read,
+            creation,
+            cost
+        ];
+        Ok(connection.prepare_cached(sql)?.execute(values)? == 1)
+    }
+}
+
+/// An import leaves out what any launch or earlier import has stored.
+fn requests_to_store<'a>(
+    connection: &Connection,
+    entry: &'a Entry,
+) -> rusqlite::Result<Vec<StoredRequest<'a>>> {
+    let mut requests = Vec::new();
+    let mut known = (entry.launch.kind == LaunchKind::Import)
+        .then(|| {
+            connection
+                .prepare_cached("SELECT 1 FROM requests WHERE (time_ms, fingerprint) = (?, ?)")
+        })
+        .transpose()?;
+    for Event { session, fingerprint, kind, .. } in &entry.events {
+        let Kind::Request(request) = kind else { continue };
+        let time_ms = request.time_ms.unwrap_or(entry.launch.started_ms);
+        let fingerprint = fingerprint.cast_signed();
+        if !known.as_mut().map_or(Ok(false), |known| known.exists([time_ms, fingerprint]))? {
+            requests.push(StoredRequest { time_ms, fingerprint, session, request });
+        }
+    }
+    Ok(requests)
+}
+
+fn store_launch(connection: &Connection, entry: &Entry) -> Result<i64> {
+    let Launch { id: name, kind, started_ms, project, mitigations } = &entry.launch;
+    let version = Some(&entry.version).filter(|version| !version.is_empty());
+    let upsert = "INSERT INTO launches
+            (name, kind, started_ms, project, version, mitigations, receiver_pid)
+        VALUES (?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (name) DO UPDATE SET version = coalesce(version, excluded.version)
+        RETURNING id";
+    let pid = std::process::id();
+    let values = params![name, kind.as_str(), started_ms, project, version, mitigations, pid];
+    let id: i64 = connection.prepare_cached(upsert)?.query_row(values, |row| row.get(0))?;
+
+    if let Some(State { outcome, receiver_pid }) = &entry.state {
+        let update = "UPDATE launches
+            SET (coverage, notes, verdicts, model_pin, counted, receiver_pid) = (?, ?, ?, ?, ?, ?)
+            WHERE id = ?";
+        connection.prepare_cached(update)?.execute(params![
+            serde_json::to_value(outcome.coverage)?.as_str(),
+            serde_json::to_string(&outcome.notes)?,
+            serde_json::to_string(&outcome.mitigations)?,
+            outcome.model_pin,
+            outcome.counted.cast_signed(),
+            receiver_pid,
+            id,
+        ])?;
+    }
+    Ok(id)
+}
+
+fn add_usage(connection: &Connection, sums: &BTreeMap<Cell, Totals>) -> rusqlite::Result<()> {
+    let upsert = "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT DO UPDATE SET
+            requests = requests + excluded.requests,
+            large_requests = large_requests + excluded.large_requests,
+            input_tokens = input_tokens + excluded.input_tokens,
+            output_tokens = output_tokens + excluded.output_tokens,
+            cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
+            cache_creation_tokens = cache_creation_tokens + excluded.cache_creation_tokens,
+            cost_picousd = CAST(cost_picousd + excluded.cost_picousd AS INTEGER)";
+    for ((launch, quarter, session, agent, source, model), totals) in sums {
+        let [requests, large, input, output, read, creation, cost] = as_columns(totals);
+        connection.prepare_cached(upsert)?.execute(params![
+            launch, quarter, session, agent, source, model, requests, large, input, output, read,
+            creation, cost
+        ])?;
+    }
+    Ok(())
+}
+
+/// In the order of `TOTALS_COLUMNS`.
+fn as_columns(totals: &Totals) -> [i64; 7] {
+    let columns: [u128; 7] = [
+        totals.requests.into(),
+        totals.large_requests.into(),
+        totals.input_tokens.into(),
+        totals.output_tokens.into(),
+        totals.cache_read_tokens.into(),
+        totals.cache_creation_tokens.into(),
+        totals.cost.0,
+    ];
+    columns.map(|number| number.try_into().unwrap_or(i64::MAX))
+}

@@ -1,0 +1,18 @@
+use std::process::ExitCode;
+use std::{env, io};
+
+use claude_metered::claude::client::CannotRun;
+use claude_metered::{cli, commands};
+
+fn main() -> ExitCode {
+    let invocation =
+        cli::parse(env::args_os().skip(1).collect()).unwrap_or_else(|error| error.exit());
+    commands::run(invocation).unwrap_or_else(|error| {
+        // `| head` has seen enough.
+        if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        commands::complain(&format!("{error:#}"));
+        error.downcast_ref().map_or(1, |cannot: &CannotRun| cannot.status).into()
+    })
+}

@@ -1,0 +1,82 @@
+//! Decides which sessions are the launch's own work.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::claude::service::{Service, Worker};
+use crate::claude::variables::LAUNCH;
+use crate::ledger::{Event, Ledger};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Us,
+    Others,
+    Unknown,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Claims {
+    pub service: Service,
+    pub launch_id: String,
+    pub started_ms: i64,
+    /// Whether our `--settings` goes with every session that the launch hands on.
+    pub marks_sessions: bool,
+    /// Whether a service can have our endpoint in its environment, and so give it to anybody.
+    pub shares_endpoint: bool,
+    /// The mitigations that such a service gives to its sessions too.
+    pub inherited_mitigations: String,
+    /// Our sessions that have exported.
+    pub heard: BTreeSet<String>,
+    /// Set when the launcher exits: the sessions that are ours if they ever export.
+    pub expected: Option<BTreeSet<String>>,
+}
+
+impl Claims {
+    /// Whether the event's session is ours. If so, it stays ours.
+    pub fn claim(&mut self, event: &Event, ledger: &Ledger) -> bool {
+        let session = &event.session;
+        if self.heard.contains(session) {
+            return true;
+        }
+        let can_tell = self.shares_endpoint && !session.is_empty();
+        let is_ours = !can_tell
+            || match self.worker(session).map_or(Owner::Unknown, |worker| self.owner(&worker)) {
+                Owner::Us => true,
+                Owner::Others => false,
+                // `/clear` gives a process a new session, and its numbering runs on.
+                Owner::Unknown => {
+                    self.expected.as_ref().is_none_or(|expected| expected.contains(session))
+                        || ledger.is_continued_by(event)
+                }
+            };
+        if is_ours {
+            self.heard.insert(session.clone());
+        }
+        is_ours
+    }
+
+    pub fn worker(&self, session: &str) -> Option<Worker> {
+        let workers = self.service.seems_running().then(|| self.service.workers())??;
+        workers.into_iter().find(|worker| worker.session_id == session)
+    }
+
+    /// What the roster reveals about who started a session.
+    pub fn owner(&self, worker: &Worker) -> Owner {
+        let has_our_parent = worker.parent().map(|parent| self.heard.contains(parent));
+        if worker.arguments_mention(&self.launch_id) {
+            Owner::Us
+        } else if worker.started_at < self.started_ms || worker.arguments_mention(LAUNCH) {
+            Owner::Others
+        } else if has_our_parent == Some(true) {
+            Owner::Us
+        } else if self.marks_sessions
+            || worker.came_from_shell()
+            || (has_our_parent == Some(false) && !self.heard.is_empty())
+        {
+            Owner::Others
+        } else {
+            Owner::Unknown
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A running meter: the receiver feeds the books, and the books feed history.
+//!
+//! A launcher runs one, and so does the keeper that takes over from it.
+
+pub mod background;
+mod books;
+mod claims;
+pub mod keeper;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+
+pub use books::Books;
+pub use claims::Claims;
+
+use crate::claude::collector::Collector;
+use crate::history::{Entry, Recorder};
+use crate::ledger::{Circumstances, Note};
+use crate::otlp::{Address, Receiver, Sockets, Stopped};
+
+pub struct Meter {
+    books: Arc<Mutex<Books>>,
+    receiver: Option<Receiver>,
+    /// `None` when history is off.
+    recorder: Option<Result<Recorder>>,
+}
+
+impl Meter {
+    pub fn new(books: Books, history: Option<Result<PathBuf>>) -> Self {
+        let recorder = history.map(|path| Ok(Recorder::start(path?)?));
+        Self { books: Arc::new(Mutex::new(books)), receiver: None, recorder }
+    }
+
+    pub fn listen(
+        &mut self,
+        sockets: Sockets,
+        address: &Address,
+        relay: Option<Collector>,
+    ) -> io::Result<()> {
+        let books = self.books.clone();
+        let intake = self.recorder().map(Recorder::intake);
+        let deliver = move |delivery| {
+            let entries = lock(&books).accept(delivery);
+            if let Some(store) = &intake {
+                entries.into_iter().for_each(store);
+            }
+        };
+        self.receiver = Some(Receiver::start(sockets, address, relay, deliver)?);
+        Ok(())
+    }
+
+    /// Stops the receiver, notes what went wrong with it, and returns its sockets.
+    pub fn stop_listening(&mut self, circumstances: &mut Circumstances) -> Option<Sockets> {
+        let Some(Stopped { sockets, relay_trouble }) = self.receiver.take()?.stop() else {
+            circumstances.losses.push(Note::new("receiver_failed", "The receiver crashed."));
+            return None;
+        };
+        circumstances.cautions.extend(relay_trouble);
+        sockets
+    }
+
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        lock(&self.books)
+    }
+
+    pub fn store(&self, entries: impl IntoIterator<Item = Entry>) {
+        if let Some(recorder) = self.recorder() {
+            entries.into_iter().for_each(recorder.intake());
+        }
+    }
+
+    /// Waits until all is stored. `None` when history is off.
+    pub fn close_history(&mut self) -> Option<Result<()>> {
+        self.recorder.take().map(|recorder| recorder?.finish())
+    }
+
+    fn recorder(&self) -> Option<&Recorder> {
+        self.recorder.as_ref()?.as_ref().ok()
+    }
+}
+
+/// A panic while counting is reported as a lost export, and the books stay usable.
+fn lock(books: &Mutex<Books>) -> MutexGuard<'_, Books> {
+    books.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,79 @@
+//! Reads and decodes a request body within the size limit.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
+use hyper::{HeaderMap, StatusCode};
+
+use super::{MAX_BODY_BYTES, json, protobuf};
+use crate::ledger::Batch;
+
+/// Why an export does not count. The cause never quotes the body.
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub cause: &'static str,
+}
+
+pub const CUT_OFF: Refusal = bad("a body was cut off");
+const TOO_LARGE: Refusal =
+    Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, cause: "a body was larger than 64 MiB" };
+
+const fn bad(cause: &'static str) -> Refusal {
+    Refusal { status: StatusCode::BAD_REQUEST, cause }
+}
+
+/// The body as it was sent.
+pub async fn read(mut body: Incoming) -> Result<Bytes, Refusal> {
+    let mut bytes = Vec::new();
+    // The hint is what remains of a declared length.
+    while bytes.len() as u64 + body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
+        bytes.reserve(body.size_hint().lower() as usize);
+        let Some(frame) = body.frame().await else { return Ok(bytes.into()) };
+        bytes.extend_from_slice(&frame.map_err(|_| CUT_OFF)?.into_data().unwrap_or_default());
+    }
+    // Closing on a client that is still sending would reset it before it reads our answer.
+    tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
+    Err(TOO_LARGE)
+}
+
+pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Vec<Batch>, Refusal> {
+    if is_gzipped(headers) {
+        body = unpack(&body)?;
+    }
+    if is_json(headers) {
+        json::decode(&body).map_err(|_| bad("a body was not valid OTLP JSON"))
+    } else {
+        protobuf::decode(body).map_err(|_| bad("a body was not valid OTLP protobuf"))
+    }
+}
+
+pub fn is_json(headers: &HeaderMap) -> bool {
+    mentions(headers, CONTENT_TYPE, "json")
+}
+
+pub fn is_gzipped(headers: &HeaderMap) -> bool {
+    mentions(headers, CONTENT_ENCODING, "gzip")
+}
+
+fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
+    let value = headers.get(name).and_then(|value| value.to_str().ok());
+    value.is_some_and(|value| value.to_ascii_lowercase().contains(word))
+}
+
+/// Measures first and keeps nothing, so that a gzip bomb is never in memory.
+fn unpack(packed: &[u8]) -> Result<Bytes, Refusal> {
+    let broken = |_| bad("a body was not valid gzip");
+    let decoder = || MultiGzDecoder::new(packed).take(MAX_BODY_BYTES as u64 + 1);
+    let size = io::copy(&mut decoder(), &mut io::sink()).map_err(broken)? as usize;
+    if size > MAX_BODY_BYTES {
+        return Err(TOO_LARGE);
+    }
+    let mut unpacked = Vec::with_capacity(size);
+    decoder().read_to_end(&mut unpacked).map_err(broken)?;
+    Ok(unpacked.into())
+}

@@ -1,0 +1,21 @@
+//! OTLP logs: the receiver, the decoders, and the relay to the user's own collector.
+
+mod body;
+mod export;
+pub mod file;
+pub mod json;
+pub mod protobuf;
+mod receiver;
+mod record;
+mod relay;
+mod route;
+pub mod sender;
+mod sockets;
+mod tls;
+
+pub use export::Delivery;
+pub use receiver::{Receiver, Stopped};
+pub use sockets::{Address, Sockets};
+
+/// The largest export that we read, unpacked. The client's largest is about 7 MB.
+pub const MAX_BODY_BYTES: usize = 64 << 20;

@@ -1,0 +1,111 @@
+//! Decodes OTLP/protobuf.
+//!
+//! The messages declare only the fields that we read. Records and attributes stay bytes until
+//! their turn, so that an odd one costs nothing else, and nested values are never entered.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use prost::{DecodeError, Message};
+
+use super::record::{Attributes, BatchBuilder, Key, Value};
+use crate::ledger::Batch;
+
+pub fn decode(body: Bytes) -> Result<Vec<Batch>, DecodeError> {
+    let mut batches = Vec::new();
+    for ResourceLogs { resource, scope_logs } in Export::decode(body)?.resource_logs {
+        let resource = attributes(resource.unwrap_or_default().attributes);
+        for ScopeLogs { log_records } in scope_logs {
+            let mut builder = BatchBuilder::default();
+            log_records.into_iter().for_each(|record| add_record(&mut builder, record));
+            batches.push(Batch { version: resource.text(Key::Version).into(), ..builder.batch });
+        }
+    }
+    Ok(batches)
+}
+
+fn add_record(builder: &mut BatchBuilder, record: Bytes) {
+    let Ok(record) = Record::decode(record) else { return builder.batch.unreadable += 1 };
+    let own_name = record.event_name.or_else(|| record.body?.string_value);
+    let own_name = || own_name.as_deref().map(String::from_utf8_lossy);
+    builder.add(&attributes(record.attributes), own_name, record.time_unix_nano);
+}
+
+fn attributes(encoded: Vec<Bytes>) -> Attributes<'static> {
+    let mut attributes = Attributes::default();
+    for attribute in encoded {
+        match Attribute::decode(attribute) {
+            Ok(Attribute { key, value }) => {
+                if let Some(key) = Key::named(&key) {
+                    attributes.set(key, value.unwrap_or_default().into_value());
+                }
+            }
+            Err(_) => attributes.mark_damaged(),
+        }
+    }
+    attributes
+}
+
+#[derive(Message)]
+struct Export {
+    #[prost(message, repeated, tag = "1")]
+    resource_logs: Vec<ResourceLogs>,
+}
+
+#[derive(Message)]
+struct ResourceLogs {
+    #[prost(message, optional, tag = "1")]
+    resource: Option<Resource>,
+    #[prost(message, repeated, tag = "2")]
+    scope_logs: Vec<ScopeLogs>,
+}
+
+#[derive(Message)]
+struct Resource {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    attributes: Vec<Bytes>,
+}
+
+#[derive(Message)]
+struct ScopeLogs {
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    log_records: Vec<Bytes>,
+}
+
+#[derive(Message)]
+struct Record {
+    #[prost(fixed64, tag = "1")]
+    time_unix_nano: u64,
+    #[prost(message, optional, tag = "5")]
+    body: Option<AnyValue>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    attributes: Vec<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "12")]
+    event_name: Option<Bytes>,
+}
+
+#[derive(Message)]
+struct Attribute {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+    #[prost(message, optional, tag = "2")]
+    value: Option<AnyValue>,
+}
+
+#[derive(Message)]
+struct AnyValue {
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    string_value: Option<Bytes>,
+    #[prost(int64, optional, tag = "3")]
+    int_value: Option<i64>,
+    #[prost(double, optional, tag = "4")]
+    double_value: Option<f64>,
+}
+
+impl AnyValue {
+    fn into_value(self) -> Value<'static> {
+        let text = |bytes: Bytes| Value::Text(Cow::Owned(String::from_utf8_lossy(&bytes).into()));
+        let number = self.double_value.or(self.int_value.map(|int| int as f64));
+        self.string_value.map(text).or(number.map(Value::Number)).unwrap_or(Value::Odd)
+    }
+}

@@ -1,0 +1,181 @@
+//! The OTLP/HTTP server, on a thread of its own. It sets no timer while it waits.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{future, io, net, thread};
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet, yield_now};
+use tokio::time::{sleep, timeout};
+
+use super::export::{Delivery, Endpoint};
+use super::relay::Relay;
+use super::{Address, Sockets};
+use crate::claude::collector::Collector;
+use crate::ledger::Note;
+
+/// How long an export that is still arriving may hold up our exit.
+const GRACE: Duration = Duration::from_millis(100);
+/// Past this many connections that have not shown the token, the oldest is closed. It leaves
+/// room under the 256 descriptors that macOS allows by default.
+const MAX_STRANGERS: usize = 200;
+
+pub struct Receiver {
+    stop: watch::Sender<bool>,
+    thread: thread::JoinHandle<Stopped>,
+}
+
+pub struct Stopped {
+    pub sockets: Option<Sockets>,
+    /// What the user's collector did not take.
+    pub relay_trouble: Option<Note>,
+}
+
+impl Receiver {
+    pub fn start(
+        sockets: Sockets,
+        address: &Address,
+        relay: Option<Collector>,
+        deliver: impl Fn(Delivery) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        sockets.listener.set_nonblocking(true)?;
+        let listener = runtime.block_on(async { TcpListener::from_std(sockets.listener) })?;
+        let (stop, stopping) = watch::channel(false);
+        let endpoint = Arc::new(Endpoint {
+            path: address.path(),
+            deliver: Box::new(deliver),
+            relay: relay.map(|collector| Arc::new(Relay::new(collector))),
+            reading: watch::Sender::new(()),
+        });
+        let server = Server { endpoint, stopping, tasks: JoinSet::new(), strangers: [].into() };
+        let thread = thread::Builder::new().name("receiver".into()).spawn(move || {
+            let stopped = runtime.block_on(server.run(listener, sockets.connections));
+            // A name lookup for the relay can't be cancelled, so don't wait for one.
+            runtime.shutdown_background();
+            stopped
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    /// Delivers what has arrived, and gives the sockets back. `None` if the receiver crashed.
+    pub fn stop(self) -> Option<Stopped> {
+        self.stop.send_replace(true);
+        self.thread.join().ok()
+    }
+}
+
+struct Server {
+    endpoint: Arc<Endpoint>,
+    stopping: watch::Receiver<bool>,
+    tasks: JoinSet<Option<net::TcpStream>>,
+    /// Connections in order of arrival, each with whether it has shown the token by now.
+    strangers: VecDeque<(Arc<AtomicBool>, AbortHandle)>,
+}
+
+impl Server {
+    async fn run(mut self, listener: TcpListener, inherited: Vec<net::TcpStream>) -> Stopped {
+        let closing = watch::Sender::new(false);
+        for stream in inherited.into_iter().flat_map(TcpStream::from_std) {
+            self.admit(stream, closing.subscribe());
+        }
+        loop {
+            tokio::select! {
+                biased;
+                Some(_) = self.tasks.join_next() => {}
+                _ = self.stopping.changed() => break,
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => self.admit(stream, closing.subscribe()),
+                    // Out of descriptors, most likely.
+                    Err(_) => {
+                        self.close_oldest_stranger();
+                        sleep(Duration::from_millis(1)).await;
+                    }
+                },
+            }
+            // Lets a new connection show its token before more arrive.
+            yield_now().await;
+        }
+
+        // A killed client's last export may still be waiting in the kernel.
+        let listener = listener.into_std().ok();
+        let waiting = listener.iter().flat_map(net::TcpListener::incoming).map_while(Result::ok);
+        for stream in waiting.take(MAX_STRANGERS).filter(|s| s.set_nonblocking(true).is_ok()) {
+            TcpStream::from_std(stream).map(|stream| self.admit(stream, closing.subscribe())).ok();
+        }
+        yield_now().await;
+        yield_now().await;
+        closing.send_replace(true);
+        let connections = self.drain().await;
+        Stopped {
+            sockets: listener.map(|listener| Sockets { listener, connections }),
+            relay_trouble: self.endpoint.relay.as_ref().and_then(|relay| relay.trouble()),
+        }
+    }
+
+    /// Lets exports in progress finish, and returns the connections that are still open.
+    async fn drain(&mut self) -> Vec<net::TcpStream> {
+        let _ = timeout(GRACE, self.endpoint.reading.closed()).await;
+        if let Some(relay) = &self.endpoint.relay {
+            relay.finish().await;
+        }
+        yield_now().await;
+        yield_now().await;
+        self.tasks.abort_all();
+        let mut connections = Vec::new();
+        while let Some(ended) = self.tasks.join_next().await {
+            connections.extend(ended.ok().flatten());
+        }
+        connections
+    }
+
+    fn admit(&mut self, stream: TcpStream, closing: watch::Receiver<bool>) {
+        let is_known = Arc::new(AtomicBool::new(false));
+        let task = serve(stream, self.endpoint.clone(), is_known.clone(), closing);
+        self.strangers.retain(|(is_known, task)| !is_known.load(Relaxed) && !task.is_finished());
+        self.strangers.push_back((is_known, self.tasks.spawn(task)));
+        if self.strangers.len() > MAX_STRANGERS {
+            self.close_oldest_stranger();
+        }
+    }
+
+    fn close_oldest_stranger(&mut self) {
+        if let Some((is_known, task)) = self.strangers.pop_front()
+            && !is_known.load(Relaxed)
+        {
+            task.abort();
+        }
+    }
+}
+
+/// Serves a connection until the peer closes it, or until `closing`, when it is handed back.
+async fn serve(
+    stream: TcpStream,
+    endpoint: Arc<Endpoint>,
+    is_known: Arc<AtomicBool>,
+    mut closing: watch::Receiver<bool>,
+) -> Option<net::TcpStream> {
+    let service = service_fn(|request| {
+        is_known.fetch_or(endpoint.admits(&request), Relaxed);
+        Box::pin(async { Ok::<_, Infallible>(endpoint.answer(request).await) })
+    });
+    // With `half_close`, an export counts even if its sender is gone before the answer.
+    let mut builder = http1::Builder::new();
+    builder.half_close(true).auto_date_header(false);
+    let mut connection = builder.serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        biased;
+        _ = &mut connection => return None,
+        _ = closing.changed() => {}
+    }
+    std::pin::Pin::new(&mut connection).graceful_shutdown();
+    future::poll_fn(|context| connection.poll_without_shutdown(context)).await.ok()?;
+    connection.into_parts().io.into_inner().into_std().ok()
+}

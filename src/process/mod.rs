@@ -1,0 +1,57 @@
+//! Runs a child so that neither it nor the calling shell can tell that we stand between them.
+//!
+//! This module knows nothing of Claude Code, and holds all of the crate's `unsafe`.
+
+#![allow(unsafe_code)]
+
+mod child;
+pub mod detach;
+pub mod platform;
+mod signals;
+pub mod terminal;
+
+use std::io::Read;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+pub use child::{Child, exit_like};
+pub use signals::Signals;
+
+/// How long a helper program may take to answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Whether a process of this user has this id and has not exited.
+pub fn is_alive(pid: u32) -> bool {
+    i32::try_from(pid).is_ok_and(|id| id > 0 && kill(Pid::from_raw(id), None).is_ok())
+        && !platform::is_zombie(pid)
+}
+
+/// The standard output of a command that succeeds in time.
+pub fn output_of(command: &mut Command) -> Option<String> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().ok()?;
+    let mut stdout = child.stdout.take()?;
+    let output = within(ANSWER_TIMEOUT, move || {
+        let mut bytes = Vec::new();
+        stdout.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+    });
+    if output.is_none() {
+        let _ = child.kill();
+    }
+    child.wait().ok().filter(|status| status.success()).and(output?.ok())
+}
+
+/// Does work that could block for ever, and stops waiting for it after `limit`.
+pub fn within<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let (sender, result) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(work())).ok()?;
+    result.recv_timeout(limit).ok()
+}

@@ -1,0 +1,110 @@
+//! Everything that differs between Linux and macOS.
+
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{User, getuid};
+
+#[cfg(target_os = "linux")]
+pub use linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use macos::*;
+
+/// Where a platform keeps an administrator's settings. Plain data, so each is testable on both.
+pub struct Platform {
+    pub managed_folder: &'static str,
+    pub preferences_folder: Option<&'static str>,
+}
+
+pub const LINUX: Platform =
+    Platform { managed_folder: "/etc/claude-code", preferences_folder: None };
+
+pub const MACOS: Platform = Platform {
+    managed_folder: "/Library/Application Support/ClaudeCode",
+    preferences_folder: Some("/Library/Managed Preferences"),
+};
+
+impl Platform {
+    /// The property lists through which a configuration profile sets `domain`.
+    pub fn managed_preferences(&self, domain: &str) -> Vec<PathBuf> {
+        let Some(folder) = self.preferences_folder.map(Path::new) else { return Vec::new() };
+        let user = User::from_uid(getuid()).ok().flatten();
+        let folders = [Some(folder.to_owned()), user.map(|user| folder.join(user.name))];
+        folders.into_iter().flatten().map(|folder| folder.join(format!("{domain}.plist"))).collect()
+    }
+}
+
+/// Who sent a signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "each platform reports only some of these")]
+pub(super) enum Sender {
+    Process,
+    Kernel,
+    Unknown,
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::{fs, io, mem};
+
+    use nix::errno::Errno;
+    use nix::libc;
+    use nix::sys::signal::{SigSet, Signal};
+
+    use super::*;
+
+    pub const CURRENT: Platform = LINUX;
+
+    pub(in crate::process) fn next_signal(set: &SigSet) -> nix::Result<(Signal, Sender)> {
+        // SAFETY: all zeroes are a valid `siginfo_t`.
+        let mut info: libc::siginfo_t = unsafe { mem::zeroed() };
+        // SAFETY: both pointers are to live values of the right types.
+        let number = Errno::result(unsafe { libc::sigwaitinfo(set.as_ref(), &mut info) })?;
+        let sender = if info.si_code <= libc::SI_USER { Sender::Process } else { Sender::Kernel };
+        Ok((number.try_into()?, sender))
+    }
+
+    /// It fires when the parent *thread* ends, so spawn from the main thread.
+    pub(in crate::process) fn terminate_with_parent() -> nix::Result<()> {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)
+    }
+
+    /// This very build, even if an upgrade has replaced its file.
+    pub fn own_executable() -> io::Result<PathBuf> {
+        Ok("/proc/self/exe".into())
+    }
+
+    /// In a container, often nobody reaps an orphan.
+    pub(in crate::process) fn is_zombie(pid: u32) -> bool {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('Z'))
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod macos {
+    use std::{env, io};
+
+    use nix::sys::signal::{SigSet, Signal};
+
+    use super::*;
+
+    pub const CURRENT: Platform = MACOS;
+
+    pub(in crate::process) fn next_signal(set: &SigSet) -> nix::Result<(Signal, Sender)> {
+        Ok((set.wait()?, Sender::Unknown))
+    }
+
+    /// macOS has no such request: if we are killed outright, the child runs on.
+    pub(in crate::process) fn terminate_with_parent() -> nix::Result<()> {
+        Ok(())
+    }
+
+    pub fn own_executable() -> io::Result<PathBuf> {
+        env::current_exe()
+    }
+
+    /// launchd reaps orphans at once.
+    pub(in crate::process) fn is_zombie(_pid: u32) -> bool {
+        false
+    }
+}

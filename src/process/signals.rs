@@ -1,0 +1,108 @@
+//! Takes our signals one at a time, and decides which ones the child has not had.
+//!
+//! They are blocked and waited for, never handled, so the child inherits every disposition that
+//! we were given: under `nohup` it ignores HUP as it would bare.
+
+use nix::libc::c_int;
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, raise, sigaction};
+
+use super::platform::{self, Sender};
+use super::terminal::{self, Keyboard};
+
+/// The terminal sends these to the whole foreground group, child included.
+const FROM_TERMINAL: [Signal; 3] = [SIGINT, SIGQUIT, SIGWINCH];
+const FORWARDED: [Signal; 5] = [SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
+/// We stop when the child stops, and not before.
+const JOB_CONTROL: [Signal; 4] = [SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU];
+
+#[derive(Clone, Copy)]
+pub struct Signals {
+    awaited: SigSet,
+    inherited_mask: SigSet,
+    inherited_on_child: SigAction,
+}
+
+impl Signals {
+    /// Call this before any thread starts, so that every thread has them blocked.
+    pub fn block() -> nix::Result<Self> {
+        let awaited: SigSet =
+            [&FROM_TERMINAL[..], &FORWARDED, &JOB_CONTROL].concat().into_iter().collect();
+        // Under `ulimit -f`, a write to history must fail instead of killing us.
+        let inherited_mask = (awaited | SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+
+        // An ignored CHLD discards the child's status, and macOS drops one that has no handler.
+        extern "C" fn do_nothing(_: c_int) {}
+        let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::empty(), awaited);
+        // SAFETY: the handler does nothing, and the old action is only ever passed back.
+        let inherited_on_child = unsafe { sigaction(SIGCHLD, &action) }?;
+        Ok(Self { awaited, inherited_mask, inherited_on_child })
+    }
+
+    /// Undoes `block`. Safe to call between `fork` and `exec`.
+    pub(super) fn restore(&self) -> nix::Result<()> {
+        // SAFETY: this is the action that the process started with, so it has no handler.
+        unsafe { sigaction(SIGCHLD, &self.inherited_on_child) }?;
+        self.inherited_mask.thread_set_mask()
+    }
+
+    /// Sleeps until a signal arrives, and returns it if the child should get it.
+    pub(super) fn next_for_child(&self) -> Option<Signal> {
+        let (signal, sender) = platform::next_signal(&self.awaited).ok()?;
+        should_forward(signal, sender, terminal::keyboard).then_some(signal)
+    }
+}
+
+fn should_forward(signal: Signal, sender: Sender, keyboard: impl Fn() -> Keyboard) -> bool {
+    if !FROM_TERMINAL.contains(&signal) {
+        return FORWARDED.contains(&signal);
+    }
+    match sender {
+        Sender::Process => true,
+        Sender::Kernel => false,
+        Sender::Unknown if signal == SIGWINCH => keyboard() == Keyboard::Elsewhere,
+        Sender::Unknown => keyboard() != Keyboard::SendsSignals,
+    }
+}
+
+/// Stops this process, and returns when it is continued.
+pub(super) fn stop_by(signal: Signal) {
+    let only = SigSet::from(signal);
+    // Raised while blocked, it merges with one from the terminal, so we stop once.
+    let _ = raise(signal);
+    let _ = only.thread_unblock();
+    let _ = only.thread_block();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_sender_decides_about_keyboard_signals() {
+        for signal in FROM_TERMINAL {
+            assert!(should_forward(signal, Sender::Process, || Keyboard::SendsSignals));
+            assert!(!should_forward(signal, Sender::Kernel, || Keyboard::Elsewhere));
+        }
+    }
+
+    #[test]
+    fn macos_drops_only_what_the_terminal_could_have_sent() {
+        let forwards = |signal, keyboard| should_forward(signal, Sender::Unknown, || keyboard);
+        for signal in [SIGINT, SIGQUIT] {
+            assert!(!forwards(signal, Keyboard::SendsSignals));
+            assert!(forwards(signal, Keyboard::Raw));
+            assert!(forwards(signal, Keyboard::Elsewhere));
+        }
+        assert!(!forwards(SIGWINCH, Keyboard::Raw));
+        assert!(forwards(SIGWINCH, Keyboard::Elsewhere));
+    }
+
+    #[test]
+    fn the_sender_is_irrelevant_to_other_signals() {
+        for sender in [Sender::Process, Sender::Kernel, Sender::Unknown] {
+            assert!(FORWARDED.iter().all(|&s| should_forward(s, sender, || Keyboard::Raw)));
+            assert!(!JOB_CONTROL.iter().any(|&s| should_forward(s, sender, || Keyboard::Raw)));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What we need to know about the shared terminal, and its repair after a child dies in it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use nix::libc::{SIGHUP, SIGINT, SIGTERM};
+use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
+use nix::unistd::{getpgrp, tcgetpgrp};
+
+/// A full pipe or a paused terminal must not keep us from exiting.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Undoes what a full-screen interface turns on.
+const RESET: &str = concat!(
+    // Saving the cursor first makes leaving the alternate screen harmless when it is not in use.
+    "\x1b[?2026l\x1b7\x1b[?1049l",
+    // Mouse, focus, paste and colour-scheme reports.
+    "\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?2031l",
+    // Extended key codes, then colours and the cursor.
+    "\x1b[<u\x1b[>4m\x1b[0m\x1b[?25h\r\n",
+);
+
+/// What the keyboard of the controlling terminal can do to us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Keyboard {
+    SendsSignals,
+    Raw,
+    /// There is no terminal, or another group has it.
+    Elsewhere,
+}
+
+pub(super) fn keyboard() -> Keyboard {
+    let terminal = File::open("/dev/tty").ok().filter(|terminal| is_foreground(terminal));
+    match terminal.and_then(|terminal| tcgetattr(terminal).ok()) {
+        Some(modes) if modes.local_flags.contains(LocalFlags::ISIG) => Keyboard::SendsSignals,
+        Some(_) => Keyboard::Raw,
+        None => Keyboard::Elsewhere,
+    }
+}
+
+fn is_foreground(terminal: impl AsFd) -> bool {
+    tcgetpgrp(terminal) == Ok(getpgrp())
+}
+
+/// The modes of the terminal on standard output, from before the child ran.
+pub struct Snapshot(Termios);
+
+impl Snapshot {
+    pub fn take() -> Option<Self> {
+        tcgetattr(io::stdout()).ok().map(Self)
+    }
+
+    /// Restores the terminal if the child had no chance to.
+    pub fn repair_after(&self, status: ExitStatus) {
+        let left_raw =
+            tcgetattr(io::stdout()).is_ok_and(|now| now.local_flags != self.0.local_flags);
+        let needs_repair = match (status.signal(), status.code()) {
+            (Some(SIGINT | SIGTERM | SIGHUP), _) => left_raw,
+            (Some(_), _) => true,
+            // A wrapper script reports a signal as 128 plus its number.
+            (None, code) => left_raw && code > Some(128),
+        };
+        if needs_repair && is_foreground(io::stdout()) {
+            let _ = tcsetattr(io::stdout(), SetArg::TCSANOW, &self.0);
+            write_or_give_up(io::stdout(), RESET.to_owned());
+        }
+    }
+}
+
+/// Writes to a stream that may be closed or full, and never fails or hangs.
+pub fn write_or_give_up(stream: impl AsFd, text: String) {
+    if let Ok(descriptor) = stream.as_fd().try_clone_to_owned() {
+        super::within(WRITE_TIMEOUT, move || File::from(descriptor).write_all(text.as_bytes()));
+    }
+}

@@ -1,0 +1,13 @@
+//! Text, JSON, CSV and HTML. Every name from outside passes through `inert` or an escaper.
+
+mod chart;
+pub mod csv;
+pub mod doctor;
+pub mod figures;
+pub mod html;
+pub mod json;
+pub mod mitigations;
+pub mod report;
+pub mod summary;
+mod table;
+pub mod text;

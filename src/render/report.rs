@@ -1,0 +1,79 @@
+//! A report as text, and the sentences that its HTML form shares.
+
+use clap::ValueEnum;
+
+use super::figures::{Money, percent};
+use super::summary::{figure_cells, source_style};
+use super::table::Table;
+use super::text::{BOLD, DIM, FOCUS, PLAIN, Screen, inert, unbroken};
+use crate::ledger::report::{Dimension, Launches, Report};
+use crate::ledger::{Tally, counted};
+
+pub fn table(report: &Report, screen: Screen) -> String {
+    let titles = titles(report);
+    let titles: Vec<&str> = titles.iter().map(String::as_str).collect();
+    let mut table = Table::new(&titles[..1], &titles[1..]);
+    for group in &report.groups {
+        let style = if report.by == Dimension::Source { source_style(&group.key) } else { PLAIN };
+        table.add(cells(report, &group.key, &group.tally), style, group.tally.total.cost.dollars());
+    }
+    table.add(cells(report, "total", &report.tally), BOLD, 0.0);
+
+    let share = screen.paint(FOCUS, percent(report.tally.share().cost));
+    let headline = format!("agent_summary was {share} of the cost {}", unbroken(&amounts(report)));
+    [
+        screen.headline(&headline)
+            + &screen.paint(DIM, screen.wrap(&inert(&scope(report)), "", "")),
+        table.render(screen, screen.columns.unwrap_or(usize::MAX)),
+        screen.paragraph(&format!("{} {}", other_shares(report), launches(&report.launches))),
+    ]
+    .join("\n")
+}
+
+pub fn dimension_name(by: Dimension) -> String {
+    by.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+pub(super) fn titles(report: &Report) -> Vec<String> {
+    let figures = ["requests", "tokens", "cost", "share", "summaries"].map(String::from);
+    let mut titles: Vec<String> = [dimension_name(report.by)].into_iter().chain(figures).collect();
+    // By source, the summaries have a row of their own.
+    titles.truncate(titles.len() - usize::from(report.by == Dimension::Source));
+    titles
+}
+
+pub(super) fn cells(report: &Report, key: &str, tally: &Tally) -> Vec<String> {
+    let summaries = (report.by != Dimension::Source).then(|| percent(tally.share().cost));
+    let figures = figure_cells(&tally.total, &report.tally.total);
+    [key.to_owned()].into_iter().chain(figures).chain(summaries).collect()
+}
+
+pub(super) fn amounts(report: &Report) -> String {
+    let Tally { total, summaries } = &report.tally;
+    let money = Money::for_total(total.cost);
+    format!("({} of an est. {})", money.of(summaries.cost), money.of(total.cost))
+}
+
+pub(super) fn other_shares(report: &Report) -> String {
+    let (requests, tokens) = (report.tally.share().requests, report.tally.share().tokens);
+    format!("Summaries were {} of requests and {} of tokens.", percent(requests), percent(tokens))
+}
+
+/// The range, the time zone and the project.
+pub fn scope(report: &Report) -> String {
+    let range = match (report.since, report.until) {
+        (Some(since), Some(until)) => format!("from {since} to {until}"),
+        (Some(since), None) => format!("since {since}"),
+        (None, Some(until)) => format!("until {until}"),
+        (None, None) => "in all of history".to_owned(),
+    };
+    let project = report.project.as_ref().map(|project| format!(", in {project}"));
+    format!("{range} ({}){}", report.time_zone, project.unwrap_or_default())
+}
+
+pub fn launches(&Launches { total, partial, unmeasured }: &Launches) -> String {
+    match total {
+        0 => String::new(),
+        _ => format!("{}: {partial} partial, {unmeasured} not measured.", counted(total, "launch")),
+    }
+}

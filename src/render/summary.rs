@@ -1,0 +1,233 @@
+//! The summary of one launch, as text.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anstyle::Style;
+
+use super::figures::{Money, percent, tokens};
+use super::table::Table;
+use super::text::{BAD, BOLD, COMMAND, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen, inert, unbroken};
+use crate::claude::sources::{self, AGENT_SUMMARY};
+use crate::claude::version::SHORT_SUMMARIES;
+use crate::ledger::advice::{self, Action, Advice, Cause, Finding};
+use crate::ledger::{Coverage, Note, Summary, Totals, Verdict, grouped};
+
+/// On a narrower screen the table has no room for the model.
+const WIDE: usize = 70;
+
+/// The table if the overhead matters, and otherwise a line.
+pub fn auto(summary: &Summary, screen: Screen) -> String {
+    if advice::advise(summary).is_some() {
+        return full(summary, screen);
+    }
+    let held = summary.outcome.mitigations.iter().any(|m| m.verdict == Verdict::Held);
+    line(summary, screen) + &if held { verdicts(summary, screen) } else { String::new() }
+}
+
+pub fn line(summary: &Summary, screen: Screen) -> String {
+    let (mut headline, notes) =
+        headline(summary, screen, |share, amounts| format!("{AGENT_SUMMARY} {share} {amounts}."));
+    if has_nothing_to_fix(summary) {
+        headline += &format!(" {}", unbroken("Nothing to fix."));
+    }
+    screen.headline(&headline) + &notes_text(notes, screen)
+}
+
+pub fn full(summary: &Summary, screen: Screen) -> String {
+    if summary.rows.is_empty() {
+        return line(summary, screen) + &verdicts(summary, screen);
+    }
+    let is_whole = summary.outcome.coverage == Coverage::Complete;
+    let whole = if is_whole { "this launch" } else { "what we saw" };
+    let (headline, notes) = headline(summary, screen, |share, amounts| {
+        format!("{AGENT_SUMMARY} was {share} of {whole} {amounts}")
+    });
+    let remarks = verdicts(summary, screen) + &notes_text(notes, screen);
+    let parts =
+        [screen.headline(&headline), table(summary, screen), advice(summary, screen), remarks];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// One short segment for Claude Code's status line.
+pub fn status(summary: &Summary) -> String {
+    let cost = Money::CENTS.of(summary.tally.total.cost);
+    format!("est. {cost} · summaries {}", percent(summary.tally.share().cost))
+}
+
+/// Notes without a summary to stand under.
+pub fn remarks(notes: &[Note], screen: Screen) -> String {
+    let name = screen.paint(BOLD, "claude-metered:");
+    notes
+        .iter()
+        .map(|note| screen.headline(&format!("{name} {}", screen.prose(&note.text))))
+        .collect()
+}
+
+fn notes_text(notes: &[Note], screen: Screen) -> String {
+    let bullet = |note: &Note| {
+        let style = if note.code == "mitigation_failed" { BAD } else { OVERHEAD };
+        screen.wrap(&screen.prose(&note.text), &format!("  {} ", screen.paint(style, "!")), "    ")
+    };
+    notes.iter().map(bullet).collect()
+}
+
+/// The first sentence, and the notes that it has not used up.
+fn headline(
+    summary: &Summary,
+    screen: Screen,
+    measured: impl Fn(String, String) -> String,
+) -> (String, &[Note]) {
+    let Summary { outcome, tally, .. } = summary;
+    let mut notes = outcome.notes.as_slice();
+    let label = match outcome.coverage {
+        Coverage::Complete => String::new(),
+        Coverage::Partial => screen.paint(OVERHEAD, "partial:") + " ",
+        Coverage::None => screen.paint(OVERHEAD, "not measured:") + " ",
+    };
+    let statement = match outcome.coverage {
+        Coverage::None => {
+            let reason = notes.split_off_first().map_or("", |note| &note.text);
+            screen.prose(&format!("{reason} See `claude meter doctor`."))
+        }
+        Coverage::Partial if summary.rows.is_empty() => "no request was seen.".to_owned(),
+        Coverage::Complete if summary.rows.is_empty() => "no request was made.".to_owned(),
+        _ => {
+            let money = Money::for_total(tally.total.cost);
+            let (part, total) = (money.of(tally.summaries.cost), money.of(tally.total.cost));
+            let style = if advice::advise(summary).is_some() { FOCUS } else { BOLD };
+            let share = screen.paint(style, percent(tally.share().cost));
+            measured(share, unbroken(&format!("({part} of an est. {total})")))
+        }
+    };
+    (format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:")), notes)
+}
+
+fn has_nothing_to_fix(summary: &Summary) -> bool {
+    summary.outcome.coverage == Coverage::Complete
+        && summary.tally.share().cost.is_some()
+        && advice::advise(summary).is_none()
+        && summary.outcome.mitigations.iter().all(|m| m.verdict != Verdict::Failed)
+}
+
+pub fn source_style(source: &str) -> Style {
+    match source {
+        AGENT_SUMMARY => FOCUS,
+        _ if sources::is_unasked(source) => OVERHEAD,
+        _ => PLAIN,
+    }
+}
+
+fn table(summary: &Summary, screen: Screen) -> String {
+    let is_wide = screen.prose_width() >= WIDE;
+    let mut sums = BTreeMap::<(&str, Option<&str>), Totals>::new();
+    for row in &summary.rows {
+        let model = row.model.strip_prefix("claude-").unwrap_or(&row.model);
+        *sums.entry((sources::label(&row.source), is_wide.then_some(model))).or_default() +=
+            row.totals;
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(_, totals)| Reverse(totals.cost));
+
+    let mut table = match is_wide {
+        true => Table::new(&["source", "model"], &["requests", "tokens", "cost", "share"]),
+        false => Table::new(&["source"], &["reqs", "tokens", "cost", "share"]),
+    };
+    let total = &summary.tally.total;
+    for ((source, model), totals) in sums {
+        let mut cells: Vec<String> = [source].into_iter().chain(model).map(String::from).collect();
+        cells.extend(figure_cells(&totals, total));
+        table.add(cells, source_style(source), totals.cost.dollars());
+    }
+    table.render(screen, screen.prose_width())
+}
+
+/// Requests, tokens, cost and the share of the whole's cost.
+pub fn figure_cells(part: &Totals, whole: &Totals) -> [String; 4] {
+    let cost = Money::for_total(whole.cost).of(part.cost);
+    [grouped(part.requests), tokens(part.tokens()), cost, percent(part.share_of(whole).cost)]
+}
+
+fn advice(summary: &Summary, screen: Screen) -> String {
+    let tally = &summary.tally;
+    let advice = advice::advise(summary);
+    let mut sentences = Vec::new();
+    if tally.summaries.requests > 0 {
+        let (requests, tokens) = (percent(tally.share().requests), percent(tally.share().tokens));
+        sentences.push(format!("Summaries were {requests} of requests and {tokens} of tokens."));
+    }
+    sentences.extend(advice.as_ref().map(|advice| finding(&advice.finding, summary)));
+    if has_nothing_to_fix(summary) {
+        sentences.push(unbroken("Nothing to fix."));
+    }
+    if sentences.is_empty() {
+        return String::new();
+    }
+    let action = match advice {
+        Some(Advice { action: Some(action), finding }) => call_to_action(&action, &finding, screen),
+        _ => String::new(),
+    };
+    screen.paragraph(&sentences.join(" ")) + &action
+}
+
+fn finding(finding: &Finding, summary: &Summary) -> String {
+    let Summary { tally, .. } = summary;
+    let size = || tokens(tally.summaries.sent_tokens() / tally.summaries.requests);
+    match finding {
+        Finding::TranscriptSummaries(cause) => format!(
+            "Each one re-read an agent's whole transcript ({} tokens on average) to write a \
+             status label{}.",
+            size(),
+            cause.as_ref().map(|cause| format!(", because {}", because(cause))).unwrap_or_default(),
+        ),
+        Finding::ShortSummaries => {
+            format!(
+                "Each one sent a short note ({} tokens on average) to write a status label.",
+                size()
+            )
+        }
+        Finding::OtherRequests => {
+            let share = percent(advice::other_overhead(summary).share_of(&tally.total).cost);
+            format!("Other requests that Claude Code made by itself were {share} of the cost.")
+        }
+    }
+}
+
+pub fn because(cause: &Cause) -> String {
+    match cause {
+        Cause::OldClient(version) => {
+            format!("Claude Code {version} is older than {SHORT_SUMMARIES}")
+        }
+        Cause::ModelPin(variable) => format!("{} is set", inert(variable)),
+    }
+}
+
+fn call_to_action(action: &Action, finding: &Finding, screen: Screen) -> String {
+    let (aim, command, price) = match action {
+        Action::Update => ("shrink them".to_owned(), "update".to_owned(), "nothing"),
+        Action::Mitigate(switch) => {
+            let target = if *finding == Finding::OtherRequests { switch.stops } else { "them" };
+            (format!("stop {target}"), format!("--mitigate {}", switch.name), switch.loses)
+        }
+    };
+    let command = screen.paint(COMMAND, unbroken(&format!("claude {command}")));
+    let price = format!("(you lose {price})");
+    // Where the price fits on a line, it moves to the next one whole.
+    let price = if price.len() + 2 <= screen.prose_width() { unbroken(&price) } else { price };
+    screen.paragraph(&format!("To {aim}: {command}   {}", screen.paint(DIM, price)))
+}
+
+fn verdicts(summary: &Summary, screen: Screen) -> String {
+    let judgements = summary.outcome.mitigations.iter().map(|judgement| {
+        let verdict = match judgement.verdict {
+            Verdict::Held => screen.paint(GOOD, "held"),
+            Verdict::Failed => screen.paint(BAD, "failed"),
+            Verdict::Untested => screen.paint(DIM, "untested"),
+        };
+        unbroken(&format!("{} {verdict}", inert(&judgement.name)))
+    });
+    match judgements.collect::<Vec<_>>().join(", ") {
+        list if list.is_empty() => list,
+        list => screen.paragraph(&format!("Mitigations: {list}.")),
+    }
+}
