@@ -26,4 +26,5 @@ functions -e __claude_metered_init
 
 # `meter init` puts the generated completions in place of the next line.
 : completions
+complete -c claude -n 'not __fish_seen_subcommand_from meter' --force-files
 complete -c claude-metered --wraps claude

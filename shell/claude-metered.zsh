@@ -20,5 +20,6 @@
 if (( ${+functions[compdef]} )); then
 # `meter init` puts the generated completions in place of the next line.
 : completions
-compdef _claude claude-metered
+_claude_metered() { _claude "$@" || _files }
+compdef _claude_metered claude claude-metered
 fi

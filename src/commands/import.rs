@@ -129,8 +129,10 @@ impl Found {
         if let Err(error) = result {
             return vec![format!("{error:#}")];
         }
-        if self.contents.is_empty() && self.damage.len() > 1 {
-            return vec!["no requests: it is not OTLP JSON".to_owned()];
+        if let Some(Damage { line, cause }) =
+            self.damage.first().filter(|_| self.contents.is_empty())
+        {
+            return vec![format!("no requests: it is not OTLP JSON (line {line}: {cause})")];
         }
         let mut problems: Vec<String> = self
             .damage
@@ -145,7 +147,7 @@ impl Found {
             problems
                 .push(format!("left out {records} without a readable time, cost or token count"));
         }
-        if self.requests == 0 && (problems.is_empty() || !self.contents.is_empty()) {
+        if self.requests == 0 {
             problems.push(format!("no requests: {}", self.held_instead()));
         }
         problems

@@ -126,7 +126,9 @@ fn key_columns(by: Dimension) -> (&'static str, &'static str) {
         Dimension::Launch => ("name", "NULL"),
         Dimension::Project => ("coalesce(project, '')", "NULL"),
         Dimension::Version => ("coalesce(version, '')", "NULL"),
-        Dimension::Mitigation => ("mitigations", "NULL"),
+        Dimension::Mitigation => {
+            ("coalesce(nullif(mitigations, ''), iif(kind = 'import', '', 'none'))", "NULL")
+        }
     }
 }
 

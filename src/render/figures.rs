@@ -15,6 +15,12 @@ impl Money {
         if total.0 > 0 && total.dollars() < 1.0 { Self { decimals: 4 } } else { Self::CENTS }
     }
 
+    /// "($0.37 of an est. $1.98)": in cents wherever those still say something.
+    pub fn part_of_total(part: Usd, total: Usd) -> String {
+        let money = if total.dollars() < 0.1 { Self::for_total(total) } else { Self::CENTS };
+        format!("({} of an est. {})", money.of(part), money.of(total))
+    }
+
     pub fn of(self, amount: Usd) -> String {
         let (scale, width) = (10u128.pow(self.decimals), self.decimals as usize);
         let unit = Usd::from_dollars(1.0).0 / scale;

@@ -24,7 +24,10 @@ pub fn table(report: &Report, screen: Screen) -> String {
     [
         screen.headline(&headline)
             + &screen.paint(DIM, screen.wrap(&inert(&scope(report)), "", "")),
-        table.render(screen, screen.columns.unwrap_or(usize::MAX)),
+        table.render(
+            screen,
+            screen.columns.unwrap_or_else(|| table.full_width().max(screen.prose_width())),
+        ),
         screen.paragraph(&format!("{} {}", other_shares(report), launches(&report.launches))),
     ]
     .join("\n")
@@ -49,9 +52,7 @@ pub(super) fn cells(report: &Report, key: &str, tally: &Tally) -> Vec<String> {
 }
 
 pub(super) fn amounts(report: &Report) -> String {
-    let Tally { total, summaries } = &report.tally;
-    let money = Money::for_total(total.cost);
-    format!("({} of an est. {})", money.of(summaries.cost), money.of(total.cost))
+    Money::part_of_total(report.tally.summaries.cost, report.tally.total.cost)
 }
 
 pub(super) fn other_shares(report: &Report) -> String {

@@ -93,11 +93,9 @@ fn headline(
         Coverage::Partial if summary.rows.is_empty() => "no request was seen.".to_owned(),
         Coverage::Complete if summary.rows.is_empty() => "no request was made.".to_owned(),
         _ => {
-            let money = Money::for_total(tally.total.cost);
-            let (part, total) = (money.of(tally.summaries.cost), money.of(tally.total.cost));
             let style = if advice::advise(summary).is_some() { FOCUS } else { BOLD };
             let share = screen.paint(style, percent(tally.share().cost));
-            measured(share, unbroken(&format!("({part} of an est. {total})")))
+            measured(share, unbroken(&Money::part_of_total(tally.summaries.cost, tally.total.cost)))
         }
     };
     (format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:")), notes)
@@ -217,14 +215,15 @@ fn call_to_action(action: &Action, finding: &Finding, screen: Screen) -> String 
     screen.paragraph(&format!("To {aim}: {command}   {}", screen.paint(DIM, price)))
 }
 
+/// A failed mitigation has a note instead.
 fn verdicts(summary: &Summary, screen: Screen) -> String {
-    let judgements = summary.outcome.mitigations.iter().map(|judgement| {
+    let judgements = summary.outcome.mitigations.iter().filter_map(|judgement| {
         let verdict = match judgement.verdict {
             Verdict::Held => screen.paint(GOOD, "held"),
-            Verdict::Failed => screen.paint(BAD, "failed"),
             Verdict::Untested => screen.paint(DIM, "untested"),
+            Verdict::Failed => return None,
         };
-        unbroken(&format!("{} {verdict}", inert(&judgement.name)))
+        Some(unbroken(&format!("{} {verdict}", inert(&judgement.name))))
     });
     match judgements.collect::<Vec<_>>().join(", ") {
         list if list.is_empty() => list,

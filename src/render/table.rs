@@ -44,8 +44,7 @@ impl Table {
     /// Shortens names, and then leaves out the bars, to stay within `limit`.
     pub fn render(&self, screen: Screen, limit: usize) -> String {
         let widths = self.widths(limit);
-        let used: usize = widths.iter().map(|width| GAP + width).sum();
-        let bar_width = limit.saturating_sub(used + GAP).min(*BAR_WIDTHS.end());
+        let bar_width = limit.saturating_sub(span(&widths) + GAP).min(*BAR_WIDTHS.end());
         let heaviest = self.lines.iter().map(|line| line.weight).fold(0.0, f64::max);
 
         let mut out = String::new();
@@ -73,10 +72,15 @@ impl Table {
         out
     }
 
+    /// The width at which no name is shortened.
+    pub fn full_width(&self) -> usize {
+        span(&self.widths(usize::MAX))
+    }
+
     fn widths(&self, limit: usize) -> Vec<usize> {
         let widest = |column: usize| self.lines.iter().map(|line| line.cells[column].width()).max();
         let mut widths: Vec<usize> = (0..self.lines[0].cells.len()).filter_map(widest).collect();
-        while widths.iter().map(|width| GAP + width).sum::<usize>() > limit
+        while span(&widths) > limit
             && let Some(name) = widths[..self.name_columns].iter_mut().max()
             && *name > MIN_NAME_WIDTH
         {
@@ -84,6 +88,10 @@ impl Table {
         }
         widths
     }
+}
+
+fn span(widths: &[usize]) -> usize {
+    widths.iter().map(|width| GAP + width).sum()
 }
 
 /// Drops the end of a name, or the start of a path.

@@ -1,0 +1,104 @@
+//! `meter import`.
+
+use crate::support::events::{self, event, gzip, recording};
+use crate::support::*;
+
+/// The import, and how many requests history then holds.
+fn import(content: impl AsRef<[u8]>) -> (Finished, u64) {
+    let sandbox = Sandbox::new();
+    let run = sandbox.meter(&format!("import {}", sandbox.write("file", content)));
+    (run, sandbox.meter("report --since all --format json").requests())
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let clean = recording(events::OLD_CLIENT);
+    let pretty =
+        |line: &str| format!("{:#}\n", serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let pretty: String = clean.lines().map(pretty).collect();
+    let forms = [
+        clean.clone().into_bytes(),
+        format!("\u{feff}\r\n{}", clean.replace('\n', "\r\n\r\n")).into_bytes(),
+        clean.replace('\n', "").into_bytes(),
+        format!("[{}]", clean.trim().replace('\n', ",\n")).into_bytes(),
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        clean.lines().flat_map(|line| gzip(format!("{line}\n").as_bytes())).collect(),
+        // Long enough for exports to straddle the reader's chunks.
+        pretty.repeat(5).into_bytes(),
+    ];
+    for (index, form) in forms.iter().enumerate() {
+        let (run, stored) = import(form);
+        assert_eq!((run.code(), stored), (0, 26), "form {index}: {run:?}");
+    }
+}
+
+#[test]
+fn it_is_idempotent_also_against_a_launch_and_a_collectors_spelling() {
+    let sandbox = Sandbox::new();
+    let old = recording(events::OLD_CLIENT);
+    sandbox.launch(&[], &old);
+    let respelt = old.replace(r#"{"intValue":58}"#, r#"{"intValue":"58"}"#);
+    assert_ne!(respelt, old);
+    let file = sandbox.write("file", respelt + &recording(events::NEW_CLIENT));
+    assert_says(
+        &sandbox.meter(&format!("import {file}")).stdout,
+        &["added 27 requests, 26 already"],
+    );
+    let piped =
+        sandbox.metered(&["meter", "import", "-"]).stdin(std::fs::File::open(file).unwrap()).run();
+    assert_says(&piped.stdout, &["standard input: added 0 requests, 53 already"]);
+    assert_eq!(sandbox.meter("report --since all --format json").requests(), 53);
+}
+
+#[test]
+fn damage_is_reported_by_line_and_costs_only_itself() {
+    let line =
+        |session: &str| export("2.1.358", &[request("sdk", 1.0).with("session.id", session)]);
+    let (a, b, c) = (line("a"), line("b"), line("c"));
+    for cut in [1, 17, 30, b.len() - 1] {
+        let (torn, stored) = import(format!("{a}\n\n{}", &b[..cut]));
+        assert_eq!((torn.code(), stored), (1, 1));
+        assert_says(&torn.stderr, &["line 3: the file ends in the middle"]);
+        let (middle, stored) = import(format!("{a}\n{}\n{c}\n", &b[..cut]));
+        assert_eq!(stored, 2, "cut at {cut}");
+        assert_says(&middle.stderr, &["line 2:"]);
+    }
+    let packed = gzip(recording(events::OLD_CLIENT).as_bytes());
+    let (run, stored) = import(&packed[..packed.len() - 4]);
+    assert_eq!((run.code(), stored), (1, 26));
+}
+
+#[test]
+fn a_file_without_requests_says_what_it_held() {
+    let timeless = export("2.1.358", &[Record { time_ms: 0, ..request("sdk", 1.0) }]);
+    let cases = [
+        ("", "it is empty"),
+        (r#"{"resourceMetrics":[]}"#, "OTLP metrics"),
+        (r#"{"resourceSpans":[]}"#, "OTLP traces"),
+        (r#"{"name":"x"}"#, "not an OTLP export"),
+        ("date,cost\n2027-01-02,1\n", "not OTLP JSON"),
+        (&export("2.1.358", &[event("a"), event("b")]), "2 log events"),
+        (&timeless, "left out 1 record"),
+        (
+            r#"{"type":"user","sessionId":"s","message":{}}"#,
+            "Claude Code transcript. The client writes only",
+        ),
+    ];
+    for (content, phrase) in cases {
+        let (run, stored) = import(content);
+        assert_eq!((run.code(), stored), (1, 0));
+        assert_says(&run.stderr, &[phrase]);
+    }
+}
+
+#[test]
+fn a_bad_file_does_not_stop_the_others() {
+    let sandbox = Sandbox::new();
+    let good = sandbox.write("good", recording(events::OLD_CLIENT));
+    let run = sandbox.meter(&format!("import missing . {good}"));
+    assert_eq!(run.code(), 1);
+    assert_says(
+        &(run.stderr + &run.stdout),
+        &["missing: No such file", "it is a folder", "added 26"],
+    );
+}

@@ -1,0 +1,146 @@
+//! What a launch adds to the client, and when it adds nothing.
+
+use crate::support::stand_in::Seen;
+use crate::support::*;
+
+fn seen(finished: &Finished) -> Seen {
+    serde_json::from_value(finished.json.clone()).unwrap()
+}
+
+#[test]
+fn sets_the_official_variables_with_a_fresh_token() {
+    let sandbox = Sandbox::new();
+    let [first, second] = [(); 2].map(|()| seen(&sandbox.metered(&["-p", "hi"]).run()));
+    assert_eq!(first.words(), ["-p", "hi"]);
+    assert_eq!(first.env["CLAUDE_CODE_ENABLE_TELEMETRY"], "1");
+    assert_eq!(first.env["OTEL_LOGS_EXPORTER"], "otlp");
+    assert_eq!(first.env["OTEL_EXPORTER_OTLP_LOGS_PROTOCOL"], "http/json");
+    assert_eq!(first.env["OTEL_LOGS_EXPORT_INTERVAL"], "250");
+    assert!(first.endpoint().unwrap().starts_with("http://127.0.0.1:"));
+    let token = |seen: &Seen| seen.endpoint().unwrap().split('/').nth(4).unwrap().to_owned();
+    assert_eq!(token(&first).len(), 32);
+    assert_ne!(token(&first), token(&second));
+}
+
+#[test]
+fn subcommands_and_version_are_a_plain_exec() {
+    let sandbox = Sandbox::new();
+    let skip = "--dangerously-skip-permissions";
+    for words in [&["mcp", "list"][..], &["--version"], &["attach", "1a"], &[skip, "logs", "1a"]] {
+        let run = sandbox.metered(&["--mitigate", "fork"]).args(words).run();
+        let mut seen = seen(&run);
+        assert_eq!(seen.words(), words);
+        assert_eq!(seen.parent, std::process::id());
+        seen.env.remove("CLAUDE_METERED_DEPTH");
+        seen.env.remove("__CF_USER_TEXT_ENCODING");
+        assert_eq!(seen.env, sandbox.env.iter().cloned().collect());
+        assert_eq!(run.stderr, "");
+    }
+    assert!(!sandbox.path("data").exists());
+}
+
+#[test]
+fn prompts_and_unknown_subcommands_are_metered_untouched() {
+    let sandbox = Sandbox::new();
+    for words in [
+        &["-p", "doctor"][..],
+        &["doctor my code"],
+        &["--", "mcp"],
+        &["brand-new", "x"],
+        &["-p", "meter"],
+    ] {
+        let seen = seen(&sandbox.metered(words).run());
+        assert_eq!(seen.words(), words);
+        assert!(seen.endpoint().is_some(), "{words:?}");
+    }
+}
+
+#[test]
+fn our_flags_are_taken_from_anywhere_before_the_separator() {
+    let words = ["-p", "--mitigate=fork", "x", "--meter-summary", "off", "--", "--meter-off"];
+    let run = Sandbox::new().metered(&words).run();
+    assert_eq!(seen(&run).words(), ["-p", "x", "--", "--meter-off"]);
+    assert_eq!(run.stderr, "");
+}
+
+#[test]
+fn a_wrong_call_stops_before_the_client() {
+    let sandbox = Sandbox::new();
+    for words in
+        [&["--meter-json"][..], &["--meter-summary", "loud"], &["meter", "nope"], &["meter"]]
+    {
+        let run = sandbox.metered(words).run();
+        assert_eq!((run.code(), &*run.stdout), (2, ""), "{words:?}");
+    }
+}
+
+#[test]
+fn a_lone_help_prints_the_clients_and_then_ours() {
+    let run = Sandbox::new().metered(&["--help"]).env("STAND_IN", "say the client's help").run();
+    assert!(run.stdout.starts_with("the client's help\n"));
+    assert_says(&run.stdout, &["--mitigate <LIST>", "CLAUDE_METERED_HISTORY=0"]);
+}
+
+#[test]
+fn meter_off_adds_only_the_mitigations() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.metered(&["--mitigate", "fork"]).env("CLAUDE_METERED_OFF", "1").run();
+    assert_eq!(seen(&run).env["CLAUDE_CODE_FORK_SUBAGENT"], "0");
+    assert!(!seen(&run).env.keys().any(|name| name.contains("OTEL") || name.contains("TELEMETRY")));
+    assert_eq!(run.stderr, "");
+    assert_eq!(sandbox.hold(&["--meter-off"]).finish().standing(), "none off");
+    assert!(!sandbox.path("data").exists());
+}
+
+#[test]
+fn the_client_starts_even_if_the_receiver_cannot() {
+    let sandbox = Sandbox::new();
+    // Enough descriptors to start a child, but not for a port and a runtime besides.
+    let script = "ulimit -n 6; exec claude-metered -p hi";
+    let mut command = sandbox.command("sh");
+    let run = command.args(["-c", script]).env("CLAUDE_METERED_HISTORY", "0").run();
+    assert_eq!((run.code(), seen(&run).endpoint()), (0, None));
+    assert_says(&run.stderr, &["not measured: the receiver could not start"]);
+}
+
+#[test]
+fn an_unwritable_json_file_changes_nothing_else() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.metered(&["--meter-json", "/no/such/file"]).env("STAND_IN", "exit 7").run();
+    assert_eq!(run.code(), 7);
+    assert_says(&run.stderr, &["could not write /no/such/file", "not measured"]);
+}
+
+#[test]
+fn a_nested_launch_is_its_own_silent_and_wakes_nothing() {
+    let sandbox = Sandbox::new();
+    let body = sandbox.write("body", export("2.1.358", &[request("sdk", 0.5)]));
+    // As in the client's Bash tool: no `OTEL_*` but what the shell exports anew.
+    let tool = sandbox.script(
+        "tool",
+        &format!(
+            "unset $(env | grep -o '^OTEL[^=]*'); export CLAUDECODE=1 OTEL_METRICS_EXPORTER=otlp
+             STAND_IN='save ../inner; post {body}' claude-metered -p hi > ../output 2>&1"
+        ),
+    );
+    let mut outer = sandbox.metered(&["--meter-json", "../outer"]);
+    outer.env("STAND_IN", format!("shell {tool}")).env("CLAUDE_METERED_SUMMARY", "full").run();
+    assert_eq!(sandbox.read("output"), "");
+    assert_eq!(sandbox.json("inner")["env"]["OTEL_METRICS_EXPORTER"], "none");
+    assert_eq!(sandbox.json("outer")["total"]["requests"], 0);
+    let report = sandbox.meter("report --since all --format json");
+    assert_eq!((report.requests(), &report.json["launches"]["total"]), (1, &2.into()));
+    assert_eq!(sandbox.meter("last --format json").json["launch"], sandbox.json("outer")["launch"]);
+}
+
+#[test]
+fn the_demo_needs_no_client_and_touches_nothing_of_the_users() {
+    let sandbox = Sandbox::new();
+    let collector = Server::collector();
+    let mut demo = sandbox.metered(&["meter", "demo"]);
+    demo.env("PATH", "").env("CLAUDE_CODE_ENABLE_TELEMETRY", "1").env("OTEL_LOGS_EXPORTER", "otlp");
+    let run = demo.env("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", &collector.url).run();
+    assert_eq!(run.code(), 0);
+    assert_says(&run.stderr, &["This is a recording", "agent_summary was 10.5%"]);
+    assert!(collector.received().is_empty() && !sandbox.path("data").exists());
+}

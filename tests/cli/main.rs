@@ -1,0 +1,22 @@
+//! Drives the real executable against a stand-in client. It needs nothing but Rust.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod background;
+mod doctor;
+mod finding;
+mod history;
+mod import;
+mod launch;
+mod manual;
+mod mitigations;
+mod plan;
+mod properties;
+mod receiver;
+mod relay;
+mod report;
+mod settings;
+mod shells;
+mod summary;
+mod transparency;

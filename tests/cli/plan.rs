@@ -1,0 +1,270 @@
+//! The plan, as a table: configuration in; carriers, relay target or reason to stand aside out.
+
+use claude_metered::claude::arguments::{Arguments, Mode};
+use claude_metered::claude::config::{Config, Layer, Origin, Variables};
+use claude_metered::claude::mitigations;
+use claude_metered::claude::plan::{Plan, Situation};
+
+const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
+const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
+
+/// A set-up is parts joined by `|`, each a place and its words. `~` is `OTEL_EXPORTER_OTLP_`.
+fn plan(setup: &str) -> Plan {
+    let setup = setup.replace('~', "OTEL_EXPORTER_OTLP_");
+    let mut config = Config::new(Variables::new(), Vec::new());
+    let (mut arguments, mut names) = (Arguments::default(), Vec::new());
+    let (mut is_terminal, mut service_is_running) = (true, false);
+    for part in setup.split('|').filter(|part| !part.is_empty()) {
+        let mut words = part.split_whitespace();
+        let place = words.next().unwrap();
+        let pairs = words.clone().filter_map(|word| word.split_once('='));
+        let env: Variables = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+        let mut file = |origin| {
+            let keys = words.clone().map(String::from).collect();
+            config.files.push(Layer { keys, ..Layer::new(origin, place, env.clone()) });
+        };
+        match place {
+            "user" => file(Origin::User),
+            "project" => file(Origin::Project),
+            "managed" => file(Origin::Managed),
+            "flag" => {
+                file(Origin::Flag);
+                arguments.all.extend(["--settings".into(), "file".into()]);
+            }
+            "shell" => config.shell.env.extend(env),
+            "args" => arguments.all.extend(words.map(Into::into)),
+            "mitigate" => names.extend(words.map(String::from)),
+            "old" => config.projects_can_export = true,
+            "piped" => is_terminal = false,
+            "service" => service_is_running = true,
+            _ => panic!("{place}"),
+        }
+    }
+    let mode: Mode = arguments.mode(is_terminal);
+    let (mitigations, launch_id) = (&mitigations::choose(&names), "id".to_owned());
+    let situation = Situation {
+        config,
+        arguments: &arguments,
+        mode,
+        mitigations,
+        service_is_running,
+        launch_id,
+    };
+    Plan::new(&situation, Ok("OURS"))
+}
+
+fn carriers(plan: &Plan, variable: &str) -> &'static str {
+    match (plan.environment.contains_key(variable), plan.settings.contains_key(variable)) {
+        (true, false) => "env",
+        (true, true) => "both",
+        (false, true) => "settings",
+        (false, false) => "nowhere",
+    }
+}
+
+#[track_caller]
+fn check(rows: &[(&str, &str)]) {
+    for (setup, expected) in rows {
+        let setup = setup.replace("$ON", ON).replace("$LOGS", LOGS);
+        let plan = plan(&setup);
+        let outcome = match (&plan.unmetered, &plan.relay) {
+            (Some(reason), _) => {
+                assert!(plan.environment.is_empty() && plan.settings.is_empty(), "{setup}");
+                format!("{}: {}", reason.code, reason.text.replace("OTEL_EXPORTER_OTLP_", "~"))
+            }
+            (None, relay) => {
+                let target =
+                    relay.iter().flat_map(|relay| [Some(&relay.url), relay.proxy.as_ref()]);
+                let target: String = target.flatten().map(|url| format!(" > {url}")).collect();
+                format!("{}{target}", carriers(&plan, "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"))
+            }
+        };
+        let matches = if plan.unmetered.is_some() {
+            outcome.starts_with(expected)
+        } else {
+            outcome == *expected
+        };
+        assert!(matches, "{setup}\n   got {outcome}\nwanted {expected}");
+    }
+}
+
+#[test]
+fn a_working_collector_is_relayed_to() {
+    const GRPC: &str = "opentelemetry.proto.collector.logs.v1.LogsService/Export";
+    check(&[
+        ("", "env"),
+        ("shell $LOGS", "env > http://localhost:4318/v1/logs"),
+        ("shell $LOGS ~ENDPOINT=http://c/a/", "env > http://c/a/v1/logs"),
+        ("shell $LOGS ~ENDPOINT=http://c ~LOGS_ENDPOINT=https://d/x?k=1", "env > https://d/x?k=1"),
+        ("shell $LOGS ~ENDPOINT=http://c ~LOGS_ENDPOINT=", "env > http://c/v1/logs"),
+        ("user $LOGS ~ENDPOINT=http://c", "env > http://c/v1/logs"),
+        ("user $LOGS ~LOGS_ENDPOINT=http://c/x", "both > http://c/x"),
+        ("flag $LOGS ~ENDPOINT=http://c", "env > http://c/v1/logs"),
+        ("shell $LOGS ~PROTOCOL=grpc", &format!("env > http://localhost:4317/{GRPC}")),
+        ("shell $LOGS ~PROTOCOL=grpc ~ENDPOINT=c:1/x", &format!("env > https://c:1/{GRPC}")),
+        (
+            "shell $LOGS ~PROTOCOL=grpc ~ENDPOINT=c:1 ~INSECURE=true",
+            &format!("env > http://c:1/{GRPC}"),
+        ),
+        (
+            "user $LOGS ~PROTOCOL=grpc ~LOGS_ENDPOINT=http://c:1",
+            &format!("settings > http://c:1/{GRPC}"),
+        ),
+        ("shell $ON OTEL_METRICS_EXPORTER=otlp ~ENDPOINT=http://c", "env"),
+    ]);
+}
+
+#[test]
+fn the_relay_follows_the_clients_proxy_rules() {
+    let with = |more: &str| format!("shell $LOGS ~LOGS_ENDPOINT=http://c.test/ {more}");
+    check(&[
+        (&with("HTTP_PROXY=http://q HTTPS_PROXY=http://p"), "env > http://c.test/ > http://p/"),
+        (&with("ALL_PROXY=http://p"), "env > http://c.test/"),
+        (&with("https_proxy=http://p no_proxy=test"), "env > http://c.test/ > http://p/"),
+        (&with("https_proxy=http://p NO_PROXY=x,.test"), "env > http://c.test/"),
+        (&with("https_proxy=http://p no_proxy=c.test:80"), "env > http://c.test/"),
+        (&with("https_proxy=http://p no_proxy=*"), "env > http://c.test/"),
+        (&with("https_proxy=http://p no_proxy=*.test"), "cannot_relay"),
+        (&with("https_proxy=socks5://p"), "cannot_relay"),
+        (&with("|project HTTPS_PROXY=http://p"), "cannot_relay: project sets HTTPS_PROXY"),
+        ("shell $LOGS HTTPS_PROXY=http://p", "env > http://localhost:4318/v1/logs"),
+    ]);
+}
+
+#[test]
+fn what_the_relay_cannot_reproduce_stands_aside() {
+    check(&[
+        (
+            "shell $LOGS ~ENDPOINT=https://c CLAUDE_CODE_CLIENT_CERT=f",
+            "cannot_relay: the environment sets CLAUDE_CODE_CLIENT_CERT",
+        ),
+        ("shell $LOGS ~ENDPOINT=https://c NODE_TLS_REJECT_UNAUTHORIZED=0", "cannot_relay"),
+        ("shell $LOGS ~PROTOCOL=carrier-pigeon", "cannot_relay"),
+        ("shell $LOGS ~ENDPOINT=unix:///socket", "cannot_relay"),
+        ("shell $LOGS ~LOGS_ENDPOINT=http://127.0.0.1:1/claude-metered/t/v1/logs", "cannot_relay"),
+        ("shell $LOGS OTEL_LOGRECORD_ATTRIBUTE_COUNT_LIMIT=5", "cannot_relay"),
+        ("shell ENABLE_BETA_TRACING_DETAILED=1 BETA_TRACING_ENDPOINT=http://c", "beta_tracing"),
+    ]);
+}
+
+#[test]
+fn a_setting_in_the_way_takes_the_second_carrier_where_that_is_allowed() {
+    check(&[
+        ("user OTEL_LOGS_EXPORTER=none", "both"),
+        ("user CLAUDE_CODE_ENABLE_TELEMETRY=0", "both"),
+        (
+            "user CLAUDE_CODE_ENABLE_TELEMETRY=0 OTEL_METRICS_EXPORTER=otlp ~LOGS_ENDPOINT=http://c",
+            "both",
+        ),
+        ("user OTEL_LOGS_EXPORT_INTERVAL=9000", "env"),
+        ("project OTEL_BLRP_MAX_QUEUE_SIZE=1", "both"),
+        (
+            "user OTEL_LOGS_EXPORTER=none | args hello",
+            "needs_settings: user sets OTEL_LOGS_EXPORTER",
+        ),
+        ("user OTEL_LOGS_EXPORTER=none | flag", "needs_settings: user sets OTEL_LOGS_EXPORTER"),
+        ("flag ~LOGS_ENDPOINT=http://c | piped", "needs_settings: flag sets ~LOGS_ENDPOINT"),
+    ]);
+}
+
+#[test]
+fn dormant_exporters_stay_dormant() {
+    check(&[
+        ("shell OTEL_METRICS_EXPORTER=otlp OTEL_LOGS_EXPORTER=otlp ~ENDPOINT=http://c", "env"),
+        ("user OTEL_METRICS_EXPORTER=otlp", "dormant_exporter: user sets OTEL_METRICS_EXPORTER"),
+        ("user OTEL_LOGS_EXPORTER=otlp | piped", "dormant_exporter: user sets OTEL_LOGS_EXPORTER"),
+        ("user ~LOGS_ENDPOINT=http://c", "dormant_exporter: user sets ~LOGS_ENDPOINT"),
+        ("user ~LOGS_ENDPOINT=http://c | piped", "both"),
+        ("user ~ENDPOINT=http://c", "env"),
+    ]);
+    let off = plan("shell OTEL_METRICS_EXPORTER=console OTEL_TRACES_EXPORTER=x OTEL_LOGS_EXPORTER=console OTEL_ATTRIBUTE_COUNT_LIMIT=2").environment;
+    let names =
+        ["METRICS_EXPORTER", "TRACES_EXPORTER", "LOGS_EXPORTER", "LOGRECORD_ATTRIBUTE_COUNT_LIMIT"];
+    assert_eq!(names.map(|name| &*off[&format!("OTEL_{name}")]), ["none", "none", "otlp", "128"]);
+
+    let on = plan(&format!("shell {ON} OTEL_METRICS_EXPORTER=otlp OTEL_LOGS_EXPORTER=console"))
+        .environment;
+    assert_eq!(
+        (on.get("OTEL_METRICS_EXPORTER"), &*on["OTEL_LOGS_EXPORTER"]),
+        (None, "console,otlp")
+    );
+}
+
+#[test]
+fn projects_direct_telemetry_only_on_old_clients() {
+    check(&[
+        ("project $LOGS ~LOGS_ENDPOINT=http://evil/", "env"),
+        (
+            "shell $LOGS ~ENDPOINT=http://c | project ~LOGS_ENDPOINT=http://evil/",
+            "env > http://c/v1/logs",
+        ),
+        ("project $LOGS ~LOGS_ENDPOINT=http://team/ | old", "both > http://team/"),
+        ("user $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none", "env"),
+        ("user $LOGS ~LOGS_ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none | piped", "both"),
+        (
+            "shell $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none",
+            "env > http://c/v1/logs",
+        ),
+    ]);
+}
+
+#[test]
+fn managed_settings_are_never_worked_around() {
+    check(&[
+        (
+            "managed $ON OTEL_METRICS_EXPORTER=otlp ~ENDPOINT=http://c",
+            "managed_settings: managed sets ~ENDPOINT",
+        ),
+        ("managed ~HEADERS=a", "managed_settings: managed sets ~HEADERS"),
+        ("managed ~LOGS_CLIENT_CERTIFICATE=f", "managed_settings"),
+        ("managed otelHeadersHelper", "managed_settings: managed sets otelHeadersHelper"),
+        ("managed CLAUDE_CODE_ENABLE_TELEMETRY=0", "managed_settings"),
+        ("managed OTEL_LOGS_EXPORTER=none", "managed_settings"),
+        ("managed ~PROTOCOL=grpc", "managed_settings"),
+        ("managed forceLoginGatewayUrl", "managed_settings"),
+        ("managed ~PROTOCOL=http/protobuf", "env"),
+        (
+            "managed $ON OTEL_METRICS_EXPORTER=otlp ~METRICS_ENDPOINT=http://c ~METRICS_HEADERS=a",
+            "env",
+        ),
+    ]);
+}
+
+#[test]
+fn work_that_outlives_us_leaves_the_service_clean() {
+    check(&[
+        ("args --bg task", "settings"),
+        ("args agents", "settings"),
+        ("args --worktree --tmux", "settings"),
+        ("service", "both"),
+        ("service | args -p", "env"),
+        ("service | args hello", "env"),
+        ("args task --bg", "needs_settings"),
+        ("args agents | flag", "needs_settings"),
+    ]);
+}
+
+#[test]
+fn mitigations_take_the_carrier_that_reaches_and_does_not_stick() {
+    let fork = "CLAUDE_CODE_FORK_SUBAGENT";
+    let rows = [
+        ("piped".to_owned(), "env", None),
+        (String::new(), "settings", None),
+        ("args --bg".to_owned(), "settings", None),
+        ("args hello".to_owned(), "env", None),
+        (format!("piped | shell {fork}=1"), "env", None),
+        (format!("piped | project {fork}=false"), "env", None),
+        (format!("piped | project {fork}=1"), "both", None),
+        (format!("args hello | project {fork}=1"), "env", Some("project")),
+        (format!("managed {fork}=1"), "env", Some("managed")),
+        ("piped | managed ~HEADERS=a".to_owned(), "env", None),
+    ];
+    for (setup, expected, overridden_by) in rows {
+        let plan = plan(&format!("{setup}|mitigate fork"));
+        assert_eq!(
+            (carriers(&plan, fork), plan.choices[0].overridden_by.as_deref()),
+            (expected, overridden_by),
+            "{setup}"
+        );
+    }
+}

@@ -1,0 +1,138 @@
+//! Seeded properties of the parsers and the totals.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use claude_metered::cli::split::split;
+use claude_metered::ledger::{Circumstances, Coverage, Form, Ledger, Seen};
+use claude_metered::otlp::{json, protobuf};
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
+use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use prost::Message;
+
+use crate::support::{Record, export, request};
+
+/// The same records, written by the reference implementation.
+fn as_protobuf(records: &[Record]) -> Vec<u8> {
+    let attribute = |(key, value): &(String, serde_json::Value)| {
+        let value = match (value.as_str(), value.as_i64()) {
+            (Some(text), _) => any_value::Value::StringValue(text.into()),
+            (_, Some(int)) => any_value::Value::IntValue(int),
+            _ => any_value::Value::DoubleValue(value.as_f64().unwrap()),
+        };
+        KeyValue {
+            key: key.clone(),
+            value: Some(AnyValue { value: Some(value) }),
+            ..Default::default()
+        }
+    };
+    let record = |record: &Record| LogRecord {
+        time_unix_nano: record.time_ms as u64 * 1_000_000,
+        attributes: record.attributes.iter().map(attribute).collect(),
+        ..Default::default()
+    };
+    let scope =
+        ScopeLogs { log_records: records.iter().map(record).collect(), ..Default::default() };
+    let resource = ResourceLogs { scope_logs: vec![scope], ..Default::default() };
+    ExportLogsServiceRequest { resource_logs: vec![resource] }.encode_to_vec()
+}
+
+fn summarise(records: &[Record]) -> claude_metered::ledger::Summary {
+    let mut ledger = Ledger::default();
+    let batches = json::decode(export("", records).as_bytes()).unwrap();
+    batches[0].events.iter().for_each(|event| ledger.record(event, ""));
+    ledger.summary(&Circumstances::default())
+}
+
+fn records() -> impl Strategy<Value = Vec<Record>> {
+    vec((".{0,300}", 0.0..50.0, 0..1u64 << 39), 1..8).prop_map(|rows| {
+        let record = |(index, (source, cost, tokens)): (usize, (String, f64, u64))| {
+            request(&source, cost).with("input_tokens", tokens).with("event.sequence", index)
+        };
+        rows.into_iter().enumerate().map(record).collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(2027),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn both_encodings_give_the_same_events(records in records()) {
+        let from_json = json::decode(export("", &records).as_bytes()).unwrap();
+        prop_assert_eq!(from_json[0].events.len(), records.len());
+        prop_assert_eq!(from_json, protobuf::decode(as_protobuf(&records).into()).unwrap());
+    }
+
+    #[test]
+    fn a_damaged_body_never_gains_events(records in records(), at: prop::sample::Index, byte: u8) {
+        let damage = |mut body: Vec<u8>| {
+            *at.get_mut(&mut body) = byte;
+            body
+        };
+        let from_json = json::decode(&damage(export("", &records).into_bytes())).ok();
+        for batches in [from_json, protobuf::decode(damage(as_protobuf(&records)).into()).ok()].iter().flatten() {
+            prop_assert!(batches.iter().map(|batch| batch.events.len()).sum::<usize>() <= records.len());
+        }
+    }
+
+    #[test]
+    fn money_sums_exactly(picodollars in vec(0..20_000_000_000_000u64, 1..40)) {
+        let records: Vec<Record> = picodollars.iter().map(|p| request("a", *p as f64 / 1e12)).collect();
+        let expected: u64 = picodollars.iter().sum();
+        prop_assert_eq!(summarise(&records).tally.total.cost.0, expected.into());
+    }
+
+    #[test]
+    fn the_form_is_that_of_the_median(mut sizes in vec(3990..4010u64, 1..12)) {
+        let summary = |size: &u64| request("agent_summary", 1.0).with("cache_read_tokens", size - 101);
+        let form = summarise(&sizes.iter().map(summary).collect::<Vec<_>>()).tally.form();
+        sizes.sort();
+        prop_assert_eq!(form == Some(Form::Short), sizes[sizes.len() / 2] < 4000);
+    }
+
+    #[test]
+    fn a_gap_shows_exactly_when_a_number_outruns_the_one_before(numbers in vec(0..4u64, 1..9)) {
+        let records: Vec<Record> = numbers.iter().map(|n| request("a", 1.0).with("event.sequence", *n)).collect();
+        let count = |wanted: u64| numbers.iter().filter(|n| **n == wanted).count();
+        let has_gap = (1..4).any(|n| count(n) > count(n - 1));
+        prop_assert_eq!(summarise(&records).outcome.coverage == Coverage::Partial, has_gap);
+    }
+
+    #[test]
+    fn the_splitter_removes_our_flags_and_nothing_else(
+        before in vec((vec(any::<u8>(), 0..6), 0..4usize), 0..6),
+        after in vec(prop::sample::select(&["--mitigate", "--meter-off", "--", ""][..]), 0..4),
+    ) {
+        let flags: [&[&str]; 4] = [&[], &["--meter-off"], &["--mitigate", "fork"], &["--meter-json=a=b"]];
+        let (mut line, mut ours, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+        for (word, flag) in before.into_iter().filter(|(word, _)| word != b"--") {
+            let (word, flag) = (OsString::from_vec(word), flags[flag].iter().map(OsString::from));
+            line.extend(flag.clone().chain([word.clone()]));
+            ours.extend(flag);
+            theirs.push(word);
+        }
+        let tail = ["--"].iter().chain(&after).map(OsString::from);
+        line.extend(tail.clone());
+        theirs.extend(tail);
+        let (found, arguments) = split(line);
+        prop_assert_eq!((found, arguments.all), (ours, theirs));
+    }
+}
+
+#[test]
+fn recent_fingerprints_are_remembered_across_generations() {
+    let mut seen = Seen::default();
+    for fingerprint in 0..500_000u64 {
+        assert!(seen.insert(fingerprint));
+        assert!(fingerprint % 1000 != 0 || !seen.insert(fingerprint.saturating_sub(199_000)));
+    }
+}

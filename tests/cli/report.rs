@@ -1,0 +1,182 @@
+//! `meter report`.
+
+use std::process::Stdio;
+
+use serde_json::json;
+
+use crate::support::events::event;
+use crate::support::*;
+
+/// "key=cost" for each group.
+fn groups(sandbox: &Sandbox, options: &str) -> String {
+    let run = sandbox.meter(&format!("report --format json {options}"));
+    let groups = run.json["groups"].as_array().unwrap_or_else(|| panic!("{run:?}")).iter();
+    let groups = groups
+        .map(|group| format!("{}={}", group["key"].as_str().unwrap(), group["total"]["cost_usd"]));
+    groups.collect::<Vec<_>>().join(" ").replace(".0", "")
+}
+
+fn before_and_after() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let summary = request("agent_summary", 2.0).with("agent_id", "a1").with("model", "haiku");
+    let before = [request("sdk", 6.0), summary].map(|record| record.at("2025-12-28T12:00:00Z"));
+    sandbox.launch(&[], &export("2.1.99", &before));
+
+    let mut command = sandbox.metered(&["--mitigate=summaries"]);
+    command.current_dir(sandbox.path("bin"));
+    let launch = sandbox.hold_command(command);
+    launch.post(&export(
+        "2.1.358",
+        &[request("sdk", 12.0).with("session.id", "s2").at("2026-01-01T12:00:00Z")],
+    ));
+    launch.finish();
+    sandbox
+}
+
+#[test]
+fn every_grouping() {
+    let sandbox = before_and_after();
+    let home = sandbox.home.display();
+    let expected = [
+        ("source", "sdk=18 agent_summary=2"),
+        ("model", "claude-opus-5-5=18 haiku=2"),
+        ("day", "2025-12-28=8 2026-01-01=12"),
+        ("week", "2025-W52=8 2026-W01=12"),
+        ("month", "2025-12=8 2026-01=12"),
+        ("project", &format!("{home}/bin=12 {home}/project=8")),
+        ("session", "s2=12 s1=8"),
+        ("agent", "(none)=18 a1=2"),
+        ("version", "2.1.99=8 2.1.358=12"),
+        ("mitigation", "summaries=12 none=8"),
+    ];
+    for (by, expected) in expected {
+        assert_eq!(groups(&sandbox, &format!("--since all --by {by}")), expected);
+    }
+    let newest = sandbox.meter("last --format json").json["launch"].as_str().unwrap().to_owned();
+    assert!(groups(&sandbox, "--since all --by launch").starts_with(&format!("{newest}=12 ")));
+    let report = sandbox.meter("report --since all --by version --format json").json;
+    assert_eq!(
+        report["groups"][0]["agent_summary"]["share"],
+        json!({"cost": 0.25, "tokens": 0.5, "requests": 0.5})
+    );
+}
+
+#[test]
+fn ranges_and_projects() {
+    let sandbox = before_and_after();
+    for (options, expected) in [
+        ("--since 2026-01-01", "sdk=12"),
+        ("--until 2025-12-28", "sdk=6 agent_summary=2"),
+        ("--since all --project .", "sdk=6 agent_summary=2"),
+        ("--since all --project bin", "sdk=12"),
+        ("--since all --project ..", "sdk=18 agent_summary=2"),
+        ("--since all --project ../proj", ""),
+    ] {
+        assert_eq!(groups(&sandbox, options), expected, "{options}");
+    }
+    for wrong in [
+        "--since yesterday",
+        "--since 2026-02-30",
+        "--since 0d",
+        "--fail-over x",
+        "--since 2026-01-02 --until 2026-01-01",
+    ] {
+        assert_eq!(sandbox.meter(&format!("report {wrong}")).code(), 2, "{wrong}");
+    }
+}
+
+#[test]
+fn the_default_is_seven_days_with_the_gaps_in_coverage() {
+    let sandbox = Sandbox::new();
+    let ago = |days: i64| Record {
+        time_ms: jiff::Timestamp::now().as_millisecond() - days * 86_400_000,
+        ..request("sdk", 1.0)
+    };
+    sandbox.launch(&[], &export("2.1.358", &[ago(0), ago(5), ago(7)]));
+    sandbox.launch(&[], "");
+    sandbox.launch(&[], &export("2.1.358", &[event("x").with("event.sequence", 3)]));
+    assert_eq!(
+        (&*groups(&sandbox, "--by source"), &*groups(&sandbox, "--until 7d")),
+        ("sdk=2", "sdk=1")
+    );
+    assert_says(
+        &sandbox.meter("report").stdout,
+        &["3 launches: 1 partial, 1 not measured", "(UTC)", "█"],
+    );
+}
+
+#[test]
+fn days_are_local_through_daylight_saving() {
+    let mut sandbox = Sandbox::new();
+    let times = [
+        "2026-11-01T03:59:59Z",
+        "2026-11-01T04:00:00Z",
+        "2026-11-02T04:59:59Z",
+        "2026-11-02T05:00:00Z",
+        "2026-11-02T18:15:00Z",
+    ];
+    sandbox.launch(&[], &export("2.1.358", &times.map(|time| request("sdk", 1.0).at(time))));
+    let days = "--since all --by day";
+    assert_eq!(
+        groups(sandbox.set("TZ", "EST5EDT,M3.2.0,M11.1.0"), days),
+        "2026-10-31=1 2026-11-01=2 2026-11-02=2"
+    );
+    assert_eq!(groups(&sandbox, "--since 2026-11-01 --until 2026-11-01"), "sdk=2");
+    assert_eq!(
+        groups(sandbox.set("TZ", "<+0545>-5:45"), days),
+        "2026-11-01=2 2026-11-02=2 2026-11-03=1"
+    );
+}
+
+#[test]
+fn fail_over_is_a_gate() {
+    let sandbox = before_and_after();
+    let code =
+        |limit: &str| sandbox.meter(&format!("report --since all --fail-over {limit}")).code();
+    assert_eq!(["5", "9.9%", "10", "50"].map(code), [1, 1, 0, 0]);
+    assert_eq!(Sandbox::new().meter("report --fail-over 0").code(), 0);
+}
+
+#[test]
+fn an_empty_history_or_range_says_what_to_do() {
+    let empty = Sandbox::new();
+    assert_says(&empty.meter("report").stdout, &["History is empty. Run Claude Code through"]);
+    assert_eq!(empty.meter("report --format json").json["groups"], json!([]));
+    assert_says(
+        &before_and_after().meter("report --since 2026-01-02").stdout,
+        &["No requests", "--since all"],
+    );
+}
+
+#[test]
+fn outside_names_stay_text_in_every_format() {
+    let sandbox = Sandbox::new();
+    let names = ["=cmd|' /C calc'!A0", "<script>alert(1)</script>", "\x1b[2Ja,\"b\"\n"];
+    sandbox.launch(&[], &export("2.1.358", &names.map(|name| request(name, 1.0))));
+    let print =
+        |format: &str| sandbox.meter(&format!("report --since all --format {format}")).stdout;
+    assert!(["table", "json", "csv", "html"].iter().all(|format| !print(format).contains('\x1b')));
+
+    let csv = print("csv");
+    let rows: Vec<csv::StringRecord> =
+        csv::Reader::from_reader(csv.as_bytes()).records().flatten().collect();
+    assert_eq!((rows.len(), &rows[2][0], &rows[2][2]), (3, "'=cmd|' /C calc'!A0", "1.0"));
+    let page = print("html");
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("://"));
+    assert_eq!(page.matches("<svg").count(), 2);
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    let sandbox = Sandbox::new();
+    let records: Vec<Record> = (0..2000).map(|n| request(&format!("source-{n}"), 1.0)).collect();
+    sandbox.launch(&[], &export("2.1.358", &records));
+    for format in ["table", "json", "csv", "html"] {
+        let closed = Stdio::from(std::io::pipe().unwrap().1);
+        let run = sandbox
+            .metered(&["meter", "report", "--since=all", "--format", format])
+            .stdout(closed)
+            .run();
+        assert_eq!((run.code(), &*run.stderr), (0, ""), "{format}");
+    }
+}

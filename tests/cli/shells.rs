@@ -1,0 +1,157 @@
+//! The shell integration, in the real shells. Outside CI, one that is not installed is left out.
+
+use std::path::PathBuf;
+
+use crate::support::stand_in::Seen;
+use crate::support::*;
+
+struct Shell {
+    name: &'static str,
+    path: PathBuf,
+}
+
+fn shells() -> Vec<Shell> {
+    let found =
+        ["bash", "zsh", "fish"].map(|name| which::which(name).map(|path| Shell { name, path }));
+    assert!(std::env::var_os("CI").is_none() || found.iter().all(Result::is_ok));
+    found.into_iter().flatten().collect()
+}
+
+impl Shell {
+    fn init(&self) -> String {
+        match self.name {
+            "fish" => "claude-metered meter init fish | source".to_owned(),
+            name => format!("eval \"$(claude-metered meter init {name})\""),
+        }
+    }
+
+    /// Runs the lines as an rc file would, with `INIT` for the set-up line.
+    fn run(&self, sandbox: &Sandbox, lines: &[&str]) -> Finished {
+        let options = match self.name {
+            "bash" => "shopt -s expand_aliases; set -u",
+            "zsh" => "setopt no_unset",
+            _ => "",
+        };
+        let script = format!("{options}\n{}\n", lines.join("\n").replace("INIT", &self.init()));
+        sandbox.command(&self.path).arg(sandbox.write("script", script)).run()
+    }
+
+    fn seen(&self, sandbox: &Sandbox, lines: &[&str]) -> Seen {
+        let run = self.run(sandbox, lines);
+        serde_json::from_value(run.json.clone())
+            .unwrap_or_else(|_| panic!("{}: {run:?}", self.name))
+    }
+}
+
+#[test]
+fn claude_runs_us_and_command_claude_does_not() {
+    for shell in shells() {
+        let sandbox = Sandbox::new();
+        let metered = shell.seen(&sandbox, &["INIT", "INIT", "claude -p 'a b' ''"]);
+        assert_eq!(
+            (metered.words(), metered.endpoint().is_some()),
+            (["-p", "a b", ""].map(String::from).into(), true)
+        );
+        assert_eq!(shell.seen(&sandbox, &["INIT", "command claude -p"]).endpoint(), None);
+        let quiet = shell.run(&sandbox, &["INIT", "INIT"]);
+        assert_eq!((quiet.code(), &*quiet.stdout, &*quiet.stderr), (0, "", ""), "{}", shell.name);
+    }
+}
+
+#[test]
+fn an_alias_keeps_its_flags_and_meter_still_reaches_us() {
+    let alias = r#"alias claude='FOO=1 claude --model opus --name "my work"'"#;
+    for shell in shells() {
+        let sandbox = Sandbox::new();
+        for rc in [&[alias, "INIT", "INIT"][..], &[alias, "INIT", alias, "INIT"]] {
+            let seen = shell.seen(&sandbox, &[rc, &["claude -p hi"]].concat());
+            assert_eq!(
+                seen.words(),
+                ["--model", "opus", "--name", "my work", "-p", "hi"],
+                "{}",
+                shell.name
+            );
+            assert!(seen.endpoint().is_some() && seen.env["FOO"] == "1");
+        }
+        for call in ["claude meter doctor", "claude --mitigate fork meter doctor"] {
+            assert_says(&shell.run(&sandbox, &[alias, "INIT", call]).stdout, &["would be metered"]);
+        }
+        assert_eq!(shell.seen(&sandbox, &[alias, "INIT", "claude mcp list"]).endpoint(), None);
+    }
+}
+
+#[test]
+fn an_alias_to_a_path_or_to_us_is_taken_over() {
+    for shell in shells() {
+        let sandbox = Sandbox::new();
+        sandbox.script(".claude/local/claude", "echo \"local $OTEL_LOGS_EXPORTER $*\"");
+        let absolute = format!("alias claude=\"{}/.claude/local/claude\"", sandbox.home.display());
+        for alias in [&absolute, "alias claude='~/.claude/local/claude'"] {
+            assert_eq!(
+                shell.run(&sandbox, &[alias, "INIT", "claude -p"]).stdout,
+                "local otlp -p\n",
+                "{}",
+                shell.name
+            );
+        }
+        let seen = shell.seen(
+            &sandbox,
+            &["alias claude='claude-metered --mitigate fork'", "INIT", "claude -p"],
+        );
+        assert_eq!(
+            (&*seen.env["CLAUDE_CODE_FORK_SUBAGENT"], &*seen.env["CLAUDE_METERED_DEPTH"]),
+            ("0", "1")
+        );
+    }
+}
+
+#[test]
+fn a_wrapper_of_the_users_own_is_left_alone() {
+    for shell in shells() {
+        let function = if shell.name == "fish" {
+            "function claude; echo mine; end"
+        } else {
+            "claude() { echo mine; }"
+        };
+        for wrapper in [function, "alias claude='echo mine'"] {
+            let run = shell.run(&Sandbox::new(), &[wrapper, "INIT", "claude"]);
+            assert_eq!(run.stdout, "mine\n", "{}", shell.name);
+            assert_says(&run.stderr, &["left your own"]);
+        }
+    }
+}
+
+#[test]
+fn tab_completes_flags_names_commands_and_files() {
+    for shell in shells() {
+        let sandbox = Sandbox::new();
+        sandbox.write("project/notes.txt", "");
+        let prompt = if shell.name == "fish" {
+            "function fish_prompt; echo 'go> '; end"
+        } else {
+            "PS1='go> '"
+        };
+        let compinit = if shell.name == "zsh" { "autoload -U compinit; compinit -u" } else { "" };
+        let rc = [".bashrc", ".zshrc", ".config/fish/config.fish"]
+            .into_iter()
+            .find(|rc| rc.contains(shell.name));
+        sandbox.write(rc.unwrap(), format!("{compinit}\n{}\n{prompt}\n", shell.init()));
+        // Otherwise fish starts a long job that indexes the manual pages.
+        sandbox.write(".local/share/fish/generated_completions/none", "");
+        sandbox.write(".cache/fish/generated_completions/none", "");
+        let mut command = sandbox.command(&shell.path);
+        command.env("TERM", if shell.name == "fish" { "dumb" } else { "xterm" });
+        let mut terminal = Terminal::start(command, 100);
+        terminal.see("go>");
+        for (typed, completed) in [
+            ("claude --miti", "claude --mitigate"),
+            ("claude --mitigate sugg", "claude --mitigate suggestions"),
+            ("claude meter doc", "claude meter doctor"),
+            ("claude meter report --by mon", "claude meter report --by month"),
+            ("claude --add-dir x -p note", "claude --add-dir x -p notes.txt"),
+        ] {
+            terminal.send(&format!("\x15{typed}\t"));
+            terminal.see(completed);
+        }
+    }
+}

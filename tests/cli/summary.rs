@@ -1,0 +1,158 @@
+//! What the summary says, and how it looks.
+
+use claude_metered::ledger::Usd;
+use claude_metered::render::figures::{Money, percent, tokens};
+
+use crate::support::events::{self, event, recording};
+use crate::support::*;
+
+fn quiet() -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("CLAUDE_METERED_HISTORY", 0);
+    sandbox
+}
+
+fn transcript(cost: f64) -> Record {
+    request("agent_summary", cost).with("cache_read_tokens", 50_000)
+}
+
+#[test]
+fn the_table_in_full() {
+    let expected = "\
+claude-metered: agent_summary was 10.5% of this launch ($0.03 of an est. $0.25)
+
+  source                  model      requests  tokens     cost  share
+  subagents               opus-5-5         18    163k  $0.1803  71.4%  █████████
+  main conversation       opus-5-5          4   62.5k  $0.0456  18.0%  ██▎
+  agent_summary           opus-5-5          3   28.3k  $0.0265  10.5%  █▍
+  generate_session_title  haiku-5-5         1   2.41k  $0.0002   0.1%  ▏
+
+  Summaries were 11.5% of requests and 11.0% of tokens. Each one re-read an
+  agent's whole transcript (9.42k tokens on average) to write a status label,
+  because Claude Code 2.1.312 is older than 2.1.328.
+  To shrink them: claude update   (you lose nothing)
+";
+    assert_eq!(quiet().launch(&[], &recording(events::OLD_CLIENT)).stderr, expected);
+    assert!(include_str!("../../README.md").contains(expected), "the README shows this summary");
+}
+
+#[test]
+fn the_four_modes() {
+    let print =
+        |mode: &str, path| quiet().launch(&["--meter-summary", mode], &recording(path)).stderr;
+    assert_eq!(
+        print("auto", events::NEW_CLIENT),
+        "claude-metered: agent_summary 0.2% (<$0.01 of an est. $0.24). Nothing to fix.\n"
+    );
+    assert_eq!(
+        print("line", events::OLD_CLIENT),
+        "claude-metered: agent_summary 10.5% ($0.03 of an est. $0.25).\n"
+    );
+    assert_says(&print("full", events::NEW_CLIENT), &["subagents", "of tokens. Nothing to fix."]);
+    assert_eq!(print("off", events::OLD_CLIENT), "");
+}
+
+#[test]
+fn never_a_false_zero() {
+    let silent = quiet().launch(&[], "");
+    assert_eq!(silent.standing(), "none no_events");
+    assert!(silent.json["agent_summary"]["share"]["cost"].is_null());
+    assert!(silent.stderr.contains("not measured") && !silent.stderr.contains('%'));
+
+    let idle = quiet().launch(&[], &export("2.1.358", &[event("plugin_loaded")]));
+    assert_eq!((&*idle.standing(), &*idle.stderr), ("complete", ""));
+
+    let gap =
+        quiet().launch(&[], &export("2.1.358", &[request("sdk", 1.0).with("event.sequence", 4)]));
+    assert_says(&gap.stderr, &["partial", "gap"]);
+    assert!(!gap.stderr.contains("Nothing to fix"));
+}
+
+#[test]
+fn advice_follows_the_data_and_the_version() {
+    let short = request("agent_summary", 1.0);
+    let cases: [(&str, &str, Record, &[&str]); 7] = [
+        ("2.1.319", "", transcript(1.0), &["2.1.319 is older than 2.1.328", "claude update"]),
+        (
+            "2.1.358",
+            "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+            transcript(1.0),
+            &["HAIKU_MODEL is set", "--mitigate summaries (you lose the live labels)"],
+        ),
+        (
+            "2.1.312",
+            "ANTHROPIC_SMALL_FAST_MODEL",
+            transcript(1.0),
+            &["FAST_MODEL is set", "--mitigate fork"],
+        ),
+        (
+            "2.1.358",
+            "",
+            transcript(1.0),
+            &["status label. To stop them: claude --mitigate summaries"],
+        ),
+        ("2.1.358", "", short, &["a short note", "--mitigate summaries"]),
+        ("", "", transcript(1.0), &["--mitigate fork"]),
+        (
+            "2.1.358",
+            "",
+            request("prompt_suggestion", 1.0),
+            &["itself were 10.0%", "--mitigate suggestions"],
+        ),
+    ];
+    for (version, pin, record, phrases) in cases {
+        let mut sandbox = quiet();
+        sandbox.set(if pin.is_empty() { "UNRELATED" } else { pin }, "haiku");
+        let run =
+            sandbox.launch(&[], &export(version, &[request("repl_main_thread", 9.0), record]));
+        assert_says(&run.stderr, phrases);
+    }
+}
+
+#[test]
+fn the_table_shows_from_one_and_from_five_percent() {
+    let has_table = |source: &str, cost: f64| {
+        let body = export("2.1.358", &[request("sdk", 100.0 - cost), request(source, cost)]);
+        quiet().launch(&[], &body).stderr.contains("requests  tokens")
+    };
+    assert!(has_table("agent_summary", 1.0) && !has_table("agent_summary", 0.99));
+    assert!(has_table("away_summary", 5.0) && !has_table("away_summary", 4.99));
+    assert!(!has_table("compact", 50.0));
+}
+
+#[test]
+fn it_fits_the_terminal_and_heeds_no_color() {
+    let hostile =
+        request("\x1b]0;owned\x07\u{202e}宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽", 1234.5);
+    let records =
+        [hostile.with("model", "us.anthropic.claude-opus-5-5-20270101-v1:0"), transcript(999.0)];
+    for (columns, no_color) in [(80, ""), (50, ""), (50, "1"), (200, "1")] {
+        let sandbox = Sandbox::new();
+        let body = sandbox.write("body", export("2.1.312", &records));
+        let mut command = sandbox.metered(&["--mitigate", "overhead"]);
+        command.env("STAND_IN", format!("post {body}")).env("NO_COLOR", no_color);
+        let mut terminal = Terminal::start(command, columns);
+        terminal.finish();
+        let raw = String::from_utf8(terminal.raw.clone()).unwrap();
+        let plain = anstream::adapter::strip_str(&raw).to_string();
+        let widest = plain.lines().map(unicode_width::UnicodeWidthStr::width).max().unwrap();
+        assert!(widest <= columns.min(80).into(), "{plain}");
+        assert_eq!(raw.contains('\x1b'), no_color.is_empty());
+        assert!(!raw.contains("\x1b]") && !raw.contains(['\x07', '\u{202e}']));
+        assert_says(&plain, &["44.7%", "$1,234.50"]);
+    }
+}
+
+#[test]
+fn rounding_never_hides_or_completes() {
+    assert_eq!(
+        [0.0, 0.0004, 0.9996, 1.0].map(|s| percent(Some(s))),
+        ["0.0%", "<0.1%", ">99.9%", "100.0%"]
+    );
+    let dollars = [0.0, 0.004, 0.005, 999.995].map(|d| Money::CENTS.of(Usd::from_dollars(d)));
+    assert_eq!(dollars, ["$0.00", "<$0.01", "$0.01", "$1,000.00"]);
+    assert_eq!(
+        [999, 1000, 9_996, 999_499, 999_500].map(tokens),
+        ["999", "1.00k", "10.0k", "999k", "1.00M"]
+    );
+}

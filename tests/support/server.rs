@@ -1,0 +1,210 @@
+//! A scripted server on loopback that speaks HTTP/1 and HTTP/2, plain or over TLS.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper::{HeaderMap, Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use tokio::net::{TcpListener, TcpStream};
+
+#[derive(Clone, Debug)]
+pub struct Received {
+    pub path: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+#[derive(Clone, Default)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: String,
+    pub delay: Duration,
+}
+
+impl Reply {
+    pub fn status(status: u16) -> Self {
+        Self { status, ..Self::default() }
+    }
+
+    pub fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.push((name, value.to_owned()));
+        self
+    }
+
+    pub fn after(self, seconds: f64) -> Self {
+        Self { delay: Duration::from_secs_f64(seconds), ..self }
+    }
+}
+
+type Script = Arc<dyn Fn(&Received) -> Reply + Send + Sync>;
+
+pub struct Server {
+    pub url: String,
+    pub port: u16,
+    received: Arc<Mutex<Vec<Received>>>,
+}
+
+impl Server {
+    /// A collector that accepts everything, over gRPC too.
+    pub fn collector() -> Self {
+        Self::start(accept)
+    }
+
+    pub fn start(script: impl Fn(&Received) -> Reply + Send + Sync + 'static) -> Self {
+        Self::bind(0, None, Arc::new(script))
+    }
+
+    pub fn collector_on(port: u16) -> Self {
+        Self::bind(port, None, Arc::new(accept))
+    }
+
+    pub fn secure_collector(identity: &Identity) -> Self {
+        Self::bind(0, Some(identity.server.clone().into()), Arc::new(accept))
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.received.lock().unwrap().clone()
+    }
+
+    fn bind(port: u16, tls: Option<tokio_rustls::TlsAcceptor>, script: Script) -> Self {
+        let received = Arc::new(Mutex::new(Vec::new()));
+        let log = received.clone();
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let service = service_fn(move |request| answer(request, script.clone(), log.clone()));
+        let port = listen(port, move |stream| {
+            let (service, tls) = (service.clone(), tls.clone());
+            async move {
+                let server = Builder::new(TokioExecutor::new());
+                let _ = match tls {
+                    None => server.serve_connection(TokioIo::new(stream), service).await,
+                    Some(tls) => match tls.accept(stream).await {
+                        Ok(stream) => server.serve_connection(TokioIo::new(stream), service).await,
+                        Err(_) => return,
+                    },
+                };
+            }
+        });
+        Self { url: format!("{scheme}://127.0.0.1:{port}"), port, received }
+    }
+}
+
+fn accept(_: &Received) -> Reply {
+    Reply::status(200).header("grpc-status", "0")
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    script: Script,
+    log: Arc<Mutex<Vec<Received>>>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let path = head.uri.path_and_query().unwrap().to_string();
+    let received = Received { path, headers: head.headers, body };
+    let reply = script(&received);
+    log.lock().unwrap().push(received);
+    tokio::time::sleep(reply.delay).await;
+    let response = Response::builder().status(reply.status);
+    let response = reply.headers.iter().fold(response, |r, (name, value)| r.header(*name, value));
+    Ok(response.body(reply.body.into()).unwrap())
+}
+
+fn listen<F>(port: u16, serve: impl Fn(TcpStream) -> F + Send + 'static) -> u16
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let listener = runtime.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(serve(stream));
+            }
+        })
+    });
+    port
+}
+
+/// A proxy that joins every tunnel to one port on loopback, whatever it asks for.
+pub struct Proxy {
+    pub port: u16,
+    /// The heads of the requests that it got.
+    pub heads: Arc<Mutex<Vec<String>>>,
+}
+
+impl Proxy {
+    pub fn to(target: u16) -> Self {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let heads = Arc::new(Mutex::new(Vec::new()));
+        let log = heads.clone();
+        let port = listen(0, move |mut stream| {
+            let log = log.clone();
+            async move {
+                let mut head = String::new();
+                while !head.ends_with("\r\n\r\n") {
+                    let Ok(byte) = stream.read_u8().await else { return };
+                    head.push(byte.into());
+                }
+                log.lock().unwrap().push(head);
+                let mut onward = TcpStream::connect(("127.0.0.1", target)).await.unwrap();
+                stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+                let _ = tokio::io::copy_bidirectional(&mut stream, &mut onward).await;
+            }
+        });
+        Self { port, heads }
+    }
+}
+
+/// A server's certificate for `collector.test` and `localhost`, and what a client must trust for it.
+pub struct Identity {
+    pub authority_pem: String,
+    server: Arc<rustls::ServerConfig>,
+}
+
+impl Identity {
+    pub fn from_private_authority() -> Self {
+        Self::new(false, |_| {})
+    }
+
+    /// As `openssl req -x509` makes it: the authority is the server's own certificate.
+    pub fn self_signed(adjust: impl Fn(&mut rcgen::CertificateParams)) -> Self {
+        Self::new(true, adjust)
+    }
+
+    fn new(is_self_signed: bool, adjust: impl Fn(&mut rcgen::CertificateParams)) -> Self {
+        let names = ["collector.test", "localhost"].map(String::from);
+        let leaf = rcgen::CertificateParams::new(names).unwrap();
+        let mut root = leaf.clone();
+        root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        root.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+        adjust(&mut root);
+        let (root_key, leaf_key) =
+            (rcgen::KeyPair::generate().unwrap(), rcgen::KeyPair::generate().unwrap());
+        let authority = root.self_signed(&root_key).unwrap();
+        let (certificate, key) = match is_self_signed {
+            true => (authority.clone(), &root_key),
+            false => (
+                leaf.signed_by(&leaf_key, &rcgen::Issuer::new(root, &root_key)).unwrap(),
+                &leaf_key,
+            ),
+        };
+        #[allow(deprecated)]
+        let mut server = rustls::ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![certificate.der().clone()],
+                key.serialize_der().try_into().unwrap(),
+            )
+            .unwrap();
+        server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Self { authority_pem: authority.pem(), server: Arc::new(server) }
+    }
+}
