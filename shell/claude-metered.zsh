@@ -20,6 +20,10 @@
 if (( ${+functions[compdef]} )); then
 # `meter init` puts the generated completions in place of the next line.
 : completions
-_claude_metered() { _claude "$@" || _files }
+_claude_metered() {
+    local matches=$compstate[nmatches]
+    _claude "$@"
+    (( compstate[nmatches] > matches )) || _files
+}
 compdef _claude_metered claude claude-metered
 fi

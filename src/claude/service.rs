@@ -1,13 +1,14 @@
 //! The background service, which runs sessions that outlive their launch, and tmux, which can too.
 //!
-//! `claude daemon status` and `claude agents --json` are documented, and slow. `daemon.lock` and
-//! `roster.json` are neither, so they serve as hints that spare a question or sharpen an answer.
+//! `claude daemon status` and `claude agents --json` are documented, and slow. The service's
+//! files are neither, so they serve as hints that spare a question or sharpen an answer.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -80,14 +81,22 @@ impl Service {
         self.lock_number("/spawnedBy/pid")
     }
 
-    /// `None` when the roster is missing or has changed its shape.
-    pub fn workers(&self) -> Option<Vec<Worker>> {
+    /// A file check: each new session adds to the `jobs` folder.
+    pub fn may_have_sessions_since(&self, time_ms: i64) -> bool {
+        let changed = self.config_dir.join("jobs").metadata().and_then(|jobs| jobs.modified());
+        let changed = changed.ok().and_then(|time| Timestamp::try_from(time).ok());
+        changed.is_none_or(|time| time.as_millisecond() >= time_ms)
+    }
+
+    /// The roster lags behind new sessions, and is empty if it has changed its shape.
+    pub fn workers(&self) -> Vec<Worker> {
         #[derive(Deserialize)]
         struct Roster {
             workers: BTreeMap<String, Worker>,
         }
-        let roster: Roster = read_json(&self.config_dir.join("daemon/roster.json"))?;
-        Some(roster.workers.into_values().collect())
+        let path = self.config_dir.join("daemon/roster.json");
+        let roster: Option<Roster> = self.seems_running().then(|| read_json(&path)).flatten();
+        roster.into_iter().flat_map(|roster| roster.workers.into_values()).collect()
     }
 
     fn lock_path(&self) -> PathBuf {

@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::CommandFactory;
+use clap::{Args, CommandFactory};
 
 use crate::cli::split::ALIAS_END;
-use crate::cli::{Cli, Shell};
+use crate::cli::{Cli, Flags, Shell};
 
 const OURSELVES: &str = env!("CARGO_PKG_NAME");
 /// The line of a script that the completions replace.
@@ -24,6 +24,11 @@ pub fn run(shell: Shell) -> Result<ExitCode> {
     };
     let mut completions = Vec::new();
     clap_complete::generate(generator, &mut Cli::command(), "claude", &mut completions);
+    if shell == Shell::Fish {
+        // Beside subcommands, the generated conditions never hold while a flag awaits its value.
+        let mut flags_alone = Flags::augment_args(clap::Command::new("claude"));
+        clap_complete::generate(generator, &mut flags_alone, "claude", &mut completions);
+    }
     super::print(&script.replacen(COMPLETIONS_GO_HERE, &String::from_utf8(completions)?, 1))
 }
 

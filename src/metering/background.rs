@@ -1,29 +1,29 @@
 //! Finds the work that a launch leaves running, and follows it to its end.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Meter;
 use super::claims::Owner;
-use super::{Claims, Meter};
 use crate::claude::client::Client;
 use crate::claude::service::{self, Pane, Service, Session};
 use crate::ledger::{Circumstances, Note};
 use crate::process;
 
-/// A new session exports within this time, and so shows whether it is ours.
-const FIRST_EXPORT: Duration = Duration::from_millis(1500);
+/// Within this time a new session exports or enters the roster, and so shows whose it is.
+const TIME_TO_SHOW: Duration = Duration::from_millis(1500);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Remains {
     /// Our background sessions that still run.
     sessions: Vec<Session>,
     panes: Vec<Pane>,
-    /// Every background session that was ours, running or not.
-    handed_on: Vec<Session>,
+    /// The short id of every background session that was ours, running or not.
+    handed_on: BTreeMap<String, String>,
     /// Whether the service may use our endpoint for as long as it lives.
     pub holds_service: bool,
 }
@@ -42,47 +42,33 @@ impl Remains {
         self.panes = service::tmux_panes(launch_id);
     }
 
-    /// Asks the client for its sessions, unless the roster rules out that any is ours.
-    pub fn find_sessions(&mut self, meter: &Meter, client: &Client) {
-        let Some((started_ms, hints)) = with_claims(meter, |claims| {
-            let workers = claims.service.workers();
-            let owners = workers.map(|workers| {
-                workers.iter().map(|w| (w.session_id.clone(), claims.owner(w))).collect::<Vec<_>>()
-            });
-            (claims.started_ms, owners)
-        }) else {
-            return;
-        };
-        let owner = |session: &Session| {
-            let hint = hints.iter().flatten().find(|(id, _)| *id == session.session_id);
-            hint.map_or(Owner::Unknown, |(_, owner)| *owner)
-        };
-        let owners = || hints.iter().flatten().map(|(_, owner)| *owner);
-        self.holds_service |= owners().any(|owner| owner == Owner::Us);
-        let is_ruled_out = hints.is_some() && owners().all(|owner| owner == Owner::Others);
-        let mut candidates =
-            if is_ruled_out { None } else { service::sessions(client) }.unwrap_or_default();
-        candidates
-            .retain(|session| session.started_at >= started_ms && owner(session) != Owner::Others);
-
-        let is_heard = |s: &Session| with_claims(meter, |c| c.heard.contains(&s.session_id));
-        let is_ours = |s: &Session| owner(s) == Owner::Us || is_heard(s) == Some(true);
-        let recently = (Timestamp::now() - FIRST_EXPORT).as_millisecond();
-        let deadline = Instant::now() + FIRST_EXPORT;
-        while Instant::now() < deadline
-            && candidates.iter().any(|session| session.started_at > recently && !is_ours(session))
-        {
+    /// Asks the client for its sessions, and takes those that are ours. With `must_have_one`, the
+    /// launch is known to have handed work on, so a session that may be ours will do.
+    pub fn find_sessions(&mut self, meter: &Meter, client: &Client, must_have_one: bool) {
+        let mut candidates = service::sessions(client).unwrap_or_default();
+        let owner = |session: &Session| meter.claims(|claims| claims.owner_of_listed(session));
+        let recently = (Timestamp::now() - TIME_TO_SHOW).as_millisecond();
+        let may_yet_show =
+            |s: &Session| s.started_at > recently && owner(s) == Some(Owner::Unknown);
+        let deadline = Instant::now() + TIME_TO_SHOW;
+        while Instant::now() < deadline && candidates.iter().any(may_yet_show) {
             thread::sleep(Duration::from_millis(10));
         }
 
-        let ids: BTreeSet<String> = candidates.iter().map(|s| s.session_id.clone()).collect();
-        with_claims(meter, |claims| claims.expected.get_or_insert(ids).len());
-        candidates.retain(is_ours);
-        self.holds_service |= !candidates.is_empty();
-        let is_new = |new: &&Session| !self.handed_on.iter().any(|old| old.id == new.id);
-        let new: Vec<Session> = candidates.iter().filter(is_new).cloned().collect();
-        self.handed_on.extend(new);
-        self.sessions = candidates;
+        candidates.retain(|session| owner(session) != Some(Owner::Others));
+        let ids = candidates.iter().map(|session| session.session_id.clone());
+        meter.claims(|claims| claims.expect_only(ids));
+        let (ours, unknown): (Vec<Session>, _) =
+            candidates.into_iter().partition(|session| owner(session) == Some(Owner::Us));
+        let is_presumed = |session: &Session| {
+            (must_have_one && ours.is_empty()) || self.handed_on.contains_key(&session.session_id)
+        };
+        let presumed: Vec<Session> = unknown.into_iter().filter(is_presumed).collect();
+        self.sessions = [ours, presumed].concat();
+
+        self.handed_on.extend(self.sessions.iter().map(|s| (s.session_id.clone(), s.id.clone())));
+        self.holds_service |=
+            !self.sessions.is_empty() || meter.claims(|claims| claims.has_workers()) == Some(true);
     }
 
     /// Checks on what was found. It runs the client only when something has ended.
@@ -96,7 +82,7 @@ impl Remains {
             self.holds_service = false;
         }
         if may_have_moved || (self.holds_service && self.sessions.iter().any(is_gone)) {
-            self.find_sessions(meter, client);
+            self.find_sessions(meter, client, false);
         } else if !self.holds_service {
             self.sessions.retain(|session| !is_gone(session));
         }
@@ -118,9 +104,9 @@ impl Remains {
             circumstances.unfinished = Some(Note::new("background", text));
             return circumstances;
         }
-        let is_silent =
-            |s: &&Session| with_claims(meter, |c| c.heard.contains(&s.session_id)) != Some(true);
-        let silent: Vec<&str> = self.handed_on.iter().filter(is_silent).map(|s| &*s.id).collect();
+        let is_heard = |session: &str| meter.claims(|claims| claims.heard.contains(session));
+        let silent = self.handed_on.iter().filter(|(session, _)| is_heard(session) != Some(true));
+        let silent: Vec<&str> = silent.map(|(_, short_id)| short_id.as_str()).collect();
         if !silent.is_empty() {
             let text =
                 format!("Work moved to background session {}, unmetered.", silent.join(", "));
@@ -128,8 +114,4 @@ impl Remains {
         }
         circumstances
     }
-}
-
-fn with_claims<T>(meter: &Meter, read: impl FnOnce(&mut Claims) -> T) -> Option<T> {
-    meter.books().claims.as_mut().map(read)
 }

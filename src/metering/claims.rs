@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::claude::service::{Service, Worker};
+use crate::claude::service::{Service, Session, Worker};
 use crate::claude::variables::LAUNCH;
 use crate::ledger::{Event, Ledger};
 
@@ -41,7 +41,7 @@ impl Claims {
         }
         let can_tell = self.shares_endpoint && !session.is_empty();
         let is_ours = !can_tell
-            || match self.worker(session).map_or(Owner::Unknown, |worker| self.owner(&worker)) {
+            || match self.owner_by_roster(session) {
                 Owner::Us => true,
                 Owner::Others => false,
                 // `/clear` gives a process a new session, and its numbering runs on.
@@ -56,13 +56,35 @@ impl Claims {
         is_ours
     }
 
-    pub fn worker(&self, session: &str) -> Option<Worker> {
-        let workers = self.service.seems_running().then(|| self.service.workers())??;
-        workers.into_iter().find(|worker| worker.session_id == session)
+    /// From now on, a session that the roster can't place is ours only if it is among these.
+    pub fn expect_only(&mut self, sessions: impl IntoIterator<Item = String>) {
+        self.expected.get_or_insert_with(|| sessions.into_iter().collect());
     }
 
-    /// What the roster reveals about who started a session.
-    pub fn owner(&self, worker: &Worker) -> Owner {
+    pub fn owner_of_listed(&self, session: &Session) -> Owner {
+        if session.started_at < self.started_ms {
+            Owner::Others
+        } else if self.heard.contains(&session.session_id) {
+            Owner::Us
+        } else {
+            self.owner_by_roster(&session.session_id)
+        }
+    }
+
+    /// Whether a process of the service has our endpoint, even a spare that is not listed.
+    pub fn has_workers(&self) -> bool {
+        self.service.workers().iter().any(|worker| self.owner(worker) == Owner::Us)
+    }
+
+    pub fn worker(&self, session: &str) -> Option<Worker> {
+        self.service.workers().into_iter().find(|worker| worker.session_id == session)
+    }
+
+    fn owner_by_roster(&self, session: &str) -> Owner {
+        self.worker(session).map_or(Owner::Unknown, |worker| self.owner(&worker))
+    }
+
+    fn owner(&self, worker: &Worker) -> Owner {
         let has_our_parent = worker.parent().map(|parent| self.heard.contains(parent));
         if worker.arguments_mention(&self.launch_id) {
             Owner::Us

@@ -66,6 +66,11 @@ impl Meter {
         lock(&self.books)
     }
 
+    /// `None` for a launch that can't reach the background service.
+    pub fn claims<T>(&self, consult: impl FnOnce(&mut Claims) -> T) -> Option<T> {
+        self.books().claims.as_mut().map(consult)
+    }
+
     pub fn store(&self, entries: impl IntoIterator<Item = Entry>) {
         if let Some(recorder) = self.recorder() {
             entries.into_iter().for_each(recorder.intake());

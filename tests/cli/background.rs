@@ -165,3 +165,18 @@ fn a_stuck_mitigation_is_named_and_a_killed_keeper_reads_as_partial() {
         "partial launcher_killed mitigation_stuck"
     );
 }
+
+#[test]
+fn a_session_that_the_roster_has_not_caught_up_with_is_still_followed() {
+    let sandbox = Sandbox::new();
+    serve(&sandbox, &[]);
+    let launch = sandbox.hold(&["--bg", "a task"]);
+    let endpoint = launch.seen.endpoint().unwrap();
+    serve(&sandbox, &[("job", from_shell())]);
+    sandbox.write(".claude/daemon/roster.json", r#"{"workers": {}}"#);
+    let run = launch.finish();
+    assert_eq!(run.standing(), "partial background");
+    Connection::to(&endpoint).post(JSON, work("job", 0));
+    stop_service(&sandbox, &run.json["launch"]);
+    assert_eq!(sandbox.meter("last --format json").standing(), "complete");
+}

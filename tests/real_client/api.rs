@@ -3,11 +3,11 @@
 //! A prompt with `AGENTS n STEPS k` starts n agents that each run `sleep 7` k times, and gets
 //! `ALLDONE` once they have finished. `RUN<<command>>` runs a command. Any other gets "ok".
 
-use std::io::Read;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use crate::support::events::gunzip;
 use crate::support::server::{Received, Reply, Server};
 
 #[derive(Clone, Debug)]
@@ -57,11 +57,8 @@ fn answer(received: &Received, served: &mut Vec<Served>) -> Reply {
     if !received.path.starts_with("/v1/messages") {
         return Reply::status(404);
     }
-    let mut body = received.body.to_vec();
-    if received.headers.contains_key("content-encoding") {
-        body.clear();
-        flate2::read::GzDecoder::new(&received.body[..]).read_to_end(&mut body).unwrap();
-    }
+    let is_packed = received.headers.contains_key("content-encoding");
+    let body = if is_packed { gunzip(&received.body) } else { received.body.to_vec() };
     let request: Value = serde_json::from_slice(&body).unwrap();
     let (kind, mut blocks) = script(&request, served);
     let number = served.len() + 1;

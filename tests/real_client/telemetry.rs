@@ -18,11 +18,15 @@ const MANAGED: &str = "/etc/claude-code/managed-settings.json";
 /// How many requests an export holds, and what else a collector can see of it.
 fn describe(export: &Received) -> (usize, String) {
     let header = |name: &str| export.headers.get(name).map_or("", |value| value.to_str().unwrap());
+    let mut body = export.body.clone();
+    if header("content-encoding") == "gzip" {
+        body = events::gunzip(&body).into();
+    }
     let batches = match header("content-type") {
         _ if !export.path.to_lowercase().contains("logs") => Vec::new(),
-        "application/json" => json::decode(&export.body).unwrap(),
-        "application/grpc" => protobuf::decode(export.body.slice(5..)).unwrap(),
-        _ => protobuf::decode(export.body.clone()).unwrap(),
+        "application/json" => json::decode(&body).unwrap(),
+        "application/grpc" => protobuf::decode(body.slice(5..)).unwrap(),
+        _ => protobuf::decode(body).unwrap(),
     };
     let events = batches.iter().flat_map(|batch| &batch.events);
     let headers = ["content-type", "x-static", "x-helper"].map(header).join(" ");
@@ -199,11 +203,7 @@ fn a_receiver_that_we_did_not_write_takes_all_three_protocols() {
     sealed(|| {
         let behind = Server::collector();
         let mut rotel = install::rotel(14318, 14317);
-        rotel.args([
-            "--exporter=otlp",
-            "--otlp-exporter-protocol=http",
-            "--otlp-exporter-compression=none",
-        ]);
+        rotel.args(["--exporter=otlp", "--otlp-exporter-protocol=http"]);
         let mut rotel =
             rotel.arg(format!("--otlp-exporter-endpoint={}", behind.url)).spawn().unwrap();
         eventually("rotel", || std::net::TcpStream::connect("127.0.0.1:14318").ok());

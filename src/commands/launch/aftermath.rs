@@ -33,7 +33,7 @@ impl Launch<'_> {
         let Ending { plan, address, child, history_path } = ending;
         let mut remains = Remains::default();
         if address.is_some() {
-            self.survey(meter, &plan, &mut remains);
+            self.survey(meter, &plan, child, &mut remains);
         }
         if self.started_service(child, &remains) {
             let restarted = meter.books().own.ledger.restarted();
@@ -76,21 +76,23 @@ impl Launch<'_> {
         (summary, history_path)
     }
 
-    fn survey(&self, meter: &Meter, plan: &Plan, remains: &mut Remains) {
+    fn survey(&self, meter: &Meter, plan: &Plan, child: u32, remains: &mut Remains) {
         let mode = self.situation.mode;
         if mode == Mode::Tmux {
             remains.find_panes(&self.situation.launch_id);
         }
-        if mode == Mode::Service || (mode != Mode::Print && self.service.seems_running()) {
-            remains.find_sessions(meter, &self.client);
+        let may_have_moved = || {
+            self.service.seems_running() && self.service.may_have_sessions_since(self.started_ms)
+        };
+        if mode == Mode::Service || (mode != Mode::Print && may_have_moved()) {
+            let must_have_one = mode == Mode::Service || self.started_service(child, remains);
+            remains.find_sessions(meter, &self.client, must_have_one);
         }
         // A service that was there before us knows our endpoint only from `--settings`.
         if self.situation.service_is_running && !plan.settings.contains_key(LOGS_ENDPOINT) {
             remains.abandon();
         }
-        if let Some(claims) = &mut meter.books().claims {
-            claims.expected.get_or_insert_default();
-        }
+        meter.claims(|claims| claims.expect_only([]));
     }
 
     fn started_service(&self, child: u32, remains: &Remains) -> bool {
