@@ -16,8 +16,10 @@ __claude_metered_init() {
         ?*) old= ;;
     esac
     if new=$(command claude-metered --meter-internal alias "$old"); then
-        unalias claude 2>/dev/null || true
+        # The function serves scripts. The alias spares a subshell, which would take `kill $!`.
         eval "function claude { $new \"\$@\"; }"
+        # shellcheck disable=SC2139
+        alias claude="$new"
     else
         echo "claude-metered: left your own \`claude\` alias or function alone. Make it run claude-metered." >&2
     fi

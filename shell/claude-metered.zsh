@@ -10,8 +10,9 @@
         ?*) old= ;;
     esac
     if new=$(command claude-metered --meter-internal alias "$old"); then
-        unalias claude 2>/dev/null || true
+        # The function serves scripts. The alias spares a subshell, which would take `kill $!`.
         eval "function claude { $new \"\$@\"; }"
+        alias claude="$new"
     else
         print -u2 -r "claude-metered: left your own \`claude\` alias or function alone. Make it run claude-metered."
     fi
@@ -21,7 +22,11 @@ if (( ${+functions[compdef]} )); then
 # `meter init` puts the generated completions in place of the next line.
 : completions
 _claude_metered() {
-    local matches=$compstate[nmatches]
+    local matches=$compstate[nmatches] alias_end=${words[(I)--meter-alias-end]}
+    if (( alias_end > 0 && alias_end < CURRENT )); then
+        words=(claude "${(@)words[alias_end+1,-1]}")
+        (( CURRENT -= alias_end - 1 ))
+    fi
     _claude "$@"
     (( compstate[nmatches] > matches )) || _files
 }

@@ -14,7 +14,7 @@ pub fn sandbox() -> Sandbox {
             "history": vec![json!({"display": "explain the \"build\" failure\n", "pastedContents": {}}); 5]});
         (format!("/home/user/code/project-{n}"), state)
     };
-    let state = format!("{:#}", json!({"projects": Value::from_iter((0..1100).map(project))}));
+    let state = format!("{:#}", json!({"projects": Value::from_iter((0..1200).map(project))}));
     assert!(state.len() > 1_000_000);
     sandbox.write(".claude.json", state);
     sandbox.write(".claude/settings.json", r#"{"permissions": {"allow": ["Bash"]}}"#);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use hyper::Uri;
 use percent_encoding::percent_decode_str;
@@ -28,7 +29,7 @@ pub struct Collector {
     /// An HTTP proxy to tunnel through.
     pub proxy: Option<String>,
     /// PEM files of authorities to trust.
-    pub authorities: Vec<String>,
+    pub authorities: Vec<PathBuf>,
     /// Whether the system's and the bundled authorities are trusted too.
     pub trusts_public: bool,
 }
@@ -87,7 +88,7 @@ impl Collector {
         let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
         self.trusts_public = only.is_none();
         for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
-            self.authorities.push(users_own(file)?.value.to_owned());
+            self.authorities.push(users_own(file)?.value.into());
         }
         Ok(())
     }

@@ -63,13 +63,20 @@ pub struct Config {
     pub shell: Layer,
     /// From the weakest to the strongest.
     pub files: Vec<Layer>,
+    /// The shell's start-up files that export an exporter anew to each of the client's tools.
+    pub reexports: Vec<Layer>,
     /// Whether the client is old enough to take telemetry variables from project settings.
     pub projects_can_export: bool,
 }
 
 impl Config {
     pub fn new(shell: Variables, files: Vec<Layer>) -> Self {
-        Self { shell: Layer::shell(shell), files, projects_can_export: false }
+        Self {
+            shell: Layer::shell(shell),
+            files,
+            reexports: Vec::new(),
+            projects_can_export: false,
+        }
     }
 
     /// The configuration of a client that we start with `variables` in its environment.

@@ -93,11 +93,17 @@ impl Plan {
             return Err(telemetry::managed(&rival.to_string()));
         }
 
-        let outlives_us = matches!(mode, Mode::Service | Mode::Tmux);
-        let need = match rival {
-            Some(rival) => Some(format!("{rival}, which only --settings can override")),
-            None => outlives_us.then(|| "only --settings reaches a background session".to_owned()),
+        // Why the variables must stay out of the environment, which a service would hand on.
+        let isolation = match mode {
+            Mode::Service | Mode::Tmux => Some("only --settings reaches a background session"),
+            Mode::Interactive if telemetry::is_silenced_by_project(config) => Some(
+                "this project's settings turn off your logs, so only --settings leaves those of \
+                 other projects alone",
+            ),
+            _ => None,
         };
+        let need = rival.map(|rival| format!("{rival}, which only --settings can override"));
+        let need = need.or(isolation.map(str::to_owned));
         let obstacle = arguments.forbids_settings();
         if let (Some(need), Some(obstacle)) = (&need, &obstacle) {
             let text = format!("{need}, and we can't add it because {obstacle}.");
@@ -111,7 +117,7 @@ impl Plan {
         }
         // A later session of the service would pair our protocol with the gRPC endpoint in a file.
         let would_mix = rival.is_some() && relay.as_ref().is_some_and(Collector::is_grpc);
-        if !outlives_us && !would_mix {
+        if isolation.is_none() && !would_mix {
             self.environment.extend(variables);
         }
         self.relay = relay;

@@ -4,9 +4,9 @@
 //! files are neither, so they serve as hints that spare a question or sharpen an answer.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -76,9 +76,13 @@ impl Service {
         self.seems_running() || client.ask(&["daemon", "status"]).is_some()
     }
 
-    /// The process that started the service, where the lock tells.
-    pub fn starter(&self) -> Option<u32> {
-        self.lock_number("/spawnedBy/pid")
+    /// False only if the lock rules out that `child`, which ran here and has ended, started it.
+    pub fn may_be_started_by(&self, child: u32) -> bool {
+        let Some(starter) = self.lock_number("/spawnedBy/pid") else { return true };
+        // Behind a wrapper script, the starter is a child of our child.
+        let folder = self.lock_value("/spawnedBy/cwd");
+        let folder = folder.as_ref().and_then(Value::as_str).map(PathBuf::from);
+        starter == child || (!process::is_alive(starter) && folder == env::current_dir().ok())
     }
 
     /// A file check: each new session adds to the `jobs` folder.
@@ -104,7 +108,11 @@ impl Service {
     }
 
     fn lock_number(&self, pointer: &str) -> Option<u32> {
-        read_json::<Value>(&self.lock_path())?.pointer(pointer)?.as_u64()?.try_into().ok()
+        self.lock_value(pointer)?.as_u64()?.try_into().ok()
+    }
+
+    fn lock_value(&self, pointer: &str) -> Option<Value> {
+        read_json::<Value>(&self.lock_path())?.pointer(pointer).cloned()
     }
 }
 

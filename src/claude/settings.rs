@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::arguments::Arguments;
 use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
-use super::variables::ENABLE_TELEMETRY;
+use super::variables::{ENABLE_TELEMETRY, EXPORTERS};
 use super::version::PROJECTS_CANNOT_EXPORT;
 use crate::process::platform;
 
@@ -64,6 +64,7 @@ pub fn load(client: &Client, arguments: &Arguments) -> Config {
     files.extend(managed_layers(&config_dir));
 
     let mut config = Config::new(shell_variables(), files);
+    config.reexports = reexports(&config);
     if config.depends_on_version() {
         match client.version() {
             Some(version) => config.projects_can_export = version < PROJECTS_CANNOT_EXPORT,
@@ -80,6 +81,24 @@ fn shell_variables() -> Variables {
         variables.remove(ENABLE_TELEMETRY);
     }
     variables
+}
+
+/// Every zsh reads `.zshenv`, and every bash that runs a command reads `$BASH_ENV`.
+fn reexports(config: &Config) -> Vec<Layer> {
+    let mut exporters = config.shell.env.clone();
+    exporters.retain(|name, _| EXPORTERS.contains(&name.as_str()));
+    if exporters.is_empty() {
+        return Vec::new();
+    }
+    let zshenv = env::var_os("ZDOTDIR").map_or_else(home, PathBuf::from).join(".zshenv");
+    let paths = [zshenv, "/etc/zshenv".into(), "/etc/zsh/zshenv".into()].into_iter();
+    let layers = paths.chain(env::var_os("BASH_ENV").map(PathBuf::from)).filter_map(|path| {
+        let script = String::from_utf8_lossy(&read(&path, MAX_SETTINGS_BYTES).ok()?).into_owned();
+        let mut named = exporters.clone();
+        named.retain(|name, _| script.contains(name));
+        Some(Layer::new(Origin::Shell, path.to_string_lossy(), named))
+    });
+    layers.collect()
 }
 
 fn doubt_projects(config: &mut Config) {

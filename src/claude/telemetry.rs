@@ -133,8 +133,19 @@ fn check_nested_clients(config: &Config) -> Result<(), Note> {
     let mut nested = config.clone();
     nested.shell.env = Variables::from([(ENABLE_TELEMETRY.into(), "1".into())]);
     nested.files.retain(|layer| layer.origin != Origin::Flag);
+    nested.files.splice(..0, config.reexports.clone());
     let woken = EXPORTERS.into_iter().find(|name| !nested.exporters(name).is_empty());
     check_dormant(&nested, woken)
+}
+
+/// Whether only this project's settings keep the user's logs from their collector.
+pub fn is_silenced_by_project(config: &Config) -> bool {
+    let exports = |config: &Config| {
+        config.is_on(ENABLE_TELEMETRY) && config.exporters(LOGS_EXPORTER).contains(&"otlp")
+    };
+    let mut elsewhere = config.clone();
+    elsewhere.files.retain(|layer| layer.origin != Origin::Project);
+    exports(&elsewhere) && !exports(config)
 }
 
 /// A background service that this launch starts hands our environment to later sessions.

@@ -51,13 +51,25 @@ pub fn rewrite_alias(alias: &str) -> Result<ExitCode> {
     let unquoted = program.trim_matches(['"', '\'', '\\']);
     let command = match unquoted.rsplit_once('/').map_or(("", unquoted), |(_, name)| ("path", name))
     {
-        ("", "claude") => format!("command {OURSELVES}"),
-        (_, "claude") => format!("CLAUDE_METERED_CLAUDE={program} command {OURSELVES}"),
-        (_, OURSELVES) => format!("command {program}"),
+        ("", "claude") => OURSELVES.to_owned(),
+        (_, "claude") => format!("CLAUDE_METERED_CLAUDE={program} {OURSELVES}"),
+        (_, OURSELVES) => program.to_owned(),
         _ => return Ok(ExitCode::FAILURE),
     };
+    let rest = rest.trim_end_matches(ALIAS_END).trim_end();
+    if !holds_only_flags(rest) {
+        return Ok(ExitCode::FAILURE);
+    }
     let flags = if rest.is_empty() { String::new() } else { format!(" {rest} {ALIAS_END}") };
     super::print(&format!("{assignments}{command}{flags}\n"))
+}
+
+/// After `--` or a shell operator, what the user types would not be the client's next argument.
+fn holds_only_flags(text: &str) -> bool {
+    let (word, rest) = first_word(text.trim_start());
+    let unquoted = word.split(['"', '\'']).next().unwrap_or(word);
+    let ends_them = word == "--" || unquoted.contains([';', '|', '&']);
+    word.is_empty() || (!ends_them && holds_only_flags(rest))
 }
 
 /// Splits at the first white space that is neither quoted nor escaped.

@@ -1,17 +1,21 @@
 //! Writes a running launch's entries on a thread of its own, through a bounded queue.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::ErrorCode;
 
 use super::{Entry, History};
 use crate::process;
 
 const QUEUE_ENTRIES: usize = 64;
+/// How long a full queue may stall the receiver before history is given up.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(2);
 /// While another process holds the lock, entries wait here, up to this many requests.
 const MAX_WAITING_REQUESTS: usize = 100_000;
 /// Short, because the receiver stalls if the queue fills while we wait for the lock.
@@ -20,11 +24,14 @@ const LOCK_PATIENCE: Duration = Duration::from_millis(100);
 const EXIT_LOCK_PATIENCE: Duration = Duration::from_secs(3);
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
+const NO_ANSWER: &str = "the disk did not answer";
+
 /// `None` ends the queue.
 type Message = Option<Entry>;
 
 pub struct Recorder {
     queue: SyncSender<Message>,
+    is_stuck: Arc<AtomicBool>,
     thread: thread::JoinHandle<Result<()>>,
 }
 
@@ -33,21 +40,35 @@ impl Recorder {
     pub fn start(path: PathBuf) -> io::Result<Self> {
         let (queue, inbox) = mpsc::sync_channel(QUEUE_ENTRIES);
         let thread = thread::Builder::new().name("history".into());
-        Ok(Self { queue, thread: thread.spawn(move || write_all(&path, &inbox))? })
+        Ok(Self {
+            queue,
+            is_stuck: Arc::default(),
+            thread: thread.spawn(move || write_all(&path, &inbox))?,
+        })
     }
 
     /// A function that queues an entry. Once writing has failed, it drops them.
     pub fn intake(&self) -> impl Fn(Entry) + Send + Sync + use<> {
-        let queue = self.queue.clone();
-        move |entry| drop(queue.send(Some(entry)))
+        let (queue, is_stuck) = (self.queue.clone(), self.is_stuck.clone());
+        move |entry| {
+            let (mut message, deadline) = (Some(entry), Instant::now() + QUEUE_PATIENCE);
+            while !is_stuck.load(Relaxed)
+                && let Err(TrySendError::Full(returned)) = queue.try_send(message)
+            {
+                message = returned;
+                is_stuck.store(Instant::now() > deadline, Relaxed);
+                thread::sleep(Duration::from_millis(1));
+            }
+        }
     }
 
     pub fn finish(self) -> Result<()> {
+        ensure!(!self.is_stuck.load(Relaxed), NO_ANSWER);
         let ended = process::within(EXIT_PATIENCE, move || {
             let _ = self.queue.send(None);
             self.thread.join().unwrap_or_else(|_| Err(anyhow!("its writer crashed")))
         });
-        ended.context("the disk did not answer")?
+        ended.context(NO_ANSWER)?
     }
 }
 

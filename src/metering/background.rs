@@ -17,6 +17,9 @@ use crate::process;
 /// Within this time a new session exports or enters the roster, and so shows whose it is.
 const TIME_TO_SHOW: Duration = Duration::from_millis(1500);
 
+/// Where no process id tells that a session has ended, the client is asked at this slow pace.
+const CHECKS_PER_QUESTION: u64 = 12;
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Remains {
     /// Our background sessions that still run.
@@ -24,6 +27,10 @@ pub struct Remains {
     panes: Vec<Pane>,
     /// The short id of every background session that was ours, running or not.
     handed_on: BTreeMap<String, String>,
+    /// The client did not list its sessions when it was last asked.
+    pub is_unsure: bool,
+    /// How many times `check` has run.
+    checks: u64,
     /// Whether the service may use our endpoint for as long as it lives.
     pub holds_service: bool,
 }
@@ -34,8 +41,8 @@ impl Remains {
         self.holds_service || self.is_working()
     }
 
-    pub fn is_working(&self) -> bool {
-        !self.sessions.is_empty() || !self.panes.is_empty()
+    fn is_working(&self) -> bool {
+        self.is_unsure || !self.sessions.is_empty() || !self.panes.is_empty()
     }
 
     pub fn find_panes(&mut self, launch_id: &str) {
@@ -45,7 +52,9 @@ impl Remains {
     /// Asks the client for its sessions, and takes those that are ours. With `must_have_one`, the
     /// launch is known to have handed work on, so a session that may be ours will do.
     pub fn find_sessions(&mut self, meter: &Meter, client: &Client, must_have_one: bool) {
-        let mut candidates = service::sessions(client).unwrap_or_default();
+        let listed = service::sessions(client);
+        self.is_unsure = listed.is_none();
+        let Some(mut candidates) = listed else { return self.holds_service = true };
         let owner = |session: &Session| meter.claims(|claims| claims.owner_of_listed(session));
         let recently = (Timestamp::now() - TIME_TO_SHOW).as_millisecond();
         let may_yet_show =
@@ -79,9 +88,13 @@ impl Remains {
         let may_have_moved = self.panes.len() < panes && service.seems_running();
         let is_gone = |session: &Session| !session.pid.is_some_and(process::is_alive);
         if self.holds_service && !service.is_running(client) {
-            self.holds_service = false;
+            (self.holds_service, self.is_unsure) = (false, false);
         }
-        if may_have_moved || (self.holds_service && self.sessions.iter().any(is_gone)) {
+        self.checks += 1;
+        let is_due = self.checks.is_multiple_of(CHECKS_PER_QUESTION);
+        let is_in_doubt = |session: &Session| is_gone(session) && (session.pid.is_some() || is_due);
+        let has_question = (self.is_unsure && is_due) || self.sessions.iter().any(is_in_doubt);
+        if may_have_moved || (self.holds_service && has_question) {
             self.find_sessions(meter, client, false);
         } else if !self.holds_service {
             self.sessions.retain(|session| !is_gone(session));
@@ -100,7 +113,12 @@ impl Remains {
             let sessions = self.sessions.iter().map(|s| format!("background session {}", s.id));
             let panes = self.panes.iter().map(|pane| format!("tmux session {}", pane.session));
             let names: Vec<String> = sessions.chain(panes).collect();
-            let text = format!("Still running: {}. {outlook}", names.join(", "));
+            let text = match names.join(", ") {
+                names if names.is_empty() => format!(
+                    "Work may still be running: Claude Code did not list its sessions. {outlook}"
+                ),
+                names => format!("Still running: {names}. {outlook}"),
+            };
             circumstances.unfinished = Some(Note::new("background", text));
             return circumstances;
         }

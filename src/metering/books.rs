@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Claims;
 use crate::history::{Entry, Launch, LaunchKind, State};
-use crate::ledger::{Batch, Circumstances, Event, Kind, Ledger, Seen};
+use crate::ledger::{Batch, Circumstances, Event, Kind, Ledger, Note, Seen};
 use crate::otlp::Delivery;
 
 #[derive(Serialize, Deserialize)]
@@ -102,11 +102,14 @@ impl Books {
         })
     }
 
-    /// Entries that say how the launch stands, and each guest that made a request.
-    pub fn standings(&self, circumstances: &Circumstances, receiver: Option<u32>) -> Vec<Entry> {
-        let unknown = Circumstances::default();
-        let guests = self.guests.values().map(|guest| guest.standing(&unknown, None));
+    /// Entries that say how the launch stands, and each guest that made a request. `keeper` is the
+    /// process that goes on receiving, for as long as one does.
+    pub fn standings(&self, circumstances: &Circumstances, keeper: Option<u32>) -> Vec<Entry> {
+        let unfinished = keeper.map(|_| Note::new("background", "It may still be running."));
+        let of_guests = Circumstances { unfinished, ..Circumstances::default() };
+        let guests = self.guests.values().map(|guest| guest.standing(&of_guests, keeper));
         let made_requests = |entry: &Entry| entry.state.iter().any(|s| s.outcome.counted > 0);
-        guests.filter(made_requests).chain([self.own.standing(circumstances, receiver)]).collect()
+        let own = self.own.standing(circumstances, circumstances.unfinished.as_ref().and(keeper));
+        guests.filter(made_requests).chain([own]).collect()
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claude::service::{Service, Session, Worker};
 use crate::claude::variables::LAUNCH;
-use crate::ledger::{Event, Ledger};
+use crate::ledger::{Event, Kind, Ledger};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -28,6 +28,8 @@ pub struct Claims {
     pub inherited_mitigations: String,
     /// Our sessions that have exported.
     pub heard: BTreeSet<String>,
+    /// The sessions that the roster could not place, until their first request.
+    pub unproven: BTreeSet<String>,
     /// Set when the launcher exits: the sessions that are ours if they ever export.
     pub expected: Option<BTreeSet<String>>,
 }
@@ -36,6 +38,14 @@ impl Claims {
     /// Whether the event's session is ours. If so, it stays ours.
     pub fn claim(&mut self, event: &Event, ledger: &Ledger) -> bool {
         let session = &event.session;
+        // The roster lags behind a session's first events, so its first request asks again.
+        if matches!(event.kind, Kind::Request(_))
+            && self.unproven.remove(session)
+            && self.owner_by_roster(session) == Owner::Others
+        {
+            self.heard.remove(session);
+            return false;
+        }
         if self.heard.contains(session) {
             return true;
         }
@@ -46,6 +56,7 @@ impl Claims {
                 Owner::Others => false,
                 // `/clear` gives a process a new session, and its numbering runs on.
                 Owner::Unknown => {
+                    self.unproven.insert(session.clone());
                     self.expected.as_ref().is_none_or(|expected| expected.contains(session))
                         || ledger.is_continued_by(event)
                 }
@@ -64,10 +75,11 @@ impl Claims {
     pub fn owner_of_listed(&self, session: &Session) -> Owner {
         if session.started_at < self.started_ms {
             Owner::Others
-        } else if self.heard.contains(&session.session_id) {
-            Owner::Us
         } else {
-            self.owner_by_roster(&session.session_id)
+            match self.owner_by_roster(&session.session_id) {
+                Owner::Unknown if self.heard.contains(&session.session_id) => Owner::Us,
+                owner => owner,
+            }
         }
     }
 

@@ -40,8 +40,12 @@ pub struct Brief {
 
 /// Starts a keeper, and returns its process id.
 pub fn start(brief: &mut Brief, books: &Books, sockets: Sockets) -> Result<u32> {
+    // The keeper leaves this folder, so that it can be deleted or unmounted.
     if brief.client.components().count() > 1 {
         brief.client = path::absolute(&brief.client)?;
+    }
+    for file in brief.relay.iter_mut().flat_map(|collector| &mut collector.authorities) {
+        *file = path::absolute(&file)?;
     }
     let descriptors = sockets.into_descriptors();
     let numbers: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
@@ -73,7 +77,8 @@ pub fn run() -> Result<()> {
             meter.stop_listening(&mut circumstances);
         }
         let now = remains.describe(&meter, &circumstances, outlook);
-        let standings = meter.books().standings(&now, remains.is_working().then(std::process::id));
+        let standings =
+            meter.books().standings(&now, remains.need_the_port().then(std::process::id));
         let is_news = |entry: &Entry| {
             saved.insert(entry.launch.id.clone(), entry.state.clone()).as_ref()
                 != Some(&entry.state)

@@ -6,7 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use super::MAX_BODY_BYTES;
-use super::json::{self, Document};
+use super::json::{self, Document, Fault};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -107,7 +107,7 @@ impl Iterator for Documents<'_> {
                     self.advance(document.length);
                     return Some(Ok(document));
                 }
-                Err(error) if !error.is_eof() && !self.rest().is_empty() => {
+                Err(Fault::Invalid) => {
                     break "not a valid JSON export".to_owned();
                 }
                 Err(_) if self.rest().len() > MAX_BODY_BYTES => {

@@ -1,15 +1,10 @@
 //! Decodes OTLP/JSON in one pass, borrowing from the text.
 //!
-//! An export with an odd record fails that pass, and gets a slower one that reads each record and
-//! attribute by itself, so that the odd one costs nothing else.
+//! Inside a record, a value of the wrong shape is passed over and costs nothing else.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
 
-use serde::Deserialize;
-use serde::de::{Deserializer, Error as _, IgnoredAny, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::record::{Attributes, BatchBuilder, Key, Value};
 use crate::ledger::Batch;
@@ -33,194 +28,231 @@ pub enum Content {
     Other,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The text ends too early.
+    Unfinished,
+    /// Bad syntax, values nested over 200 deep, or no export around the records.
+    Invalid,
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Self {
+        use JsonErrorType::*;
+        match error.error_type {
+            JiterErrorType::JsonError(
+                EofWhileParsingList
+                | EofWhileParsingObject
+                | EofWhileParsingString
+                | EofWhileParsingValue,
+            ) => Self::Unfinished,
+            _ => Self::Invalid,
+        }
+    }
+}
+
+type Result<T = ()> = std::result::Result<T, Fault>;
+
 /// Decodes a whole request body.
-pub fn decode(body: &[u8]) -> serde_json::Result<Vec<Batch>> {
+pub fn decode(body: &[u8]) -> Result<Vec<Batch>> {
     let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(body);
     let document = decode_first(&text)?;
-    if !text[document.length..].trim().is_empty() {
-        return Err(serde_json::Error::custom("text follows the export"));
-    }
-    Ok(document.batches)
+    text[document.length..].trim().is_empty().then_some(document.batches).ok_or(Fault::Invalid)
 }
 
 /// Decodes the object at the start of `text`.
-pub fn decode_first(text: &str) -> serde_json::Result<Document> {
-    if !text.trim_ascii_start().starts_with('{') {
-        return Err(serde_json::Error::custom("expected a JSON object"));
-    }
-    match read::<false>(text) {
-        Err(error) if !error.is_eof() => read::<true>(text),
+pub fn decode_first(text: &str) -> Result<Document> {
+    let mut reader = Reader::new(text);
+    match reader.export() {
+        // JavaScript writes half a surrogate pair when it cuts a string short.
+        Err(Fault::Invalid) if reader.stands_at_surrogate() => {
+            Reader::new(&without_lone_surrogates(text)).export()
+        }
         result => result,
     }
 }
 
-fn read<const LENIENT: bool>(text: &str) -> serde_json::Result<Document> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Export<LENIENT>>();
-    let export = stream.next().expect("the text is not blank")?;
-    let content = match export {
-        Export { resource_logs: Some(_), .. } => Content::Logs,
-        Export { resource_metrics: Some(_), .. } => Content::Metrics,
-        Export { resource_spans: Some(_), .. } => Content::Traces,
-        Export { session_id: Some(_), .. } => Content::Transcript,
-        _ => Content::Other,
-    };
-    let mut batches = Vec::new();
-    for ResourceLogs { resource, scope_logs } in export.resource_logs.into_iter().flatten() {
-        let attributes = resource.and_then(|resource| serde_json::from_str(resource.get()).ok());
-        let version = attributes.map(|r: Record<LENIENT>| r.attributes.0.text(Key::Version).into());
-        let version: String = version.unwrap_or_default();
-        let scopes = scope_logs.into_iter().flatten().map(|scope| scope.log_records.0.batch);
-        batches.extend(scopes.map(|batch| Batch { version: version.clone(), ..batch }));
+struct Reader<'a> {
+    text: &'a str,
+    json: Jiter<'a>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { text, json: Jiter::new(text.as_bytes()) }
     }
-    Ok(Document { batches, content, length: stream.byte_offset() })
-}
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Export<'a, const LENIENT: bool> {
-    #[serde(borrow, alias = "resource_logs")]
-    resource_logs: Option<Vec<ResourceLogs<'a, LENIENT>>>,
-    resource_metrics: Option<IgnoredAny>,
-    resource_spans: Option<IgnoredAny>,
-    session_id: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ResourceLogs<'a, const LENIENT: bool> {
-    #[serde(borrow)]
-    resource: Option<&'a RawValue>,
-    #[serde(borrow, alias = "scope_logs")]
-    scope_logs: Option<Vec<ScopeLogs<'a, LENIENT>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ScopeLogs<'a, const LENIENT: bool> {
-    #[serde(borrow, default, alias = "log_records")]
-    log_records: Folded<BatchBuilder, Record<'a, LENIENT>, LENIENT>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Record<'a, const LENIENT: bool> {
-    #[serde(borrow, default)]
-    attributes: Folded<Attributes<'a>, Attribute<'a>, LENIENT>,
-    #[serde(borrow, alias = "time_unix_nano")]
-    time_unix_nano: Option<&'a RawValue>,
-    #[serde(borrow, alias = "event_name")]
-    event_name: Option<&'a RawValue>,
-    #[serde(borrow)]
-    body: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Attribute<'a> {
-    #[serde(borrow)]
-    key: Cow<'a, str>,
-    #[serde(borrow)]
-    value: Option<AnyValue<'a>>,
-}
-
-/// Raw, so that only the values we want are ever unescaped or parsed.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AnyValue<'a> {
-    #[serde(borrow, alias = "string_value")]
-    string_value: Option<&'a RawValue>,
-    #[serde(borrow, alias = "int_value")]
-    int_value: Option<&'a RawValue>,
-    #[serde(borrow, alias = "double_value")]
-    double_value: Option<&'a RawValue>,
-}
-
-impl<'a> AnyValue<'a> {
-    fn text(self) -> Option<Cow<'a, str>> {
-        text_of(self.string_value.or(self.int_value).or(self.double_value)?)
+    fn export(&mut self) -> Result<Document> {
+        let (mut batches, mut content) = (Vec::new(), Content::Other);
+        let is_object = self.object(|reader, key| {
+            let found = match key {
+                b"resourceLogs" | b"resource_logs" => Content::Logs,
+                b"resourceMetrics" => Content::Metrics,
+                b"resourceSpans" => Content::Traces,
+                b"sessionId" => Content::Transcript,
+                _ => Content::Other,
+            };
+            content = content.min(found);
+            match found {
+                Content::Logs => demand(reader.array(|reader| reader.resource_logs(&mut batches))?),
+                _ => reader.skip(),
+            }
+        })?;
+        demand(is_object)?;
+        Ok(Document { batches, content, length: self.json.current_index() })
     }
+
+    fn resource_logs(&mut self, batches: &mut Vec<Batch>) -> Result {
+        let (mut resource, mut builder) = (Attributes::default(), BatchBuilder::default());
+        demand(self.object(|reader, key| match key {
+            b"resource" => reader.field(&["attributes"], |r| r.attributes(&mut resource)).map(drop),
+            b"scopeLogs" | b"scope_logs" => demand(reader.array(|reader| {
+                demand(reader.field(&["logRecords", "log_records"], |reader| {
+                    demand(reader.array(|reader| reader.record(&mut builder))?)
+                })?)
+            })?),
+            _ => reader.skip(),
+        })?)?;
+        batches.extend(builder.finish(&resource));
+        Ok(())
+    }
+
+    fn record(&mut self, builder: &mut BatchBuilder) -> Result {
+        let mut attributes = Attributes::default();
+        let (mut time, mut event_name, mut body) = (None, None, None);
+        let is_object = self.object(|reader, key| match key {
+            b"attributes" => reader.attributes(&mut attributes),
+            b"timeUnixNano" | b"time_unix_nano" => reader.raw().map(|raw| time = text_of(raw)),
+            b"eventName" | b"event_name" => reader.raw().map(|raw| event_name = text_of(raw)),
+            b"body" => reader.any_value().map(|raw| body = raw.and_then(text_of)),
+            _ => reader.skip(),
+        })?;
+        if !is_object {
+            attributes.mark_damaged();
+        }
+        let nanos = time.and_then(|nanos| nanos.parse().ok()).unwrap_or(0);
+        builder.add(&attributes, &event_name.or(body).unwrap_or_default(), nanos);
+        Ok(())
+    }
+
+    fn attributes(&mut self, attributes: &mut Attributes<'a>) -> Result {
+        let is_array = self.array(|reader| {
+            let (mut name, mut value) = (None, None);
+            reader.object(|reader, key| match key {
+                b"key" => reader.raw().map(|raw| name = Some(raw.trim_matches('"'))),
+                b"value" => reader.any_value().map(|raw| value = raw),
+                _ => reader.skip(),
+            })?;
+            match name.map(|name| Key::named(name.as_bytes())) {
+                Some(Some(key)) => {
+                    attributes.set(key, value.and_then(text_of).map_or(Value::Odd, Value::Text));
+                }
+                Some(None) => {}
+                None => attributes.mark_damaged(),
+            }
+            Ok(())
+        })?;
+        if !is_array {
+            attributes.mark_damaged();
+        }
+        Ok(())
+    }
+
+    /// The string or number in an `AnyValue`, as it is written.
+    fn any_value(&mut self) -> Result<Option<&'a str>> {
+        let mut scalar = None;
+        self.object(|reader, key| match key {
+            b"stringValue" | b"intValue" | b"doubleValue" | b"string_value" | b"int_value"
+            | b"double_value" => reader.raw().map(|raw| scalar = Some(raw)),
+            _ => reader.skip(),
+        })?;
+        Ok(scalar)
+    }
+
+    /// Like `object`, for a single field that has these spellings.
+    fn field(&mut self, names: &[&str], mut read: impl FnMut(&mut Self) -> Result) -> Result<bool> {
+        self.object(|reader, key| match names.iter().any(|name| name.as_bytes() == key) {
+            true => read(reader),
+            false => reader.skip(),
+        })
+    }
+
+    /// Reads each field of an object. Any other value is skipped, and gives false.
+    fn object(&mut self, mut read: impl FnMut(&mut Self, &'a [u8]) -> Result) -> Result<bool> {
+        if self.json.peek()? != Peek::Object {
+            return self.skip().map(|()| false);
+        }
+        // The parser lends a key only until its next step, so take the same bytes from the text.
+        let text = self.text.as_bytes();
+        let in_text = |key: &[u8]| &text[key.as_ptr().addr() - text.as_ptr().addr()..][..key.len()];
+        let mut next = self.json.next_object_bytes()?.map(in_text);
+        while let Some(key) = next {
+            read(self, key)?;
+            next = self.json.next_key_bytes()?.map(in_text);
+        }
+        Ok(true)
+    }
+
+    /// Reads each item of an array, or none of a null. Any other value is skipped, and gives false.
+    fn array(&mut self, mut read: impl FnMut(&mut Self) -> Result) -> Result<bool> {
+        let kind = self.json.peek()?;
+        if kind != Peek::Array {
+            return self.skip().map(|()| kind == Peek::Null);
+        }
+        let mut next = self.json.known_array()?;
+        while next.is_some() {
+            read(self)?;
+            next = self.json.array_step()?;
+        }
+        Ok(true)
+    }
+
+    fn raw(&mut self) -> Result<&'a str> {
+        let kind = self.json.peek()?;
+        let start = self.json.current_index();
+        match kind {
+            Peek::String => self.json.known_bytes().map(drop)?,
+            _ => self.json.known_skip(kind)?,
+        }
+        Ok(&self.text[start..self.json.current_index()])
+    }
+
+    fn skip(&mut self) -> Result {
+        self.raw().map(drop)
+    }
+
+    fn stands_at_surrogate(&self) -> bool {
+        let rest = &self.text[self.text.floor_char_boundary(self.json.current_index())..];
+        rest.lines().next().is_some_and(|line| line.contains("\\ud") || line.contains("\\uD"))
+    }
+}
+
+fn demand(has_the_right_shape: bool) -> Result {
+    has_the_right_shape.then_some(()).ok_or(Fault::Invalid)
 }
 
 /// A string's content, or any other value as it is written.
-fn text_of(raw: &RawValue) -> Option<Cow<'_, str>> {
-    let raw = raw.get();
+fn text_of(raw: &str) -> Option<Cow<'_, str>> {
     match raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(escaped) if escaped.contains('\\') => serde_json::from_str(raw).ok().map(Cow::Owned),
         plain => Some(Cow::Borrowed(plain.unwrap_or(raw))),
     }
 }
 
-/// Takes in the items of an array one at a time. `None` is an item that could not be read.
-trait Fold<Item>: Default {
-    fn fold(&mut self, item: Option<Item>);
-}
-
-impl<'a> Fold<Attribute<'a>> for Attributes<'a> {
-    fn fold(&mut self, attribute: Option<Attribute<'a>>) {
-        match attribute {
-            Some(Attribute { key, value }) => {
-                if let Some(key) = Key::named(key.as_bytes()) {
-                    self.set(key, value.and_then(AnyValue::text).map_or(Value::Odd, Value::Text));
-                }
+/// Of the same length, with U+FFFD for each escape that is half a surrogate pair.
+fn without_lone_surrogates(text: &str) -> String {
+    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut resume) = (text.to_owned(), 0);
+    for (at, _) in text.match_indices('\\') {
+        resume = match (unit(at), unit(at + 6)) {
+            _ if at < resume => resume,
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at + 12,
+            (Some(0xd800..0xe000), _) => {
+                mended.replace_range(at..at + 6, "\\ufffd");
+                at + 6
             }
-            None => self.mark_damaged(),
-        }
+            _ => at + 2,
+        };
     }
-}
-
-impl<'a, const LENIENT: bool> Fold<Record<'a, LENIENT>> for BatchBuilder {
-    fn fold(&mut self, record: Option<Record<'a, LENIENT>>) {
-        let Some(record) = record else { return self.batch.unreadable += 1 };
-        let time = record.time_unix_nano.and_then(text_of).and_then(|nanos| nanos.parse().ok());
-        let body = || serde_json::from_str::<AnyValue>(record.body?.get()).ok()?.text();
-        let own_name = || record.event_name.and_then(text_of).or_else(body);
-        self.add(&record.attributes.0, own_name, time.unwrap_or(0));
-    }
-}
-
-/// An array, folded into `Sum` as it is read, so that its items are never all in memory.
-struct Folded<Sum, Item, const LENIENT: bool>(Sum, PhantomData<Item>);
-
-impl<Sum: Default, Item, const LENIENT: bool> Default for Folded<Sum, Item, LENIENT> {
-    fn default() -> Self {
-        Self(Sum::default(), PhantomData)
-    }
-}
-
-impl<'de, Sum, Item, const LENIENT: bool> Deserialize<'de> for Folded<Sum, Item, LENIENT>
-where
-    Sum: Fold<Item>,
-    Item: Deserialize<'de>,
-{
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
-    }
-}
-
-impl<'de, Sum, Item, const LENIENT: bool> Visitor<'de> for Folded<Sum, Item, LENIENT>
-where
-    Sum: Fold<Item>,
-    Item: Deserialize<'de>,
-{
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(self)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        if LENIENT {
-            while let Some(raw) = items.next_element::<&RawValue>()? {
-                self.0.fold(serde_json::from_str(raw.get()).ok());
-            }
-        } else {
-            while let Some(item) = items.next_element()? {
-                self.0.fold(Some(item));
-            }
-        }
-        Ok(self)
-    }
+    mended
 }

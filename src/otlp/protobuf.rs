@@ -15,20 +15,24 @@ pub fn decode(body: Bytes) -> Result<Vec<Batch>, DecodeError> {
     let mut batches = Vec::new();
     for ResourceLogs { resource, scope_logs } in Export::decode(body)?.resource_logs {
         let resource = attributes(resource.unwrap_or_default().attributes);
-        for ScopeLogs { log_records } in scope_logs {
-            let mut builder = BatchBuilder::default();
-            log_records.into_iter().for_each(|record| add_record(&mut builder, record));
-            batches.push(Batch { version: resource.text(Key::Version).into(), ..builder.batch });
+        let mut builder = BatchBuilder::default();
+        for record in scope_logs.into_iter().flat_map(|scope| scope.log_records) {
+            add_record(&mut builder, record);
         }
+        batches.extend(builder.finish(&resource));
     }
     Ok(batches)
 }
 
 fn add_record(builder: &mut BatchBuilder, record: Bytes) {
-    let Ok(record) = Record::decode(record) else { return builder.batch.unreadable += 1 };
-    let own_name = record.event_name.or_else(|| record.body?.string_value);
-    let own_name = || own_name.as_deref().map(String::from_utf8_lossy);
-    builder.add(&attributes(record.attributes), own_name, record.time_unix_nano);
+    let Ok(record) = Record::decode(record) else {
+        let mut nothing = Attributes::default();
+        nothing.mark_damaged();
+        return builder.add(&nothing, "", 0);
+    };
+    let own_name = record.event_name.or_else(|| record.body?.string_value).unwrap_or_default();
+    let own_name = String::from_utf8_lossy(&own_name);
+    builder.add(&attributes(record.attributes), &own_name, record.time_unix_nano);
 }
 
 fn attributes(encoded: Vec<Bytes>) -> Attributes<'static> {

@@ -107,7 +107,7 @@ impl<'a> Attributes<'a> {
         self.values[key as usize].as_ref()
     }
 
-    pub fn text(&self, key: Key) -> &str {
+    fn text(&self, key: Key) -> &str {
         let text = self.get(key).and_then(Value::text).unwrap_or_default();
         &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
     }
@@ -153,7 +153,7 @@ impl<'a> Attributes<'a> {
 /// Collects records into a batch.
 #[derive(Default)]
 pub struct BatchBuilder {
-    pub batch: Batch,
+    batch: Batch,
     /// How often each fingerprint without a sequence number has occurred.
     twins: HashMap<u64, u64>,
     scratch: Vec<u8>,
@@ -161,15 +161,10 @@ pub struct BatchBuilder {
 
 impl BatchBuilder {
     /// `own_name` is the record's event name or body, for when no attribute names the event.
-    pub fn add<'a>(
-        &mut self,
-        attributes: &'a Attributes,
-        own_name: impl FnOnce() -> Option<Cow<'a, str>>,
-        time_nanos: u64,
-    ) {
+    pub fn add(&mut self, attributes: &Attributes, own_name: &str, time_nanos: u64) {
         let name = match attributes.text(Key::Name) {
-            "" => own_name().unwrap_or_default(),
-            name => name.into(),
+            "" => own_name,
+            name => name,
         };
         let sequence = attributes.count(Key::Sequence);
         if name.is_empty() && sequence.is_none() {
@@ -182,7 +177,7 @@ impl BatchBuilder {
             0 => attributes.text(Key::Timestamp).parse().ok().map(Timestamp::as_millisecond),
             nanos => Some((nanos / 1_000_000).cast_signed()),
         };
-        let kind = match name.strip_prefix("claude_code.").unwrap_or(&name) {
+        let kind = match name.strip_prefix("claude_code.").unwrap_or(name) {
             "api_request" => Kind::Request(attributes.request(time_ms)),
             "subagent_completed" => {
                 Kind::AgentFinished { duration_ms: attributes.count(Key::Duration).unwrap_or(0) }
@@ -193,6 +188,12 @@ impl BatchBuilder {
         let fingerprint = self.fingerprint(attributes, time_ms, sequence, &kind);
         let session = attributes.text(Key::Session).to_owned();
         self.batch.events.push(Event { session, sequence, fingerprint, kind });
+    }
+
+    /// `None` if the records held nothing of interest.
+    pub fn finish(self, resource: &Attributes) -> Option<Batch> {
+        let is_empty = self.batch.events.is_empty() && self.batch.unreadable == 0;
+        (!is_empty).then(|| Batch { version: resource.text(Key::Version).into(), ..self.batch })
     }
 
     /// History stores fingerprints, so what goes into one must never change.

@@ -39,7 +39,8 @@ struct Log {
     attempts: u64,
     accepted: u64,
     last_failure: Option<String>,
-    last_start: Option<Instant>,
+    /// When the client would stop waiting, if the latest export was its last.
+    exit_deadline: Option<Instant>,
 }
 
 impl Relay {
@@ -51,7 +52,10 @@ impl Relay {
     pub async fn pass_on(self: &Arc<Self>, headers: HeaderMap, body: Bytes) -> Answer {
         let stand_in = export::accepted(&headers);
         self.log().attempts += 1;
-        self.log().last_start = Some(Instant::now());
+        // Behind a delivery that is still going on, the client has waited up to `PATIENCE` already.
+        let is_behind = self.budget.available_permits() < BUDGET as usize;
+        let waited = if is_behind { PATIENCE } else { Duration::ZERO };
+        self.log().exit_deadline = Some(Instant::now() + EXIT_TIMEOUT - waited);
         let share = (body.len() as u32).max(BUDGET / 64);
         let Ok(permit) = self.budget.clone().try_acquire_many_owned(share) else {
             self.log().last_failure = Some("it fell too far behind".to_owned());
@@ -96,8 +100,7 @@ impl Relay {
 
     /// Waits for deliveries in progress, as long as the client would have.
     pub async fn finish(&self) {
-        // The client's own wait began at most `PATIENCE` before its last export.
-        let deadline = self.log().last_start.map(|start| start + EXIT_TIMEOUT - PATIENCE);
+        let deadline = self.log().exit_deadline;
         if let Some(deadline) = deadline {
             let _ = timeout_at(deadline, self.budget.acquire_many(BUDGET)).await;
         }

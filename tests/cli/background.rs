@@ -180,3 +180,29 @@ fn a_session_that_the_roster_has_not_caught_up_with_is_still_followed() {
     stop_service(&sandbox, &run.json["launch"]);
     assert_eq!(sandbox.meter("last --format json").standing(), "complete");
 }
+
+#[test]
+fn a_guest_that_exports_before_the_roster_has_it_is_not_billed_to_us() {
+    let sandbox = Sandbox::new();
+    let (terminal, seen) = interactive(&sandbox, &[]);
+    let mut connection = Connection::to(&seen.endpoint().unwrap());
+    connection.post(JSON, work("front", 0));
+    connection.post(JSON, export("2.1.358", &[events::event("start").with("session.id", "guest")]));
+    serve(&sandbox, &[("guest", from_shell())]);
+    connection.post(JSON, work("guest", 1));
+    let (_, summary) = leave(&sandbox, terminal);
+    assert_eq!((&*standing(&summary), &summary["total"]["requests"]), ("complete", &json!(1)));
+    stop_service(&sandbox, &summary["launch"]);
+}
+
+#[test]
+fn a_client_that_does_not_list_its_sessions_leaves_the_launch_partial() {
+    let sandbox = Sandbox::new();
+    let (terminal, seen) = interactive(&sandbox, &[]);
+    Connection::to(&seen.endpoint().unwrap()).post(JSON, work("front", 0));
+    serve(&sandbox, &[("moved", moved_from("front"))]);
+    sandbox.write("agents.json", "an error");
+    let (screen, summary) = leave(&sandbox, terminal);
+    assert_says(&screen, &["partial", "Work may still be running"]);
+    stop_service(&sandbox, &summary["launch"]);
+}

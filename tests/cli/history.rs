@@ -218,3 +218,16 @@ fn history_of_schema_1_opens_whole() {
         &["added 0 requests, 53 already"],
     );
 }
+
+#[test]
+fn a_hung_disk_holds_up_neither_exports_nor_the_exit() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], "");
+    // SQLite looks into a leftover journal, and opening a pipe blocks.
+    nix::unistd::mkfifo(&sandbox.path("data/history.db-journal"), nix::sys::stat::Mode::S_IRWXU)
+        .unwrap();
+    let bodies =
+        (0..200).map(|n| export("2.1.358", &[request("sdk", 1.0).with("event.sequence", n)]));
+    let run = sandbox.launch(&[], &bodies.collect::<Vec<_>>().join("\n"));
+    assert_eq!((run.requests(), &*run.standing()), (200, "complete history"));
+}

@@ -144,3 +144,14 @@ fn the_demo_needs_no_client_and_touches_nothing_of_the_users() {
     assert_says(&run.stderr, &["This is a recording", "agent_summary was 10.5%"]);
     assert!(collector.received().is_empty() && !sandbox.path("data").exists());
 }
+
+#[test]
+fn json_on_standard_output_follows_the_clients_answer() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.metered(&["--meter-json", "/dev/stdout"]);
+    command
+        .env("STAND_IN", "say answer")
+        .stdout(std::fs::File::create(sandbox.path("out")).unwrap())
+        .run();
+    assert!(sandbox.read("out").starts_with("answer\n{"));
+}

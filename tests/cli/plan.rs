@@ -199,7 +199,7 @@ fn projects_direct_telemetry_only_on_old_clients() {
             "env > http://c/v1/logs",
         ),
         ("project $LOGS ~LOGS_ENDPOINT=http://team/ | old", "both > http://team/"),
-        ("user $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none", "env"),
+        ("user $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none", "settings"),
         ("user $LOGS ~LOGS_ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none | piped", "both"),
         (
             "shell $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none",

@@ -127,3 +127,12 @@ fn macos_configuration_profiles_are_found_and_read() {
     let layer = managed_layer(&path).unwrap();
     assert_eq!((&*layer.env["CLAUDE_CODE_ENABLE_TELEMETRY"], layer.doubt), ("1", None));
 }
+
+#[test]
+fn an_exporter_that_every_tools_shell_would_export_again_stays_dormant() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("OTEL_METRICS_EXPORTER", "otlp").write(".zshenv", "export EDITOR=vi");
+    assert_eq!(sandbox.meter("doctor").code(), 0);
+    let file = sandbox.write(".zshenv", "export OTEL_METRICS_EXPORTER=otlp");
+    assert_says(&sandbox.launch(&[], "").stderr, &["not measured", &file, "OTEL_METRICS_EXPORTER"]);
+}

@@ -113,7 +113,9 @@ fn a_wrapper_of_the_users_own_is_left_alone() {
         } else {
             "claude() { echo mine; }"
         };
-        for wrapper in [function, "alias claude='echo mine'"] {
+        for wrapper in
+            [function, "alias claude='echo mine'", "alias claude='claude -x >/dev/null; echo mine'"]
+        {
             let run = shell.run(&Sandbox::new(), &[wrapper, "INIT", "claude"]);
             assert_eq!(run.stdout, "mine\n", "{}", shell.name);
             assert_says(&run.stderr, &["left your own"]);
@@ -135,7 +137,10 @@ fn tab_completes_flags_names_commands_and_files() {
         let rc = [".bashrc", ".zshrc", ".config/fish/config.fish"]
             .into_iter()
             .find(|rc| rc.contains(shell.name));
-        sandbox.write(rc.unwrap(), format!("{compinit}\n{}\n{prompt}\n", shell.init()));
+        sandbox.write(
+            rc.unwrap(),
+            format!("{compinit}\nalias claude='claude --model opus'\n{}\n{prompt}\n", shell.init()),
+        );
         // Otherwise fish starts a long job that indexes the manual pages.
         sandbox.write(".local/share/fish/generated_completions/none", "");
         sandbox.write(".cache/fish/generated_completions/none", "");
@@ -153,5 +158,14 @@ fn tab_completes_flags_names_commands_and_files() {
             terminal.send(&format!("\x15{typed}\t"));
             terminal.see(completed);
         }
+    }
+}
+
+#[test]
+fn the_id_of_a_background_job_is_ours() {
+    for shell in shells().iter().filter(|shell| shell.name != "fish") {
+        let sandbox = Sandbox::new();
+        let seen = shell.seen(&sandbox, &["INIT", "claude -p &", "echo $! > ../id; wait"]);
+        assert_eq!(sandbox.read("id").trim(), seen.parent.to_string(), "{}", shell.name);
     }
 }

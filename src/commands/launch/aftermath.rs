@@ -65,7 +65,7 @@ impl Launch<'_> {
 
         let books = meter.books();
         let mut summary = books.own.ledger.summary(&circumstances);
-        let standings = books.standings(&circumstances, keeper.filter(|_| remains.is_working()));
+        let standings = books.standings(&circumstances, keeper);
         drop(books);
         meter.store(standings);
         if let Some(Err(error)) = meter.close_history() {
@@ -88,6 +88,9 @@ impl Launch<'_> {
             let must_have_one = mode == Mode::Service || self.started_service(child, remains);
             remains.find_sessions(meter, &self.client, must_have_one);
         }
+        if remains.is_unsure && !self.service.seems_running() {
+            *remains = Remains::default();
+        }
         // A service that was there before us knows our endpoint only from `--settings`.
         if self.situation.service_is_running && !plan.settings.contains_key(LOGS_ENDPOINT) {
             remains.abandon();
@@ -99,8 +102,7 @@ impl Launch<'_> {
         self.situation.mode != Mode::Print
             && !self.situation.service_is_running
             && self.service.seems_running()
-            // Behind a wrapper script, the starter is not our child but its child.
-            && (remains.holds_service || self.service.starter().is_none_or(|pid| pid == child))
+            && (remains.holds_service || self.service.may_be_started_by(child))
     }
 
     /// The chosen mitigations that a service started by this launch hands to later sessions.

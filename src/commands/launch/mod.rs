@@ -11,7 +11,7 @@ use std::{env, panic};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nix::sys::signal::Signal;
+use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
 use crate::claude::arguments::{Arguments, Mode};
 use crate::claude::client::{self, Client};
@@ -144,6 +144,7 @@ impl<'a> Launch<'a> {
             shares_endpoint: *mode != Mode::Service,
             inherited_mitigations: mitigations::names(self.sticky(plan, false)),
             heard: [].into(),
+            unproven: [].into(),
             expected: None,
         });
         Books::new(launch, claims)
@@ -163,7 +164,7 @@ fn no_receiver(error: &io::Error) -> Note {
 /// The client flushes on every signal that it handles, and then exits by itself.
 fn killed(status: ExitStatus) -> Option<Note> {
     // A wrapper script reports a signal as 128 plus its number.
-    let through_script = [Signal::SIGKILL, Signal::SIGQUIT, Signal::SIGABRT, Signal::SIGSEGV];
+    let through_script = [SIGKILL, SIGQUIT, SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGTRAP];
     let reported = through_script.into_iter().find(|s| status.code() == Some(128 + *s as i32));
     let number = status.signal().or(reported.map(|signal| signal as i32))?;
     let name = Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string());

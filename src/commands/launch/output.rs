@@ -50,7 +50,11 @@ pub fn deliver(
 }
 
 fn write_json(path: &Path, launch_id: &str, summary: &Summary) -> io::Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
+    // `/dev/stdout` may be a file that holds the client's answer.
+    let is_stream = path.starts_with("/dev");
+    let mut options = File::options();
+    options.write(true).create(true).append(is_stream).truncate(!is_stream);
+    let mut file = BufWriter::new(options.open(path)?);
     json::summary(&mut file, launch_id, summary)?;
     file.flush()
 }
