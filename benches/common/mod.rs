@@ -62,10 +62,14 @@ pub fn requests(count: u64) -> impl Iterator<Item = Request> {
 
 /// Export bodies of 100 distinct requests, each with every attribute that the real client sends.
 pub fn exports(count: u64) -> impl Iterator<Item = String> {
+    exports_of(requests(count))
+}
+
+pub fn exports_of(requests: impl Iterator<Item = Request>) -> impl Iterator<Item = String> {
     let template = template();
     let pieces: Vec<String> = template.split('@').map(String::from).collect();
     let frame = envelope("2.1.358", vec!["@".into()]);
-    let mut requests = requests(count).peekable();
+    let mut requests = requests.peekable();
     std::iter::from_fn(move || {
         requests.peek()?;
         let records: Vec<String> = requests.by_ref().take(100).map(|r| fill(&pieces, &r)).collect();

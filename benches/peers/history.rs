@@ -26,9 +26,13 @@ const GROUPINGS: [&str; 11] = [
 const FORMATS: [&str; 4] = ["table", "json", "csv", "html"];
 
 fn imported(count: u64) -> Sandbox {
+    import(count, exports(count))
+}
+
+fn import(count: u64, bodies: impl Iterator<Item = String>) -> Sandbox {
     let sandbox = sandbox();
     let mut file = BufWriter::new(File::create(sandbox.path("exports")).unwrap());
-    exports(count).for_each(|body| writeln!(file, "{body}").unwrap());
+    bodies.for_each(|body| writeln!(file, "{body}").unwrap());
     file.into_inner().unwrap().sync_all().unwrap();
     let mut import = sandbox.metered(&["meter", "import", "../exports"]);
     let mut peak = 0.0;
@@ -86,11 +90,23 @@ fn peak(command: &mut Command) -> f64 {
 pub fn run() {
     let (small, _, large) = (imported(1_000), imported(100_000), imported(1_000_000));
 
+    // The worst case, in which history can sum no two requests in advance.
+    let own_agent = |request: Request| Request { agent: request.number.to_string(), ..request };
+    let scattered = import(1_000_000, exports_of(requests(1_000_000).map(own_agent)));
+
     println!();
-    let mut commands = [report(&large, "day", "json"), ccusage(&large, 1_000_000)];
+    let mut commands = [
+        report(&large, "day", "json"),
+        report(&scattered, "day", "json"),
+        ccusage(&large, 1_000_000),
+    ];
     let peaks = commands.each_mut().map(peak);
     let times = race(5, commands);
-    for (index, name) in ["`meter report --by day`", "ccusage"].into_iter().enumerate() {
+    for (index, name) in
+        ["`meter report --by day`", "The same, with an agent for each request", "ccusage"]
+            .into_iter()
+            .enumerate()
+    {
         row(&[name, &format!("{:.0} ms", times[index]), &format!("{:.0} MiB", peaks[index])]);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, ToSql, TransactionBehavior, params, params_from_iter};
 use serde::{Deserialize, Serialize};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -109,7 +109,9 @@ impl History {
                 }
             }
         }
-        add_usage(&change, &sums)?;
+        if !sums.is_empty() {
+            add_usage(&change, &sums)?;
+        }
         change.commit()?;
         Ok(sums.values().map(|totals| totals.requests).sum())
     }
@@ -119,8 +121,8 @@ impl History {
 type Cell<'a> = (i64, i64, &'a str, &'a str, &'a str, &'a str);
 
 struct StoredRequest<'a> {
-    time_ms: i64,
-    fingerprint: i64,
+    /// Time, sequence number and fingerprint.
+    key: [i64; 3],
     session: &'a str,
     request: &'a Request,
 }
@@ -128,30 +130,21 @@ struct StoredRequest<'a> {
 impl<'a> StoredRequest<'a> {
     fn cell(&self, launch: i64) -> Cell<'a> {
         let Request { agent, source, model, .. } = self.request;
-        let quarter = self.time_ms - self.time_ms.rem_euclid(QUARTER_MS);
+        let [time_ms, ..] = self.key;
+        let quarter = time_ms - time_ms.rem_euclid(QUARTER_MS);
         (launch, quarter, self.session, agent, source, model)
     }
 
     fn insert(&self, connection: &Connection, launch: i64) -> rusqlite::Result<bool> {
-        let Self { time_ms, fingerprint, session, request } = self;
+        let Self { key: [time_ms, sequence, fingerprint], session, request } = self;
         let Request { agent, source, model, totals, .. } = request;
         let [_, _, input, output, read, creation, cost] = as_columns(totals);
-        let sql = "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let values = params![
-            time_ms,
-            fingerprint,
-            launch,
-            session,
-            agent,
-            source,
-            model,
-            input,
-            output,
-            read,
-            creation,
-            cost
-        ];
-        Ok(connection.prepare_cached(sql)?.execute(values)? == 1)
+        let sql = "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let key = params![time_ms, sequence, fingerprint, launch];
+        let names = params![session, agent, source, model];
+        let figures = params![input, output, read, creation, cost];
+        let values = key.iter().chain(names).chain(figures);
+        Ok(connection.prepare_cached(sql)?.execute(params_from_iter(values))? == 1)
     }
 }
 
@@ -160,19 +153,15 @@ fn requests_to_store<'a>(
     connection: &Connection,
     entry: &'a Entry,
 ) -> rusqlite::Result<Vec<StoredRequest<'a>>> {
+    let is_import = entry.launch.kind == LaunchKind::Import;
+    let lookup = "SELECT 1 FROM requests WHERE (time_ms, sequence, fingerprint) = (?, ?, ?)";
     let mut requests = Vec::new();
-    let mut known = (entry.launch.kind == LaunchKind::Import)
-        .then(|| {
-            connection
-                .prepare_cached("SELECT 1 FROM requests WHERE (time_ms, fingerprint) = (?, ?)")
-        })
-        .transpose()?;
-    for Event { session, fingerprint, kind, .. } in &entry.events {
+    for Event { session, sequence, fingerprint, kind } in &entry.events {
         let Kind::Request(request) = kind else { continue };
         let time_ms = request.time_ms.unwrap_or(entry.launch.started_ms);
-        let fingerprint = fingerprint.cast_signed();
-        if !known.as_mut().map_or(Ok(false), |known| known.exists([time_ms, fingerprint]))? {
-            requests.push(StoredRequest { time_ms, fingerprint, session, request });
+        let key = [time_ms, sequence.map_or(-1, u64::cast_signed), fingerprint.cast_signed()];
+        if !(is_import && connection.prepare_cached(lookup)?.exists(key)?) {
+            requests.push(StoredRequest { key, session, request });
         }
     }
     Ok(requests)
@@ -217,12 +206,12 @@ fn add_usage(connection: &Connection, sums: &BTreeMap<Cell, Totals>) -> rusqlite
             cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
             cache_creation_tokens = cache_creation_tokens + excluded.cache_creation_tokens,
             cost_picousd = CAST(cost_picousd + excluded.cost_picousd AS INTEGER)";
+    let mut upsert = connection.prepare_cached(upsert)?;
     for ((launch, quarter, session, agent, source, model), totals) in sums {
-        let [requests, large, input, output, read, creation, cost] = as_columns(totals);
-        connection.prepare_cached(upsert)?.execute(params![
-            launch, quarter, session, agent, source, model, requests, large, input, output, read,
-            creation, cost
-        ])?;
+        let (cell, figures) =
+            (params![launch, quarter, session, agent, source, model], as_columns(totals));
+        let values = cell.iter().copied().chain(figures.iter().map(|figure| figure as &dyn ToSql));
+        upsert.execute(params_from_iter(values))?;
     }
     Ok(())
 }

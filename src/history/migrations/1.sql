@@ -18,8 +18,10 @@ CREATE TABLE launches (
 
 CREATE INDEX launches_by_kind_and_time ON launches (kind, started_ms);
 
+-- Keyed in the order of arrival, so that writing is appending.
 CREATE TABLE requests (
     time_ms               INTEGER NOT NULL,
+    sequence              INTEGER NOT NULL,
     fingerprint           INTEGER NOT NULL,
     launch                INTEGER NOT NULL,
     session               TEXT NOT NULL,
@@ -31,7 +33,7 @@ CREATE TABLE requests (
     cache_read_tokens     INTEGER NOT NULL,
     cache_creation_tokens INTEGER NOT NULL,
     cost_picousd          INTEGER NOT NULL,
-    PRIMARY KEY (time_ms, fingerprint, launch)
+    PRIMARY KEY (time_ms, sequence, fingerprint, launch)
 ) STRICT, WITHOUT ROWID;
 
 -- The sums of `requests` per quarter of an hour, on which every time zone's midnight falls.
