@@ -28,7 +28,11 @@ pub fn table(report: &Report, screen: Screen) -> String {
             screen,
             screen.columns.unwrap_or_else(|| table.full_width().max(screen.prose_width())),
         ),
-        screen.paragraph(&format!("{} {}", other_shares(report), launches(&report.launches))),
+        [other_shares(report), launches(&report.launches)]
+            .iter()
+            .filter(|text| !text.is_empty())
+            .map(|text| screen.paragraph(text))
+            .collect(),
     ]
     .join("\n")
 }

@@ -217,15 +217,13 @@ fn call_to_action(action: &Action, finding: &Finding, screen: Screen) -> String 
 
 /// A failed mitigation has a note instead.
 fn verdicts(summary: &Summary, screen: Screen) -> String {
-    let judgements = summary.outcome.mitigations.iter().filter_map(|judgement| {
-        let verdict = match judgement.verdict {
-            Verdict::Held => screen.paint(GOOD, "held"),
-            Verdict::Untested => screen.paint(DIM, "untested"),
-            Verdict::Failed => return None,
-        };
-        Some(unbroken(&format!("{} {verdict}", inert(&judgement.name))))
+    let kinds = [(Verdict::Held, "held", GOOD), (Verdict::Untested, "untested", DIM)];
+    let groups = kinds.into_iter().filter_map(|(verdict, word, style)| {
+        let judged = summary.outcome.mitigations.iter().filter(|m| m.verdict == verdict);
+        let names: Vec<_> = judged.map(|judgement| inert(&judgement.name)).collect();
+        (!names.is_empty()).then(|| format!("{} {}", names.join(", "), screen.paint(style, word)))
     });
-    match judgements.collect::<Vec<_>>().join(", ") {
+    match groups.collect::<Vec<_>>().join("; ") {
         list if list.is_empty() => list,
         list => screen.paragraph(&format!("Mitigations: {list}.")),
     }

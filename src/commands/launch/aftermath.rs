@@ -130,10 +130,12 @@ impl Launch<'_> {
     }
 }
 
+/// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
 fn stuck_to_service(stuck: Vec<&'static Mitigation>) -> Option<Note> {
     let text = format!(
         "Mitigation {} stuck to the background service that this launch started, and applies to \
-         its later sessions. To clear it, which also ends those sessions: `claude daemon stop --any`",
+         its later sessions. To clear it, which also ends those sessions: \
+         `command claude daemon stop --any`",
         mitigations::names(stuck.iter().copied()),
     );
     (!stuck.is_empty()).then(|| Note::new("mitigation_stuck", text))
