@@ -50,7 +50,9 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry,
         set(ENABLED_BY_US, "1");
         set(METRICS_EXPORTER, "none");
         set(TRACES_EXPORTER, "none");
-        config.get(RAW_BODIES).map(|_| set(RAW_BODIES, ""));
+        if config.get(RAW_BODIES).is_some() {
+            set(RAW_BODIES, "");
+        }
     }
     set(LOGS_EXPORTER, &[exporters, vec!["otlp"]].concat().join(","));
     let protocol = config.get(LOGS_PROTOCOL).map(|setting| setting.value);

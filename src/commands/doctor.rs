@@ -22,7 +22,7 @@ use crate::metering::keeper::{self, Sighting};
 use crate::otlp::{Receiver, Sockets, sender};
 use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relay, Store, Switch};
 use crate::render::text::Screen;
-use crate::render::{json, summary};
+use crate::render::{self, json};
 
 const TEST_EXPORT: &str =
     r#"{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"eventName":"doctor"}]}]}]}"#;
@@ -83,7 +83,7 @@ fn diagnose(launch: &Launch) -> Diagnosis {
             through_proxy: collector.proxy.is_some(),
         }),
         mitigations: mitigations::ALL.iter().map(|m| switch(m, &plan, version)).collect(),
-        transcript_summaries: cause.as_ref().map(summary::because),
+        transcript_summaries: cause.as_ref().map(render::advice::because),
         history: Store {
             enabled: history::is_on(),
             path: history::path().ok().map(|path| path.to_string_lossy().into_owned()),

@@ -1,5 +1,6 @@
 //! The SQLite file that keeps every launch and request. This file opens and migrates it.
 
+mod entry;
 mod forget;
 mod launches;
 mod recorder;
@@ -16,10 +17,10 @@ use anyhow::{Context, Result, bail};
 use directories::ProjectDirs;
 use rusqlite::{Connection, OpenFlags, Row, TransactionBehavior};
 
+pub use entry::{Entry, Launch, LaunchKind, State};
 pub use launches::StoredLaunch;
 pub use recorder::Recorder;
 pub use report::Query;
-pub use store::{Entry, Launch, LaunchKind, State};
 
 use crate::ledger::{Totals, Usd};
 

@@ -1,6 +1,6 @@
 //! What, if anything, the user should do about the overhead in a summary.
 
-use super::{Form, Summary, Totals, Verdict};
+use super::{Coverage, Form, Summary, Totals, Verdict};
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::sources::{self, AGENT_SUMMARY};
 use crate::claude::version::{SHORT_SUMMARIES, Version};
@@ -54,6 +54,14 @@ pub fn advise(summary: &Summary) -> Option<Advice> {
         let action = others.find_map(|row| switch(summary, &row.source, version));
         Advice { finding: Finding::OtherRequests, action }
     })
+}
+
+/// Said only of a launch that was seen whole.
+pub fn has_nothing_to_fix(summary: &Summary) -> bool {
+    summary.outcome.coverage == Coverage::Complete
+        && summary.tally.share().cost.is_some()
+        && advise(summary).is_none()
+        && summary.outcome.mitigations.iter().all(|m| m.verdict != Verdict::Failed)
 }
 
 /// Why this client, with this model variable set, would send whole transcripts.

@@ -110,8 +110,7 @@ impl Server {
         for stream in waiting.take(MAX_STRANGERS).filter(|s| s.set_nonblocking(true).is_ok()) {
             TcpStream::from_std(stream).map(|stream| self.admit(stream, closing.subscribe())).ok();
         }
-        yield_now().await;
-        yield_now().await;
+        take_in_what_is_ready().await;
         closing.send_replace(true);
         let connections = self.drain().await;
         Stopped {
@@ -126,8 +125,7 @@ impl Server {
         if let Some(relay) = &self.endpoint.relay {
             relay.finish().await;
         }
-        yield_now().await;
-        yield_now().await;
+        take_in_what_is_ready().await;
         self.tasks.abort_all();
         let mut connections = Vec::new();
         while let Some(ended) = self.tasks.join_next().await {
@@ -178,4 +176,10 @@ async fn serve(
     std::pin::Pin::new(&mut connection).graceful_shutdown();
     future::poll_fn(|context| connection.poll_without_shutdown(context)).await.ok()?;
     connection.into_parts().io.into_inner().into_std().ok()
+}
+
+/// One turn lets new tasks wait on their sockets, and the next runs those whose sockets are ready.
+async fn take_in_what_is_ready() {
+    yield_now().await;
+    yield_now().await;
 }

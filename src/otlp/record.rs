@@ -173,10 +173,13 @@ impl BatchBuilder {
                 u64::from(attributes.cost().is_some() || attributes.is_damaged);
             return;
         }
-        let time_ms = match time_nanos {
-            0 => attributes.text(Key::Timestamp).parse().ok().map(Timestamp::as_millisecond),
-            nanos => Some((nanos / 1_000_000).cast_signed()),
+        let written = || attributes.text(Key::Timestamp).parse::<Timestamp>().ok();
+        let nanos = match time_nanos {
+            // Only what OTLP's own field could hold, so that every stored time has a calendar day.
+            0 => written().and_then(|time| u64::try_from(time.as_nanosecond()).ok()),
+            nanos => Some(nanos),
         };
+        let time_ms = nanos.map(|nanos| (nanos / 1_000_000).cast_signed());
         let kind = match name.strip_prefix("claude_code.").unwrap_or(name) {
             "api_request" => Kind::Request(attributes.request(time_ms)),
             "subagent_completed" => {

@@ -1,5 +1,6 @@
 //! Text, JSON, CSV and HTML. Every name from outside passes through `inert` or an escaper.
 
+pub mod advice;
 mod chart;
 pub mod csv;
 pub mod doctor;

@@ -7,10 +7,9 @@ use anstyle::Style;
 
 use super::figures::{Money, percent, tokens};
 use super::table::Table;
-use super::text::{BAD, BOLD, COMMAND, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen, inert, unbroken};
+use super::text::{BAD, BOLD, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen, inert, unbroken};
 use crate::claude::sources::{self, AGENT_SUMMARY};
-use crate::claude::version::SHORT_SUMMARIES;
-use crate::ledger::advice::{self, Action, Advice, Cause, Finding};
+use crate::ledger::advice::{self, has_nothing_to_fix};
 use crate::ledger::{Coverage, Note, Summary, Totals, Verdict, grouped};
 
 /// On a narrower screen the table has no room for the model.
@@ -44,8 +43,12 @@ pub fn full(summary: &Summary, screen: Screen) -> String {
         format!("{AGENT_SUMMARY} was {share} of {whole} {amounts}")
     });
     let remarks = verdicts(summary, screen) + &notes_text(notes, screen);
-    let parts =
-        [screen.headline(&headline), table(summary, screen), advice(summary, screen), remarks];
+    let parts = [
+        screen.headline(&headline),
+        table(summary, screen),
+        super::advice::text(summary, screen),
+        remarks,
+    ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
@@ -101,13 +104,6 @@ fn headline(
     (format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:")), notes)
 }
 
-fn has_nothing_to_fix(summary: &Summary) -> bool {
-    summary.outcome.coverage == Coverage::Complete
-        && summary.tally.share().cost.is_some()
-        && advice::advise(summary).is_none()
-        && summary.outcome.mitigations.iter().all(|m| m.verdict != Verdict::Failed)
-}
-
 pub fn source_style(source: &str) -> Style {
     match source {
         AGENT_SUMMARY => FOCUS,
@@ -144,75 +140,6 @@ fn table(summary: &Summary, screen: Screen) -> String {
 pub fn figure_cells(part: &Totals, whole: &Totals) -> [String; 4] {
     let cost = Money::for_total(whole.cost).of(part.cost);
     [grouped(part.requests), tokens(part.tokens()), cost, percent(part.share_of(whole).cost)]
-}
-
-fn advice(summary: &Summary, screen: Screen) -> String {
-    let tally = &summary.tally;
-    let advice = advice::advise(summary);
-    let mut sentences = Vec::new();
-    if tally.summaries.requests > 0 {
-        let (requests, tokens) = (percent(tally.share().requests), percent(tally.share().tokens));
-        sentences.push(format!("Summaries were {requests} of requests and {tokens} of tokens."));
-    }
-    sentences.extend(advice.as_ref().map(|advice| finding(&advice.finding, summary)));
-    if has_nothing_to_fix(summary) {
-        sentences.push(unbroken("Nothing to fix."));
-    }
-    if sentences.is_empty() {
-        return String::new();
-    }
-    let action = match advice {
-        Some(Advice { action: Some(action), finding }) => call_to_action(&action, &finding, screen),
-        _ => String::new(),
-    };
-    screen.paragraph(&sentences.join(" ")) + &action
-}
-
-fn finding(finding: &Finding, summary: &Summary) -> String {
-    let Summary { tally, .. } = summary;
-    let size = || tokens(tally.summaries.sent_tokens() / tally.summaries.requests);
-    match finding {
-        Finding::TranscriptSummaries(cause) => format!(
-            "Each one re-read an agent's whole transcript ({} tokens on average) to write a \
-             status label{}.",
-            size(),
-            cause.as_ref().map(|cause| format!(", because {}", because(cause))).unwrap_or_default(),
-        ),
-        Finding::ShortSummaries => {
-            format!(
-                "Each one sent a short note ({} tokens on average) to write a status label.",
-                size()
-            )
-        }
-        Finding::OtherRequests => {
-            let share = percent(advice::other_overhead(summary).share_of(&tally.total).cost);
-            format!("Other requests that Claude Code made by itself were {share} of the cost.")
-        }
-    }
-}
-
-pub fn because(cause: &Cause) -> String {
-    match cause {
-        Cause::OldClient(version) => {
-            format!("Claude Code {version} is older than {SHORT_SUMMARIES}")
-        }
-        Cause::ModelPin(variable) => format!("{} is set", inert(variable)),
-    }
-}
-
-fn call_to_action(action: &Action, finding: &Finding, screen: Screen) -> String {
-    let (aim, command, price) = match action {
-        Action::Update => ("shrink them".to_owned(), "update".to_owned(), "nothing"),
-        Action::Mitigate(switch) => {
-            let target = if *finding == Finding::OtherRequests { switch.stops } else { "them" };
-            (format!("stop {target}"), format!("--mitigate {}", switch.name), switch.loses)
-        }
-    };
-    let command = screen.paint(COMMAND, unbroken(&format!("claude {command}")));
-    let price = format!("(you lose {price})");
-    // Where the price fits on a line, it moves to the next one whole.
-    let price = if price.len() + 2 <= screen.prose_width() { unbroken(&price) } else { price };
-    screen.paragraph(&format!("To {aim}: {command}   {}", screen.paint(DIM, price)))
 }
 
 /// A failed mitigation has a note instead.

@@ -117,3 +117,14 @@ fn an_export_cut_anywhere_reads_as_unfinished() {
         assert_eq!(damage.cause, "the file ends in the middle of an export", "cut at {cut}");
     }
 }
+
+#[test]
+fn an_impossible_time_or_number_costs_only_its_record() {
+    let written =
+        |time: &str| Record { time_ms: 0, ..request("sdk", 1.0).with("event.timestamp", time) };
+    let records =
+        [written("2027-01-02T10:00:00Z"), written("9999-12-30T22:00:00Z"), request("sdk", 0.125)];
+    let (run, stored) = import(export("2.1.358", &records).replace("0.125", "NaN"));
+    assert_eq!(stored, 1);
+    assert_says(&run.stderr, &["left out 2 records"]);
+}

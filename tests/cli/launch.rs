@@ -96,7 +96,7 @@ fn meter_off_adds_only_the_mitigations() {
 fn the_client_starts_even_if_the_receiver_cannot() {
     let sandbox = Sandbox::new();
     // Enough descriptors to start a child, but not for a port and a runtime besides.
-    let script = "ulimit -n 6; exec claude-metered -p hi";
+    let script = "exec 3>&- 4>&- 5>&-; ulimit -n 6; exec claude-metered -p hi";
     let mut command = sandbox.command("sh");
     let run = command.args(["-c", script]).env("CLAUDE_METERED_HISTORY", "0").run();
     assert_eq!((run.code(), seen(&run).endpoint()), (0, None));

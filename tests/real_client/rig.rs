@@ -22,9 +22,9 @@ const SEALED: &str = "REAL_CLIENT_TEST_IS_SEALED";
 /// folder because it is named by process id. The shell stays as the init that reaps orphans.
 const SET_UP: &str = r#"set -e
     ip link set lo up
-    mount -t tmpfs tmpfs /mnt
-    mkdir /mnt/upper /mnt/work
-    mount -t overlay overlay -o lowerdir=/etc,upperdir=/mnt/upper,workdir=/mnt/work /etc
+    mount -t tmpfs tmpfs /dev/shm
+    mkdir /dev/shm/upper /dev/shm/work
+    mount -t overlay overlay -o lowerdir=/etc,upperdir=/dev/shm/upper,workdir=/dev/shm/work /etc
     mkdir -p /etc/claude-code /tmp/cc-socks
     mount -t tmpfs tmpfs /etc/claude-code
     mount -t tmpfs -o mode=700 tmpfs /tmp/cc-socks

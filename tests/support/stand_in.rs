@@ -91,6 +91,14 @@ fn become_the_client() {
         }
         process::exit(0);
     }
+    // This is the test itself, whose children must not inherit what `nohup` or `&` gave it.
+    for signal in
+        [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+    {
+        // SAFETY: restoring a default action installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    SigSet::empty().thread_set_mask().unwrap();
 }
 
 /// What the launcher may ask a client is in files: `~/version`, `~/agents.json`, `daemon.lock`.

@@ -47,9 +47,6 @@ pub struct Launch<'a> {
     history: Option<Result<PathBuf>>,
 }
 
-/// A plan, and the port that it names.
-pub type Prepared = (Plan, Option<(Sockets, Address)>);
-
 impl<'a> Launch<'a> {
     pub fn new(
         client: Client,
@@ -67,13 +64,14 @@ impl<'a> Launch<'a> {
             mode,
             mitigations: &options.mitigations,
             service_is_running: mode != Mode::Print && service.seems_running(),
-            launch_id: new_id(started),
+            launch_id: history::Launch::id_from(&format!("{started} {}", std::process::id())),
         };
         let started_ms = started.as_millisecond();
         Self { client, situation, options, service, started_ms, history: None }
     }
 
-    pub fn prepare(&self) -> Prepared {
+    /// The plan, and the port that it names.
+    pub fn prepare(&self) -> (Plan, Option<(Sockets, Address)>) {
         let port = match self.options.is_off {
             true => Err(Note::new("off", "metering is turned off.")),
             false => Sockets::bind().map_err(|error| no_receiver(&error)),
@@ -119,6 +117,7 @@ impl<'a> Launch<'a> {
         let status = child.wait()?;
         terminal.inspect(|terminal| terminal.repair_after(status));
         circumstances.losses.extend(killed(status));
+        // Whatever happens now, the status is the client's.
         let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| {
             let ending = aftermath::Ending { plan, address, child: child.id(), history_path };
             let (summary, notice) = self.conclude(&mut meter, ending, circumstances);
@@ -149,12 +148,6 @@ impl<'a> Launch<'a> {
         });
         Books::new(launch, claims)
     }
-}
-
-/// Twelve hex digits: short enough to type, and unique without asking history.
-fn new_id(now: Timestamp) -> String {
-    let seed = [now.as_nanosecond().to_ne_bytes(), i128::from(std::process::id()).to_ne_bytes()];
-    format!("{:012x}", xxhash_rust::xxh3::xxh3_64(seed.as_flattened()) >> 16)
 }
 
 fn no_receiver(error: &io::Error) -> Note {

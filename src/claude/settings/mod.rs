@@ -1,13 +1,16 @@
-//! Reads every layer of settings the way the client does. Nothing here can stop a launch.
+//! Finds every layer of settings that the client would load. Nothing here can stop a launch.
 
-use std::collections::BTreeMap;
+mod file;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, fs};
 
 use directories::BaseDirs;
-use serde_json::value::RawValue;
+
+pub use file::managed_layer;
+use file::{MAX_SETTINGS_BYTES, doubtful, file_layer, parse, read, telemetry_key};
 
 use super::arguments::Arguments;
 use super::client::{self, Client};
@@ -16,25 +19,8 @@ use super::variables::{ENABLE_TELEMETRY, EXPORTERS};
 use super::version::PROJECTS_CANNOT_EXPORT;
 use crate::process::platform;
 
-/// The client skips a larger settings file.
-const MAX_SETTINGS_BYTES: u64 = 2 << 20;
 /// `.claude.json` grows with use, and the client reads it at any size.
 const MAX_STATE_BYTES: u64 = 512 << 20;
-
-/// The client skips a whole file that breaks its schema. These are the keys that people edit
-/// most, each with the characters that its value can start with.
-const SCHEMA_SAMPLE: [(&str, &str); 8] = [
-    ("apiKeyHelper", "\""),
-    ("cleanupPeriodDays", "123456789"),
-    ("includeCoAuthoredBy", "tf"),
-    ("model", "\""),
-    ("otelHeadersHelper", "\""),
-    ("outputStyle", "\""),
-    ("permissions", "{"),
-    ("statusLine", "{"),
-];
-
-type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 /// Where the client keeps the user's settings and the background service's files.
 pub fn config_dir() -> PathBuf {
@@ -108,10 +94,6 @@ fn doubt_projects(config: &mut Config) {
     }
 }
 
-fn telemetry_key(layer: &Layer) -> Option<&String> {
-    layer.env.keys().find(|name| name.starts_with("OTEL_") || *name == ENABLE_TELEMETRY)
-}
-
 fn project_files(arguments: &Arguments) -> impl Iterator<Item = PathBuf> {
     let here = env::current_dir().unwrap_or_default();
     let shared = arguments.loads("project").then(|| here.join(".claude/settings.json"));
@@ -156,62 +138,4 @@ fn managed_layers(config_dir: &Path) -> Vec<Layer> {
     paths.extend(platform::CURRENT.managed_preferences("com.anthropic.claudecode"));
     paths.push(config_dir.join("remote-settings.json"));
     paths.iter().filter_map(|path| managed_layer(path)).collect()
-}
-
-/// An administrator's file that we can't read may say anything.
-pub fn managed_layer(path: &Path) -> Option<Layer> {
-    let mut bytes = match read(path, MAX_SETTINGS_BYTES) {
-        Ok(bytes) if bytes.trim_ascii().is_empty() => return None,
-        Err(_) if !path.exists() => return None,
-        other => other.ok(),
-    };
-    if path.extension().is_some_and(|extension| extension == "plist") {
-        let list = bytes.and_then(|bytes| plist::from_bytes::<plist::Value>(&bytes).ok());
-        bytes = list.and_then(|list| serde_json::to_vec(&list).ok());
-    }
-    let layer = bytes.and_then(|bytes| parse(Origin::Managed, &path.to_string_lossy(), &bytes));
-    layer.or_else(|| Some(doubtful(Origin::Managed, path, "is managed and can't be read")))
-}
-
-fn doubtful(origin: Origin, path: &Path, doubt: &str) -> Layer {
-    let layer = Layer::new(origin, path.to_string_lossy(), Variables::new());
-    Layer { doubt: Some(doubt.to_owned()), ..layer }
-}
-
-fn file_layer(origin: Origin, path: &Path) -> Option<Layer> {
-    parse(origin, &path.to_string_lossy(), &read(path, MAX_SETTINGS_BYTES).ok()?)
-}
-
-fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let metadata = path.metadata()?;
-    if !metadata.is_file() || metadata.len() > limit {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    fs::read(path)
-}
-
-/// `None` for what the client skips too: anything but one strict JSON object.
-fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let object: Object = serde_json::from_str(&text).ok()?;
-    let env = object.get("env").and_then(|env| serde_json::from_str::<Object>(env.get()).ok());
-    let env = env.into_iter().flatten().map(|(name, value)| (name, as_text(value)));
-    let mut layer = Layer::new(origin, place, env.collect());
-
-    let mistyped = SCHEMA_SAMPLE.iter().find(|(key, starts)| {
-        object.get(*key).is_some_and(|value| !value.get().starts_with(|c| starts.contains(c)))
-    });
-    // Managed settings stay in force around an invalid entry.
-    if let (Some((key, _)), Some(variable)) = (mistyped, telemetry_key(&layer))
-        && origin != Origin::Managed
-    {
-        layer.doubt = Some(format!("sets {variable}, but its invalid `{key}` may void the file"));
-    }
-    layer.keys = object.into_keys().collect();
-    Some(layer)
-}
-
-/// The client turns numbers, booleans and null into their text.
-fn as_text(value: &RawValue) -> String {
-    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
 }

@@ -1,6 +1,8 @@
 //! `meter import`: adds a collector's files to history.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod found;
+
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -9,15 +11,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use found::Found;
+
 use crate::history::{Entry, History};
 use crate::ledger::{Batch, Event, Kind, counted, grouped};
-use crate::otlp::file::{Damage, Documents};
-use crate::otlp::json::Content;
+use crate::otlp::file::Documents;
 use crate::render::text::inert;
 
 /// Requests per transaction: few enough that a running launch gets its turn at the file.
 const REQUESTS_PER_WRITE: usize = 5_000;
-const MAX_DAMAGE_REPORTS: usize = 10;
 const PROGRESS_FROM_BYTES: u64 = 20 << 20;
 
 pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
@@ -51,18 +53,6 @@ struct Import<'a> {
     found: Found,
 }
 
-#[derive(Default)]
-struct Found {
-    requests: u64,
-    new: u64,
-    other_events: u64,
-    /// Records that are malformed, or requests without a time or a cost.
-    unusable: u64,
-    contents: BTreeSet<Content>,
-    damage: Vec<Damage>,
-    more_damage: u64,
-}
-
 impl Import<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
         let (input, progress) = open(path)?;
@@ -73,10 +63,7 @@ impl Import<'_> {
                     self.found.contents.insert(document.content);
                     waiting += document.batches.into_iter().map(|b| self.add(b)).sum::<usize>();
                 }
-                Err(_) if self.found.damage.len() == MAX_DAMAGE_REPORTS => {
-                    self.found.more_damage += 1
-                }
-                Err(damage) => self.found.damage.push(damage),
+                Err(damage) => self.found.add_damage(damage),
             }
             if waiting >= REQUESTS_PER_WRITE {
                 waiting = 0;
@@ -121,57 +108,6 @@ impl Import<'_> {
         self.found.new += history.store(&entries).context("could not write to history")?;
         self.found.requests += entries.iter().map(|entry| entry.events.len() as u64).sum::<u64>();
         Ok(())
-    }
-}
-
-impl Found {
-    fn problems(self, result: Result<()>) -> Vec<String> {
-        if let Err(error) = result {
-            return vec![format!("{error:#}")];
-        }
-        if let Some(Damage { line, cause }) =
-            self.damage.first().filter(|_| self.contents.is_empty())
-        {
-            return vec![format!("no requests: it is not OTLP JSON (line {line}: {cause})")];
-        }
-        let mut problems: Vec<String> = self
-            .damage
-            .iter()
-            .map(|Damage { line, cause }| format!("line {line}: {cause}"))
-            .collect();
-        if self.more_damage > 0 {
-            problems.push(format!("and {} like those", counted(self.more_damage, "more place")));
-        }
-        if self.unusable > 0 {
-            let records = counted(self.unusable, "record");
-            problems
-                .push(format!("left out {records} without a readable time, cost or token count"));
-        }
-        if self.requests == 0 {
-            problems.push(format!("no requests: {}", self.held_instead()));
-        }
-        problems
-    }
-
-    fn held_instead(&self) -> String {
-        if self.contents.contains(&Content::Transcript) {
-            return "this is a Claude Code transcript. The client writes only the conversation \
-                    there, so agent_summary and its other own requests are in none. They are in \
-                    its OpenTelemetry logs, which a collector's file exporter can save."
-                .to_owned();
-        }
-        let describe = |content: &Content| match content {
-            Content::Logs => {
-                format!("{} but no usable api_request", counted(self.other_events, "log event"))
-            }
-            Content::Metrics => "OTLP metrics, which can't tell summaries apart".to_owned(),
-            Content::Traces => "OTLP traces".to_owned(),
-            Content::Transcript | Content::Other => "JSON that is not an OTLP export".to_owned(),
-        };
-        match self.contents.iter().map(describe).collect::<Vec<_>>().join(", and ") {
-            held if held.is_empty() => "it is empty".to_owned(),
-            held => format!("it holds {held}"),
-        }
     }
 }
 

@@ -1,0 +1,90 @@
+//! Reads one settings file the way the client does.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use serde_json::value::RawValue;
+
+use crate::claude::config::{Layer, Origin, Variables};
+use crate::claude::variables::ENABLE_TELEMETRY;
+
+/// The client skips a larger settings file.
+pub const MAX_SETTINGS_BYTES: u64 = 2 << 20;
+
+/// The client skips a whole file that breaks its schema. These are the keys that people edit
+/// most, each with the characters that its value can start with.
+const SCHEMA_SAMPLE: [(&str, &str); 8] = [
+    ("apiKeyHelper", "\""),
+    ("cleanupPeriodDays", "123456789"),
+    ("includeCoAuthoredBy", "tf"),
+    ("model", "\""),
+    ("otelHeadersHelper", "\""),
+    ("outputStyle", "\""),
+    ("permissions", "{"),
+    ("statusLine", "{"),
+];
+
+type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+/// An administrator's file that we can't read may say anything.
+pub fn managed_layer(path: &Path) -> Option<Layer> {
+    let mut bytes = match read(path, MAX_SETTINGS_BYTES) {
+        Ok(bytes) if bytes.trim_ascii().is_empty() => return None,
+        Err(_) if !path.exists() => return None,
+        other => other.ok(),
+    };
+    if path.extension().is_some_and(|extension| extension == "plist") {
+        let list = bytes.and_then(|bytes| plist::from_bytes::<plist::Value>(&bytes).ok());
+        bytes = list.and_then(|list| serde_json::to_vec(&list).ok());
+    }
+    let layer = bytes.and_then(|bytes| parse(Origin::Managed, &path.to_string_lossy(), &bytes));
+    layer.or_else(|| Some(doubtful(Origin::Managed, path, "is managed and can't be read")))
+}
+
+pub fn doubtful(origin: Origin, path: &Path, doubt: &str) -> Layer {
+    let layer = Layer::new(origin, path.to_string_lossy(), Variables::new());
+    Layer { doubt: Some(doubt.to_owned()), ..layer }
+}
+
+pub fn file_layer(origin: Origin, path: &Path) -> Option<Layer> {
+    parse(origin, &path.to_string_lossy(), &read(path, MAX_SETTINGS_BYTES).ok()?)
+}
+
+pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > limit {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    fs::read(path)
+}
+
+/// `None` for what the client skips too: anything but one strict JSON object.
+pub fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let object: Object = serde_json::from_str(&text).ok()?;
+    let env = object.get("env").and_then(|env| serde_json::from_str::<Object>(env.get()).ok());
+    let env = env.into_iter().flatten().map(|(name, value)| (name, as_text(value)));
+    let mut layer = Layer::new(origin, place, env.collect());
+
+    let mistyped = SCHEMA_SAMPLE.iter().find(|(key, starts)| {
+        object.get(*key).is_some_and(|value| !value.get().starts_with(|c| starts.contains(c)))
+    });
+    // Managed settings stay in force around an invalid entry.
+    if let (Some((key, _)), Some(variable)) = (mistyped, telemetry_key(&layer))
+        && origin != Origin::Managed
+    {
+        layer.doubt = Some(format!("sets {variable}, but its invalid `{key}` may void the file"));
+    }
+    layer.keys = object.into_keys().collect();
+    Some(layer)
+}
+
+/// The client turns numbers, booleans and null into their text.
+fn as_text(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
+}
+
+pub fn telemetry_key(layer: &Layer) -> Option<&String> {
+    layer.env.keys().find(|name| name.starts_with("OTEL_") || *name == ENABLE_TELEMETRY)
+}
