@@ -148,6 +148,7 @@ fn bombs() {
     let nested = format!("{}{}", "[".repeat(DEPTH), "]".repeat(DEPTH));
     let cases = [
         ("A gzip bomb of 4 GiB", GZIPPED_JSON, gzip(&vec![0; 1 << 20]).repeat(4096)),
+        ("A chunked body of 200 MiB", "", vec![b' '; 200 << 20]),
         ("JSON nested 4 million deep", JSON, in_record(&nested).into_bytes()),
         ("Protobuf nested 4 million deep", PROTOBUF, vec![0x13; DEPTH]),
     ];
@@ -157,7 +158,12 @@ fn bombs() {
         capped.args(["-c", "ulimit -d 131072; exec claude-metered \"$@\"", "sh"]);
         let launch = sandbox.hold_command(capped);
         let mut status = 0;
-        let time = milliseconds(|| status = launch.connect().post(headers, &body));
+        let time = milliseconds(|| {
+            status = match headers {
+                "" => launch.connect().post_chunked(&body, 1 << 16),
+                _ => launch.connect().post(headers, &body),
+            }
+        });
         let peak = peak_mib(launch.launcher.id()).unwrap();
         assert_eq!(launch.post(&export("2.1.358", &[request("sdk", 1.0)])), 200);
         let run = launch.finish();

@@ -41,11 +41,7 @@ fn every_framing_works_on_one_connection() {
         connection.post(GZIPPED_JSON, gzip(include_bytes!("../fixtures/errors-2.1.227.json"))),
         200
     );
-    connection.send_head(&format!("{JSON}transfer-encoding: chunked\r\n"));
-    for chunk in one().as_bytes().chunks(100).chain([&[][..]]) {
-        connection.send(&[format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
-    }
-    assert_eq!(connection.status(), 200);
+    assert_eq!(connection.post_chunked(one().as_bytes(), 100), 200);
     let run = launch.finish();
     assert_eq!((run.requests(), &*run.standing()), (13, "complete"));
 }
@@ -171,10 +167,12 @@ fn a_body_past_the_limit_is_refused() {
     assert_eq!(declared.status(), 413);
     let bomb = gzip(&vec![b' '; 1 << 20]).repeat(1000);
     assert_eq!(launch.connect().post(GZIPPED_JSON, bomb), 413);
-    assert_eq!(launch.post(&one()), 200);
+    let padded = |size: usize| one() + &" ".repeat(size - one().len());
+    assert_eq!(launch.connect().post_chunked(padded(LIMIT + 1).as_bytes(), 1 << 20), 413);
+    assert_eq!(launch.connect().post_chunked(padded(9 << 20).as_bytes(), 1 << 20), 200);
     let run = launch.finish();
     assert_eq!((run.requests(), &*run.standing()), (1, "partial bad_export"));
-    assert_says(&run.stderr, &["2 exports", "64 MiB"]);
+    assert_says(&run.stderr, &["3 exports", "64 MiB"]);
 }
 
 #[test]

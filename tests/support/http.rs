@@ -40,6 +40,14 @@ impl Connection {
         self.status()
     }
 
+    pub fn post_chunked(&mut self, body: &[u8], chunk_size: usize) -> u16 {
+        self.send_head(&format!("{JSON}transfer-encoding: chunked\r\n"));
+        for chunk in body.chunks(chunk_size).chain([&[][..]]) {
+            self.send(&[format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+        }
+        self.status()
+    }
+
     /// Reads one answer.
     pub fn status(&mut self) -> u16 {
         self.answer.clear();
