@@ -2,7 +2,7 @@ use std::process::ExitCode;
 use std::{env, io};
 
 use claude_metered::claude::client::CannotRun;
-use claude_metered::{cli, commands};
+use claude_metered::{cli, commands, history};
 
 fn main() -> ExitCode {
     let invocation =
@@ -12,7 +12,7 @@ fn main() -> ExitCode {
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        commands::complain(&format!("{error:#}"));
+        commands::complain(&history::explain(&error));
         error.downcast_ref().map_or(1, |cannot: &CannotRun| cannot.status).into()
     })
 }

@@ -76,6 +76,11 @@ impl Service {
         self.seems_running() || client.ask(&["daemon", "status"]).is_some()
     }
 
+    /// True only if the lock says so.
+    pub fn started_after(&self, time_ms: i64) -> bool {
+        self.lock_value("/startedAt").and_then(|time| time.as_i64()) >= Some(time_ms)
+    }
+
     /// False only if the lock rules out that `child`, which ran here and has ended, started it.
     pub fn may_be_started_by(&self, child: u32) -> bool {
         let Some(starter) = self.lock_number("/spawnedBy/pid") else { return true };

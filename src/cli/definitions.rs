@@ -42,7 +42,7 @@ pub struct Flags {
     /// How much to print when the session ends
     #[arg(long, value_name = "MODE")]
     pub meter_summary: Option<SummaryMode>,
-    /// Also write the summary to this file, as JSON
+    /// Also write the summary to this file, as JSON; - is standard output
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub meter_json: Option<PathBuf>,
     /// Run without metering; mitigations still apply
@@ -55,15 +55,19 @@ fn mitigation_names() -> PossibleValuesParser {
         let help = format!("Stops {}; you lose {}", mitigation.stops, mitigation.loses);
         PossibleValue::new(mitigation.name).help(help)
     });
-    PossibleValuesParser::new(switches.chain([
-        PossibleValue::new(OVERHEAD).help(format!("Short for {}", mitigations::overhead_names())),
-        PossibleValue::new(NONE).help("Cancels the names before it"),
-    ]))
+    PossibleValuesParser::new(
+        switches.chain([
+            PossibleValue::new(OVERHEAD)
+                .help(format!("Short for {}", mitigations::overhead_names().replace(',', ", "))),
+            PossibleValue::new(NONE).help("Cancels the names before it"),
+        ]),
+    )
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum SummaryMode {
     /// The table when the overhead matters, otherwise a line (the default)
+    #[default]
     Auto,
     /// Always the table
     Full,
@@ -104,7 +108,7 @@ pub enum Command {
     #[group(id = "what", required = true, multiple = false, args = ["before", "all"])]
     Forget {
         /// Everything before this day: a date, or 90d to keep the last 90 days
-        #[arg(long, value_name = "DATE")]
+        #[arg(long, value_name = "DATE", value_parser = bounded_day)]
         before: Option<Day>,
         /// Everything
         #[arg(long)]
@@ -145,6 +149,12 @@ pub struct ReportOptions {
     /// Exit with 1 if agent_summary took more than this share of the cost
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub fail_over: Option<f64>,
+}
+
+fn bounded_day(text: &str) -> Result<Day, &'static str> {
+    Some(text.parse()?)
+        .filter(|day| *day != Day::Unbounded)
+        .ok_or("to delete everything, use --all")
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

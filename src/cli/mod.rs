@@ -29,7 +29,7 @@ pub enum Invocation {
     Internal(Internal),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Options {
     pub mitigations: Vec<&'static Mitigation>,
     pub summary: SummaryMode,
@@ -47,7 +47,12 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
         ours.extend(arguments.all.drain(start..));
     }
     let Cli { flags, word } = parse_ours(ours)?;
-    let options = resolve(flags)?;
+    // A slip in one of our variables stops only what would have used it.
+    let uses_options = match &word {
+        Some(Word::Meter(command)) => matches!(command, Command::Doctor { .. } | Command::Demo),
+        None => !arguments.passes_through(),
+    };
+    let options = if uses_options { resolve(flags)? } else { Options::default() };
     Ok(match word {
         Some(Word::Meter(command)) => Invocation::Meter(command, options, arguments),
         None => Invocation::Claude(options, arguments),
@@ -74,7 +79,7 @@ fn resolve(mut flags: Flags) -> Result<Options, clap::Error> {
     };
     Ok(Options {
         mitigations: mitigations::choose(&flags.mitigate),
-        summary: summary.unwrap_or(SummaryMode::Auto),
+        summary: summary.unwrap_or_default(),
         json: flags.meter_json,
         is_off: flags.meter_off || env::var("CLAUDE_METERED_OFF").is_ok_and(|v| is_truthy(&v)),
     })

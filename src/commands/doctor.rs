@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 
@@ -34,10 +35,12 @@ pub fn run(
     format: TextOrJson,
 ) -> Result<ExitCode> {
     arguments.all.extend(more_arguments);
-    // To a script this is a failed check, like any other launch that would not be metered.
-    let client = Client::locate().map_err(|cannot| anyhow::anyhow!("{cannot}"))?;
+    let (client, missing) = match Client::locate() {
+        Ok(client) => (client, None),
+        Err(cannot) => (Client::at(PathBuf::new()), Some(cannot.to_string())),
+    };
     let config = settings::load(&client, &arguments);
-    let diagnosis = diagnose(&Launch::new(client, config, options, &arguments, true));
+    let diagnosis = diagnose(&Launch::new(client, config, options, &arguments, true), missing);
     match format {
         TextOrJson::Text => super::print(&doctor::text(&diagnosis, Screen::of(&io::stdout())))?,
         TextOrJson::Json => super::write_stdout(|out| json::pretty(out, &diagnosis))?,
@@ -45,12 +48,18 @@ pub fn run(
     Ok(if diagnosis.metered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn diagnose(launch: &Launch) -> Diagnosis {
-    let (plan, port) = launch.prepare();
+/// `missing` says why there is no client.
+fn diagnose(launch: &Launch, missing: Option<String>) -> Diagnosis {
+    let (mut plan, port) = launch.prepare();
+    if launch.situation.arguments.passes_through() {
+        let reason = Note::new("pass_through", "these arguments start no session.");
+        plan = Plan { unmetered: Some(reason), model_pin: plan.model_pin, ..Plan::default() };
+    }
     let version = launch.client.version();
     let receiver_error = round_trip().err().map(|error| format!("{error:#}"));
     let unrunnable = which::which(&launch.client.path).err().map(|_| {
-        Note::new("no_client", format!("{} is not a program.", launch.client.path.display()))
+        let not_a_program = || format!("{} is not a program.", launch.client.path.display());
+        Note::new("no_client", missing.unwrap_or_else(not_a_program))
     });
     let untested =
         receiver_error.as_ref().map(|_| Note::new("no_receiver", "the receiver failed its test."));
@@ -87,7 +96,7 @@ fn diagnose(launch: &Launch) -> Diagnosis {
         history: Store {
             enabled: history::is_on(),
             path: history::path().ok().map(|path| path.to_string_lossy().into_owned()),
-            error: History::existing().err().map(|error| format!("{error:#}")),
+            error: check_history().err().map(|error| history::explain(&error)),
         },
         receiver: Check { ok: receiver_error.is_none(), error: receiver_error },
         keepers: keeper::running().into_iter().map(keeper).collect(),
@@ -99,11 +108,17 @@ fn switch(mitigation: &Mitigation, plan: &Plan, version: Option<Version>) -> Swi
     let honoured = mitigation.is_honoured_by(version);
     Switch {
         name: mitigation.name,
+        stops: mitigation.stops,
         chosen: choice.is_some(),
         honoured: (honoured || version.is_some()).then_some(honoured),
         needs: mitigation.since.map(|since| since.to_string()),
         overridden_by: choice.and_then(|choice| choice.overridden_by.clone()),
     }
+}
+
+fn check_history() -> Result<()> {
+    history::check_writable(&history::path()?)?;
+    History::existing().map(drop)
 }
 
 /// Without the relay, so that the user's collector gets nothing made up.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::ZonedDateTime;
 
 use crate::cli::Day;
-use crate::history::History;
+use crate::history::{self, History};
 use crate::ledger::counted;
 
 /// Without a day, everything goes.
@@ -14,7 +14,10 @@ pub fn run(before: Option<Day>) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let before = before.and_then(|day| day.first(now.date()));
     let (requests, launches) = match History::existing()? {
-        Some(mut history) => history.forget(before, now.time_zone())?,
+        Some(mut stored) => {
+            history::check_writable(&history::path()?)?;
+            stored.forget(before, now.time_zone())?
+        }
         None => (0, 0),
     };
     let scope = before.map(|day| format!(" from before {day}")).unwrap_or_default();

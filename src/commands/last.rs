@@ -19,7 +19,7 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
             format!("no launch has the id `{id}`. `claude meter report --by launch` lists them.")
         })?,
         None => history.last()?.context(
-            "no launch in history made a request. Run Claude Code through `claude-metered`, or \
+            "none of your own launches has made a request yet. Run Claude Code through `claude-metered`, or \
              see imported and nested ones with `claude meter report`.",
         )?,
     };

@@ -10,7 +10,6 @@ use jiff::ZonedDateTime;
 use crate::cli::{Day, ReportFormat, ReportOptions};
 use crate::history::{History, Query};
 use crate::ledger::report::Report;
-use crate::render::figures::percent;
 use crate::render::text::Screen;
 use crate::render::{csv, html, json, report as text};
 
@@ -42,13 +41,18 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         super::complain(&why);
     }
 
-    // Checked first, so that `| head` can't hide a failure.
-    let share = report.tally.share().cost;
-    if let Some(limit) = options.fail_over.filter(|limit| share > Some(limit / 100.0)) {
-        super::complain(&format!(
-            "agent_summary took {} of the cost, over {limit}%",
-            percent(share)
-        ));
+    // CSV has no place for this.
+    if options.format == ReportFormat::Csv
+        && report.launches.partial + report.launches.unmeasured > 0
+    {
+        super::complain(&text::launches(&report.launches));
+    }
+
+    // Checked before `printed`, so that `| head` can't hide a failure.
+    let shares = report.tally.share().cost.zip(options.fail_over);
+    if let Some((share, limit)) = shares.filter(|(share, limit)| *share > limit / 100.0) {
+        let percent = share * 100.0;
+        super::complain(&format!("agent_summary took {percent:.3}% of the cost, over {limit}%"));
         return Ok(ExitCode::FAILURE);
     }
     printed
@@ -79,7 +83,11 @@ fn absence(report: &Report, has_history: bool) -> String {
     if !has_history {
         return super::HOW_TO_START.to_owned();
     }
-    let hint = if report.since.is_some() { "`--since all` shows older ones." } else { "" };
+    let hint = match (&report.project, report.since) {
+        (Some(_), _) => "`--by project --since all` lists the projects.",
+        (None, Some(_)) => "`--since all` shows older ones.",
+        (None, None) => "",
+    };
     let sentences =
         [&format!("No requests {}.", text::scope(report)), &text::launches(&report.launches), hint];
     sentences.into_iter().filter(|sentence| !sentence.is_empty()).collect::<Vec<_>>().join(" ")

@@ -18,6 +18,9 @@ impl History {
             WHERE (started_ms < ?1 OR id IN (SELECT launch FROM usage WHERE quarter_ms < ?1))
             AND id NOT IN (SELECT launch FROM usage WHERE quarter_ms >= ?1)";
         let launches = change.execute(emptied, [cutoff])?;
+        let cut_short = "UPDATE launches SET coverage = 'partial'
+            WHERE id IN (SELECT launch FROM usage WHERE quarter_ms < ?)";
+        change.execute(cut_short, [cutoff])?;
         change.execute("DELETE FROM usage WHERE quarter_ms < ?", [cutoff])?;
         change.commit()?;
 

@@ -3,22 +3,23 @@
 mod entry;
 mod forget;
 mod launches;
+mod location;
 mod recorder;
 mod report;
 mod store;
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{self, Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
-use std::{env, io};
 
 use anyhow::{Context, Result, bail};
-use directories::ProjectDirs;
-use rusqlite::{Connection, OpenFlags, Row, TransactionBehavior};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, TransactionBehavior};
 
 pub use entry::{Entry, Launch, LaunchKind, State};
 pub use launches::StoredLaunch;
+use location::create_empty;
+pub use location::{check_writable, claim_first_notice, is_on, path};
 pub use recorder::Recorder;
 pub use report::Query;
 
@@ -27,7 +28,6 @@ use crate::ledger::{Totals, Usd};
 /// Append only. The file's `user_version` is how many have been applied.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 
-const FILE_NAME: &str = "history.db";
 /// How long a command waits for another process's write.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -39,27 +39,20 @@ pub struct History {
     connection: Connection,
 }
 
-/// Where history lives, whether or not it exists yet.
-pub fn path() -> Result<PathBuf> {
-    let folder = match env::var_os("CLAUDE_METERED_DATA_DIR").filter(|dir| !dir.is_empty()) {
-        Some(chosen) => path::absolute(chosen)?,
-        None => ProjectDirs::from("", "", "claude-metered")
-            .context("could not find a home folder; set CLAUDE_METERED_DATA_DIR")?
-            .data_dir()
-            .to_owned(),
-    };
-    Ok(folder.join(FILE_NAME))
+/// An error with its causes, without SQLite's echo of each, and with the remedy for damage.
+pub fn explain(error: &anyhow::Error) -> String {
+    let causes = error.chain().filter(|cause| !cause.is::<rusqlite::ffi::Error>());
+    let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    match sqlite_code(error) {
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            text + "; move the file away to start a new history"
+        }
+        _ => text,
+    }
 }
 
-/// Whether launches store anything.
-pub fn is_on() -> bool {
-    let value = env::var("CLAUDE_METERED_HISTORY").unwrap_or_default().to_ascii_lowercase();
-    !["0", "false", "no", "off"].contains(&value.trim())
-}
-
-/// True for exactly one caller: the one that should tell the user where history lives.
-pub fn claim_first_notice(path: &Path) -> bool {
-    create_private(&path.with_file_name("announced")).is_ok()
+fn sqlite_code(error: &anyhow::Error) -> Option<ErrorCode> {
+    error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
 }
 
 impl History {
@@ -76,6 +69,7 @@ impl History {
     }
 
     fn create(path: &Path, patience: Duration) -> Result<Self> {
+        check_writable(path)?;
         if !path.exists() {
             create_empty(path).with_context(|| format!("could not create {}", path.display()))?;
         }
@@ -84,8 +78,7 @@ impl History {
 
     fn open(path: &Path, patience: Duration) -> Result<Self> {
         let open = || -> Result<Self> {
-            let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-            let mut history = Self { connection: Connection::open_with_flags(path, flags)? };
+            let mut history = Self { connection: connect(path)? };
             history.connection.busy_timeout(patience)?;
             history.migrate()?;
             // In WAL mode this survives a crash of any process, and a power cut can't corrupt it.
@@ -110,6 +103,17 @@ impl History {
     }
 }
 
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    if check_writable(path).is_ok() || path.with_extension("db-wal").exists() {
+        return Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE);
+    }
+    // Otherwise even a reader would make side files: it can't, or they would stay read-only.
+    let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+    let flags = flags | OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    Connection::open_with_flags(format!("file:{name}?immutable=1"), flags)
+}
+
 fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str]> {
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let foreign = "SELECT 1 FROM sqlite_schema, pragma_user_version WHERE user_version = 0";
@@ -123,24 +127,6 @@ fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str]
 
 fn could_not_open(path: &Path) -> String {
     format!("could not open {}", path.display())
-}
-
-/// SQLite gives its side files the permissions of the main one.
-fn create_empty(path: &Path) -> io::Result<()> {
-    let folder = path.parent().expect("the path has a folder");
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    // A folder that holds other things is the user's to manage, and so is a read-only one.
-    if fs::read_dir(folder)?.next().is_none() && !folder.metadata()?.permissions().readonly() {
-        let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
-    }
-    match create_private(path) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ => Ok(()),
-    }
-}
-
-fn create_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
 /// Reads `TOTALS_COLUMNS`, which start at column `first`.

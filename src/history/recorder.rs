@@ -10,7 +10,7 @@ use std::{io, thread};
 use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::ErrorCode;
 
-use super::{Entry, History};
+use super::{Entry, History, sqlite_code};
 use crate::process;
 
 const QUEUE_ENTRIES: usize = 64;
@@ -89,7 +89,9 @@ fn write_all(path: &Path, inbox: &Receiver<Message>) -> Result<()> {
         match write(&mut history, path, &waiting) {
             Ok(()) => waiting.clear(),
             // SQLite reports some locks without waiting, such as one on a file that is being set up.
-            Err(error) if is_locked(&error) && may_wait => thread::sleep(LOCK_PATIENCE / 20),
+            Err(error) if may_wait && sqlite_code(&error) == Some(ErrorCode::DatabaseBusy) => {
+                thread::sleep(LOCK_PATIENCE / 20)
+            }
             Err(error) => return Err(error),
         }
     }
@@ -106,9 +108,4 @@ fn write(history: &mut Option<History>, path: &Path, entries: &[Entry]) -> Resul
     };
     history.store(entries).with_context(|| format!("could not write to {}", path.display()))?;
     Ok(())
-}
-
-fn is_locked(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    code == Some(ErrorCode::DatabaseBusy)
 }

@@ -24,7 +24,7 @@ pub struct Query {
     pub since: Option<Date>,
     pub until: Option<Date>,
     pub time_zone: TimeZone,
-    /// A folder, which takes in those below it, or just a folder's name.
+    /// A folder by its path or by its name. Those below it count too.
     pub project: Option<String>,
     pub with_days: bool,
 }
@@ -55,9 +55,9 @@ impl Query {
 
     fn covers_project(&self, project: Option<&str>) -> bool {
         self.project.as_deref().map(Path::new).is_none_or(|wanted| {
-            project.map(Path::new).is_some_and(|project| {
-                project.starts_with(wanted) || (wanted.is_relative() && project.ends_with(wanted))
-            })
+            project
+                .map(Path::new)
+                .is_some_and(|project| project.ancestors().any(|folder| folder.ends_with(wanted)))
         })
     }
 }

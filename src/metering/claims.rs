@@ -35,7 +35,7 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// Whether the event's session is ours. If so, it stays ours.
+    /// Whether the event's session is ours. From its first request on, the answer stays.
     pub fn claim(&mut self, event: &Event, ledger: &Ledger) -> bool {
         let session = &event.session;
         // The roster lags behind a session's first events, so its first request asks again.

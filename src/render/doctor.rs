@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::text::{BAD, BOLD, GOOD, Screen, inert};
 use crate::claude::config::Variables;
+use crate::claude::sources::AGENT_SUMMARY;
 use crate::ledger::Note;
 
 const LABEL_WIDTH: usize = 13;
@@ -37,6 +38,7 @@ pub struct Relay {
 #[derive(Serialize)]
 pub struct Switch {
     pub name: &'static str,
+    pub stops: &'static str,
     pub chosen: bool,
     /// `None` when that depends on a version that we don't know.
     pub honoured: Option<bool>,
@@ -98,7 +100,12 @@ fn sections(diagnosis: &Diagnosis) -> [(&'static str, Vec<String>); 9] {
         let proxy = if *through_proxy { ", through your proxy" } else { "" };
         format!("Your collector at {target} keeps getting the logs, over {protocol}{proxy}.")
     });
+    let is_stopped = diagnosis.mitigations.iter().any(|switch| {
+        let works = switch.honoured == Some(true) && switch.overridden_by.is_none();
+        switch.stops == AGENT_SUMMARY && switch.chosen && works
+    });
     let summaries = match (&diagnosis.transcript_summaries, claude_version) {
+        _ if is_stopped => "A chosen mitigation stops them.".to_owned(),
         (Some(cause), _) => format!("Each re-reads an agent's whole transcript, because {cause}."),
         (None, Some(_)) => "Each sends a short note.".to_owned(),
         (None, None) => "Their form depends on the version.".to_owned(),

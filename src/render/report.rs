@@ -6,18 +6,29 @@ use super::figures::{Money, percent};
 use super::summary::{figure_cells, source_style};
 use super::table::Table;
 use super::text::{BOLD, DIM, FOCUS, PLAIN, Screen, inert, unbroken};
-use crate::ledger::report::{Dimension, Launches, Report};
+use crate::ledger::report::{Dimension, Group, Launches, Report};
 use crate::ledger::{Tally, counted};
 
+/// On a narrower screen the table has no room for the tokens.
+const NARROW: usize = 60;
+const TOKENS_COLUMN: usize = 2;
+
 pub fn table(report: &Report, screen: Screen) -> String {
-    let titles = titles(report);
+    let is_narrow = screen.prose_width() < NARROW;
+    let fitted = |mut cells: Vec<String>| {
+        if is_narrow {
+            cells.remove(TOKENS_COLUMN);
+        }
+        cells
+    };
+    let titles = fitted(titles(report));
     let titles: Vec<&str> = titles.iter().map(String::as_str).collect();
     let mut table = Table::new(&titles[..1], &titles[1..]);
-    for group in &report.groups {
-        let style = if report.by == Dimension::Source { source_style(&group.key) } else { PLAIN };
-        table.add(cells(report, &group.key, &group.tally), style, group.tally.total.cost.dollars());
+    for Group { key, tally } in &report.groups {
+        let style = if report.by == Dimension::Source { source_style(key) } else { PLAIN };
+        table.add(fitted(cells(report, key, tally)), style, tally.total.cost.dollars());
     }
-    table.add(cells(report, "total", &report.tally), BOLD, 0.0);
+    table.add(fitted(cells(report, "total", &report.tally)), BOLD, 0.0);
 
     let share = screen.paint(FOCUS, percent(report.tally.share().cost));
     let headline = format!("agent_summary was {share} of the cost {}", unbroken(&amounts(report)));

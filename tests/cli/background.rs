@@ -206,3 +206,17 @@ fn a_client_that_does_not_list_its_sessions_leaves_the_launch_partial() {
     assert_says(&screen, &["partial", "Work may still be running"]);
     stop_service(&sandbox, &summary["launch"]);
 }
+
+#[test]
+fn a_service_that_replaced_the_one_we_found_is_ours_to_follow() {
+    let sandbox = Sandbox::new();
+    serve(&sandbox, &[]);
+    let (terminal, seen) = interactive(&sandbox, &["hello"]);
+    Connection::to(&seen.endpoint().unwrap()).post(JSON, work("front", 0));
+    serve(&sandbox, &[("moved", moved_from("front"))]);
+    let lock = json!({"startedAt": jiff::Timestamp::now().as_millisecond(), "spawnedBy": {"pid": seen.pid}});
+    sandbox.write(".claude/daemon.lock", lock.to_string());
+    let (_, summary) = leave(&sandbox, terminal);
+    assert_eq!(standing(&summary), "partial background");
+    stop_service(&sandbox, &summary["launch"]);
+}

@@ -52,6 +52,12 @@ fn it_fails_when_a_launch_would_be_unmetered() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.meter("doctor --meter-off").code(), 1);
     assert_eq!(
+        sandbox.meter("doctor --format json -- mcp list").json["reason"]["code"],
+        "pass_through"
+    );
+    let lost = sandbox.metered(&["meter", "doctor", "--format=json"]).env("PATH", "/no/such").run();
+    assert_eq!((lost.code(), &lost.json["reason"]["code"]), (1, &"no_client".into()));
+    assert_eq!(
         sandbox.metered(&["meter", "doctor"]).env("CLAUDE_METERED_CLAUDE", "/no/such").run().code(),
         1
     );

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 
 use nix::sys::signal::Signal;
 use rusqlite::Connection;
@@ -116,7 +117,10 @@ fn a_lock_that_passes_delays_the_writes_and_loses_none() {
 fn an_unusable_file_is_left_alone_with_one_note() {
     type Damage = fn(&Sandbox);
     let damage: [(Damage, &str); 3] = [
-        (|sandbox| drop(sandbox.write(FILE, "not a database, ".repeat(999))), "not a database"),
+        (
+            |sandbox| drop(sandbox.write(FILE, "not a database, ".repeat(999))),
+            "not a database; move the file away",
+        ),
         (|sandbox| sql(sandbox, "PRAGMA user_version = 999"), "newer"),
         (|sandbox| sql(sandbox, "CREATE TABLE theirs (x)"), "other program"),
     ];
@@ -183,7 +187,7 @@ fn forget_removes_the_rows_from_the_file() {
         &[],
         &export("2.1.358", &[old, request("NEW-SOURCE", 1.0).at("2020-06-01T00:00:00Z")]),
     );
-    assert_eq!(sandbox.meter("forget").code(), 2);
+    assert_eq!(["forget", "forget --before all"].map(|wrong| sandbox.meter(wrong).code()), [2, 2]);
     assert_says(
         &sandbox.meter("forget --before 2020-06-01").stdout,
         &["Deleted 1 request and 0 launches"],
@@ -191,6 +195,7 @@ fn forget_removes_the_rows_from_the_file() {
     assert!(!bytes_of_history(&sandbox).contains("OLD-SOURCE"));
     let last = sandbox.meter("last --format json");
     assert_eq!((last.requests(), &*last.standing()), (1, "partial forgotten"));
+    assert_says(&sandbox.meter("report --since all --format csv").stderr, &["1 partial"]);
 
     assert_says(&sandbox.meter("forget --all").stdout, &["Deleted 1 request and 1 launch"]);
     assert!(!bytes_of_history(&sandbox).contains("NEW-SOURCE"));
@@ -230,4 +235,31 @@ fn a_hung_disk_holds_up_neither_exports_nor_the_exit() {
         (0..200).map(|n| export("2.1.358", &[request("sdk", 1.0).with("event.sequence", n)]));
     let run = sandbox.launch(&[], &bodies.collect::<Vec<_>>().join("\n"));
     assert_eq!((run.requests(), &*run.standing()), (200, "complete history"));
+}
+
+#[test]
+fn read_only_history_can_be_read_and_is_usable_again_afterwards() {
+    for (place, locked, open) in [("data", 0o500, 0o700), (FILE, 0o400, 0o600)] {
+        let sandbox = Sandbox::new();
+        sandbox.launch(&[], &one());
+        let program = sandbox.copy(BINARY, "copy");
+        let as_user = |words: &[&str]| {
+            let mut command = sandbox.command(&program);
+            // Root may write anywhere.
+            if nix::unistd::geteuid().is_root() {
+                sandbox.command("chown").args(["-hR", "12345"]).arg(&sandbox.home).run();
+                command.uid(12345);
+            }
+            command.env("CLAUDE_METERED_CLAUDE", "true").args(words).run()
+        };
+        let set_mode = |mode| {
+            fs::set_permissions(sandbox.path(place), fs::Permissions::from_mode(mode)).unwrap()
+        };
+        set_mode(locked);
+        assert_eq!(as_user(&["meter", "last", "--format=json"]).requests(), 2);
+        assert_says(&as_user(&[]).stderr, &["not saved in history: could not write to"]);
+        assert_says(&as_user(&["meter", "doctor"]).stdout, &["Not usable: could not write to"]);
+        set_mode(open);
+        assert!(!as_user(&[]).stderr.contains("not saved"));
+    }
 }

@@ -30,6 +30,7 @@ fn each_name_sets_its_official_variable() {
 #[test]
 fn a_misspelt_name_stops_the_launch_with_a_suggestion() {
     let sandbox = Sandbox::new();
+    assert_eq!(sandbox.metered(&["--version"]).env("CLAUDE_METERED_MITIGATE", "x").run().code(), 0);
     let by_flag = sandbox.metered(&["--mitigate", "fork,sumaries"]).run();
     let by_variable = sandbox.metered(&[]).env("CLAUDE_METERED_MITIGATE", "sumaries").run();
     for (run, origin) in [(by_flag, "--mitigate"), (by_variable, "CLAUDE_METERED_MITIGATE")] {

@@ -69,6 +69,10 @@ fn ranges_and_projects() {
         ("--until 2025-12-28", "sdk=6 agent_summary=2"),
         ("--since all --project .", "sdk=6 agent_summary=2"),
         ("--since all --project bin", "sdk=12"),
+        (
+            &format!("--since all --project {}", sandbox.home.file_name().unwrap().display()),
+            "sdk=18 agent_summary=2",
+        ),
         ("--since all --project ..", "sdk=18 agent_summary=2"),
         ("--since all --project ../proj", ""),
     ] {
@@ -179,4 +183,18 @@ fn a_closed_pipe_ends_it_quietly() {
             .run();
         assert_eq!((run.code(), &*run.stderr), (0, ""), "{format}");
     }
+}
+
+#[test]
+fn the_table_fits_a_narrow_terminal() {
+    let sandbox = before_and_after();
+    let mut command = sandbox.metered(&["meter", "report", "--since=all", "--by=project"]);
+    command.env("NO_COLOR", "1");
+    let mut terminal = Terminal::start(command, 50);
+    terminal.finish();
+    let output = String::from_utf8_lossy(&terminal.raw);
+    assert!(
+        output.contains("25.0%") && output.lines().all(|line| line.chars().count() <= 50),
+        "{output}"
+    );
 }

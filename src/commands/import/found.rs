@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use crate::history;
 use crate::ledger::counted;
 use crate::otlp::file::Damage;
 use crate::otlp::json::Content;
@@ -32,7 +33,7 @@ impl Found {
 
     pub fn problems(self, result: Result<()>) -> Vec<String> {
         if let Err(error) = result {
-            return vec![format!("{error:#}")];
+            return vec![history::explain(&error)];
         }
         if let Some(Damage { line, cause }) =
             self.damage.first().filter(|_| self.contents.is_empty())

@@ -125,7 +125,9 @@ fn open(path: &Path) -> Result<(Box<dyn Read>, ProgressBar)> {
     };
     let (progress, template) = match size {
         Some(..PROGRESS_FROM_BYTES) => (ProgressBar::hidden(), ""),
-        Some(size) => (ProgressBar::new(size), "importing {wide_bar} {bytes}/{total_bytes}, {eta}"),
+        Some(size) => {
+            (ProgressBar::new(size), "importing {wide_bar} {bytes}/{total_bytes}, {eta} left")
+        }
         None => (ProgressBar::no_length(), "importing {bytes}"),
     };
     Ok((input, progress.with_style(ProgressStyle::with_template(template)?)))

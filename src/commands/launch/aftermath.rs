@@ -8,6 +8,7 @@ use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
 use crate::claude::service;
 use crate::claude::variables::LOGS_ENDPOINT;
+use crate::history;
 use crate::ledger::{Circumstances, Note, Summary};
 use crate::metering::Meter;
 use crate::metering::background::Remains;
@@ -69,7 +70,8 @@ impl Launch<'_> {
         drop(books);
         meter.store(standings);
         if let Some(Err(error)) = meter.close_history() {
-            let text = format!("This launch is not saved in history: {error:#}.");
+            let text =
+                format!("This launch is not saved in history: {}.", history::explain(&error));
             summary.outcome.notes.push(Note::new("history", text));
             return (summary, None);
         }
@@ -92,15 +94,20 @@ impl Launch<'_> {
             *remains = Remains::default();
         }
         // A service that was there before us knows our endpoint only from `--settings`.
-        if self.situation.service_is_running && !plan.settings.contains_key(LOGS_ENDPOINT) {
+        if self.service_predates_us() && !plan.settings.contains_key(LOGS_ENDPOINT) {
             remains.abandon();
         }
         meter.claims(|claims| claims.expect_only([]));
     }
 
+    /// The service that we found at the start may have ended since, and a new one taken its place.
+    fn service_predates_us(&self) -> bool {
+        self.situation.service_is_running && !self.service.started_after(self.started_ms)
+    }
+
     fn started_service(&self, child: u32, remains: &Remains) -> bool {
         self.situation.mode != Mode::Print
-            && !self.situation.service_is_running
+            && !self.service_predates_us()
             && self.service.seems_running()
             && (remains.holds_service || self.service.may_be_started_by(child))
     }

@@ -50,6 +50,7 @@ pub fn deliver(
 }
 
 fn write_json(path: &Path, launch_id: &str, summary: &Summary) -> io::Result<()> {
+    let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
     // `/dev/stdout` may be a file that holds the client's answer.
     let is_stream = path.starts_with("/dev");
     let mut options = File::options();
