@@ -74,7 +74,7 @@ fn random_endings() {
     let places =
         fs::read_dir("/proc").unwrap().flat_map(|entry| fs::read_link(entry?.path().join("cwd")));
     assert_eq!(places.filter(|place| place.starts_with(&sandbox.home)).count(), 0);
-    assert_eq!(sandbox.meter("doctor --format json").json["keepers"], serde_json::json!([]));
+    assert!(sandbox.keepers().is_empty());
     let result =
         format!("all {sent} requests counted and stored once, every status right, no process left");
     row(&["1,000 launches, four at a time, ended by exit or by TERM, HUP, INT or KILL", &result]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::variables::{
-    BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, is_truthy,
+    BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, is_truthy,
 };
 
 pub type Variables = BTreeMap<String, String>;
@@ -120,6 +120,11 @@ impl Config {
     pub fn exporters(&self, name: &str) -> Vec<&str> {
         let listed = self.get(name).into_iter().flat_map(|setting| setting.value.split(','));
         listed.map(str::trim).filter(|exporter| !["", "none"].contains(exporter)).collect()
+    }
+
+    /// Whether the client sends its logs to an OTLP endpoint.
+    pub fn exports_logs(&self) -> bool {
+        self.is_on(ENABLE_TELEMETRY) && self.exporters(LOGS_EXPORTER).contains(&"otlp")
     }
 
     /// Whether the client's version decides what the project's settings mean.

@@ -31,12 +31,10 @@ pub struct Telemetry {
 /// The error is the reason to stand aside.
 pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry, Note> {
     check_authority(config)?;
-    let is_on = config.is_on(ENABLE_TELEMETRY);
-    let exporters = if is_on { config.exporters(LOGS_EXPORTER) } else { Vec::new() };
     let mut variables = Variables::from([(LOGS_ENDPOINT.into(), endpoint.into())]);
     let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
 
-    if exporters.contains(&"otlp") {
+    if config.exports_logs() {
         // Change only the address: if the client would have exported nothing, it still does.
         let collector = relay_target(config)?;
         if collector.is_grpc() {
@@ -45,6 +43,8 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry,
         return Ok(Telemetry { variables, relay: Some(collector) });
     }
 
+    let is_on = config.is_on(ENABLE_TELEMETRY);
+    let exporters = if is_on { config.exporters(LOGS_EXPORTER) } else { Vec::new() };
     if !is_on {
         set(ENABLE_TELEMETRY, "1");
         set(ENABLED_BY_US, "1");
@@ -142,19 +142,15 @@ fn check_nested_clients(config: &Config) -> Result<(), Note> {
 
 /// Whether only this project's settings keep the user's logs from their collector.
 pub fn is_silenced_by_project(config: &Config) -> bool {
-    let exports = |config: &Config| {
-        config.is_on(ENABLE_TELEMETRY) && config.exporters(LOGS_EXPORTER).contains(&"otlp")
-    };
     let mut elsewhere = config.clone();
     elsewhere.files.retain(|layer| layer.origin != Origin::Project);
-    exports(&elsewhere) && !exports(config)
+    elsewhere.exports_logs() && !config.exports_logs()
 }
 
 /// A background service that this launch starts hands our environment to later sessions.
 fn check_later_sessions(later: &Config) -> Result<(), Note> {
     let is_redirected = later.get(LOGS_ENDPOINT).is_some_and(|s| s.layer.origin != Origin::Shell);
-    let exports = later.exporters(LOGS_EXPORTER).contains(&"otlp");
-    check_dormant(later, (is_redirected && exports).then_some(LOGS_ENDPOINT))
+    check_dormant(later, (is_redirected && later.exports_logs()).then_some(LOGS_ENDPOINT))
 }
 
 fn check_dormant(config: &Config, woken: Option<&str>) -> Result<(), Note> {

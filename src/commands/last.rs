@@ -19,8 +19,8 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
             format!("no launch has the id `{id}`. `claude meter report --by launch` lists them.")
         })?,
         None => history.last()?.context(
-            "none of your own launches has made a request yet. Run Claude Code through `claude-metered`, or \
-             see imported and nested ones with `claude meter report`.",
+            "none of your own launches has made a request yet. Run Claude Code through \
+             `claude-metered`, or see imported and nested ones with `claude meter report`.",
         )?,
     };
     match format {

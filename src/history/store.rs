@@ -27,6 +27,7 @@ impl History {
                 }
             }
         }
+        // Spares a launch without requests the compiling of that statement.
         if !sums.is_empty() {
             add_usage(&change, &sums)?;
         }

@@ -15,7 +15,7 @@ fn interactive(sandbox: &Sandbox, arguments: &[&str]) -> (Terminal, Seen) {
     let mut command = sandbox.metered(arguments);
     command.args(["--meter-json", "../summary"]).env("STAND_IN", "save ../seen; wait");
     let terminal = Terminal::start(command, 80);
-    (terminal, eventually("the client", || serde_json::from_str(&sandbox.read("seen")).ok()))
+    (terminal, sandbox.started())
 }
 
 fn leave(sandbox: &Sandbox, mut terminal: Terminal) -> (String, Value) {
@@ -36,7 +36,7 @@ fn serve(sandbox: &Sandbox, sessions: &[(&str, Value)]) {
 }
 
 fn keepers(sandbox: &Sandbox, launch: &Value) -> Vec<u32> {
-    let all = sandbox.meter("doctor --format json").json["keepers"].as_array().unwrap().clone();
+    let all = sandbox.keepers();
     all.iter()
         .filter(|keeper| keeper["launch"] == *launch)
         .map(|k| k["pid"].as_u64().unwrap() as u32)

@@ -23,10 +23,6 @@ fn twice<T: PartialEq + Debug>(scenario: impl Fn(&Sandbox, &str) -> T) -> T {
     bare
 }
 
-fn started(sandbox: &Sandbox) -> Seen {
-    eventually("the client", || serde_json::from_str(&sandbox.read("seen")).ok())
-}
-
 /// Without what differs by design.
 fn comparable(mut seen: Seen) -> Seen {
     let ours = ["OTEL_", "CLAUDE_", "HOME", "PATH", "PWD", "_"];
@@ -61,7 +57,7 @@ fn the_child_sees_the_same_with_and_without_a_terminal() {
                 true => assert!(Terminal::start(command, 80).finish().success()),
                 false => assert!(command.run().status.success()),
             }
-            let mut seen = comparable(started(sandbox));
+            let mut seen = comparable(sandbox.started());
             // Descriptors of other tests can slip into a child that has no terminal.
             seen.descriptors.retain(|fd| on_terminal || [7, 9].contains(fd));
             seen
@@ -85,7 +81,7 @@ fn a_blocked_or_ignored_sigchld_is_passed_on_and_harms_nothing() {
             });
         }
         let code = command.env("STAND_IN", "save ../seen; exit 3").run().code();
-        let seen = started(sandbox);
+        let seen = sandbox.started();
         ((seen.ignored, seen.blocked), code)
     });
     assert!(seen.1.contains(&(SIGUSR1 as i32)) && code == 3);
@@ -129,7 +125,7 @@ fn a_signal_to_our_pid_reaches_the_child_once() {
         let mut command = sandbox.command(program);
         command.env("STAND_IN", "trap ../log; save ../seen; wait").process_group(0);
         let mut child = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        started(sandbox);
+        sandbox.started();
         for sent in signals {
             signal(child.id(), sent);
             logged(sandbox, sent);
@@ -146,7 +142,7 @@ fn keys_and_resizing_signal_once() {
         let mut command = sandbox.command(program);
         command.env("STAND_IN", "trap ../log; save ../seen; wait");
         let mut terminal = Terminal::start(command, 80);
-        started(sandbox);
+        sandbox.started();
         for (key, expected) in [("\x03", SIGINT), ("\x1c", SIGQUIT), ("", SIGWINCH)] {
             if key.is_empty() {
                 terminal.resize(60)
@@ -170,7 +166,7 @@ fn ctrl_c_ends_a_shell_loop() {
         command.args(["-c", &format!("{program}; touch ../ran-on")]);
         command.env("STAND_IN", "save ../seen; pause");
         let mut terminal = Terminal::start(command, 80);
-        started(sandbox);
+        sandbox.started();
         terminal.send("\x03");
         terminal.finish();
         sandbox.path("ran-on").exists()
@@ -184,7 +180,7 @@ fn hundreds_of_stops_and_resumes() {
         twice(|sandbox, program| {
             let mut shell = Terminal::bash(sandbox);
             shell.enter(&format!("STAND_IN='save ../seen; suspend {scope}; exit 5' {program}"));
-            started(sandbox);
+            sandbox.started();
             for cycle in 0..200 {
                 shell.enter("stop");
                 shell.expect("Stopped");
@@ -212,7 +208,7 @@ fn ctrl_z_stops_the_job_and_fg_continues_the_child_once() {
     let log = twice(|sandbox, program| {
         let mut shell = Terminal::bash(sandbox);
         shell.enter(&format!("STAND_IN='trap ../log; save ../seen; wait' {program}"));
-        started(sandbox);
+        sandbox.started();
         shell.send("\x1a");
         shell.expect("Stopped");
         shell.enter("echo status $?; fg");
@@ -245,7 +241,7 @@ fn a_closed_terminal_hangs_up_the_child_and_loses_nothing() {
         let mut command = sandbox.command(program);
         command.env("STAND_IN", format!("post {body}; save ../seen; pause"));
         let mut terminal = Terminal::start(command, 80);
-        started(sandbox);
+        sandbox.started();
         terminal.hang_up();
         let status = terminal.child.wait().unwrap();
         assert!(program == "claude" || sandbox.meter("last --format json").requests() == 1);
@@ -284,7 +280,7 @@ fn a_closed_or_full_stderr_changes_nothing() {
 fn our_own_sigkill_leaves_no_orphan() {
     let sandbox = Sandbox::new();
     let mut launcher = sandbox.metered(&[]).env("STAND_IN", "save ../seen; pause").spawn().unwrap();
-    let client = started(&sandbox).pid;
+    let client = sandbox.started().pid;
     launcher.kill().unwrap();
     assert_eq!(launcher.wait().unwrap().signal(), Some(SIGKILL as i32));
     await_exit(client);

@@ -29,13 +29,9 @@ fn settle(rig: &Rig, is_done: impl Fn(&Rig) -> bool) {
     }
 }
 
-fn keepers(rig: &Rig) -> Vec<Value> {
-    rig.meter("doctor --format json").json["keepers"].as_array().unwrap().clone()
-}
-
 /// Stops the service, sees our processes go, and checks history against the API.
 fn wind_up(rig: &Rig, unmetered: usize) -> Value {
-    let keepers = keepers(rig);
+    let keepers = rig.keepers();
     assert!(!keepers.is_empty());
     rig.command("claude").args(["daemon", "stop", "--any"]).run();
     rig.command("tmux").arg("kill-server").run();
@@ -183,7 +179,7 @@ fn a_foreground_launch_beside_the_service_is_complete_and_leaves_nothing() {
         converse(&rig, &mut terminal, "hello there");
         rig.command("claude").args(["--bg", "more unwrapped work"]).run();
         exit(&mut terminal);
-        assert_eq!((&*standing(&rig.json("summary")), keepers(&rig)), ("complete", vec![]));
+        assert_eq!((&*standing(&rig.json("summary")), rig.keepers()), ("complete", vec![]));
     });
 }
 

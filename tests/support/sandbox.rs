@@ -85,6 +85,16 @@ impl Sandbox {
         serde_json::from_str(&self.read(name)).unwrap_or_default()
     }
 
+    /// Waits for a stand-in that runs the step `save ../seen`.
+    pub fn started(&self) -> Seen {
+        super::eventually("the client", || serde_json::from_str(&self.read("seen")).ok())
+    }
+
+    /// The keepers that `meter doctor` lists.
+    pub fn keepers(&self) -> Vec<Value> {
+        self.meter("doctor --format json").json["keepers"].as_array().unwrap().clone()
+    }
+
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(self.env.iter().cloned()).current_dir(self.path("project"));

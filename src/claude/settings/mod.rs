@@ -71,8 +71,8 @@ fn shell_variables() -> Variables {
 
 /// Every zsh reads `.zshenv`, and every bash that runs a command reads `$BASH_ENV`.
 fn reexports(config: &Config) -> Vec<Layer> {
-    let mut exporters = config.shell.env.clone();
-    exporters.retain(|name, _| EXPORTERS.contains(&name.as_str()));
+    let in_shell = |name: &str| Some((name.to_owned(), config.shell.env.get(name)?.clone()));
+    let exporters: Variables = EXPORTERS.into_iter().filter_map(in_shell).collect();
     if exporters.is_empty() {
         return Vec::new();
     }
