@@ -11,6 +11,7 @@ mod import;
 mod launch;
 mod manual;
 mod mitigations;
+mod outputs;
 mod plan;
 mod properties;
 mod receiver;

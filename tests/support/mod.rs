@@ -8,6 +8,7 @@ pub mod http;
 pub mod install;
 pub mod sandbox;
 pub mod server;
+pub mod snapshot;
 pub mod stand_in;
 pub mod terminal;
 
