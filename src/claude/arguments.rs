@@ -72,13 +72,13 @@ impl Arguments {
         }
     }
 
-    /// Why adding `--settings` could change what the arguments mean.
-    pub fn forbids_settings(&self) -> Option<String> {
-        if self.value_of("--settings").is_some() {
-            return Some("you passed --settings yourself".to_owned());
-        }
-        let word = self.leading_word().filter(|word| *word != "agents")?;
-        Some(format!("`{word}` may be a subcommand"))
+    /// Whether adding `--settings` could change what the arguments mean.
+    pub fn forbids_settings(&self) -> bool {
+        self.value_of("--settings").is_some() || self.possible_subcommand().is_some()
+    }
+
+    pub fn possible_subcommand(&self) -> Option<&str> {
+        self.leading_word().filter(|word| *word != "agents")
     }
 
     /// Whether the client loads the `user`, `project` or `local` settings.

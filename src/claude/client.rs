@@ -11,7 +11,7 @@ use std::{env, fmt, fs};
 use directories::BaseDirs;
 
 use super::variables::{DEPTH, ENABLE_TELEMETRY, ENABLED_BY_US, LAUNCH};
-use super::version::Version;
+use crate::model::Version;
 use crate::process;
 
 const OVERRIDE: &str = "CLAUDE_METERED_CLAUDE";

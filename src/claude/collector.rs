@@ -1,15 +1,15 @@
 //! Where and how the client would export its logs, so that the relay can do the same. No I/O.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::PathBuf;
 
 use hyper::Uri;
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
 
 use super::config::{Config, Origin, Setting};
-use super::variables::{ENDPOINT_PREFIX, LOGS_ENDPOINT};
+use super::variables::LOGS_ENDPOINT;
+use crate::model::Note;
+use crate::model::note::Obstacle;
+use crate::otlp::{Collector, ENDPOINT_PREFIX, Transport};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
 
@@ -21,77 +21,45 @@ const TLS_OPTIONS: [&str; 4] = [
     "OTEL_EXPORTER_OTLP_LOGS_CLIENT_CERTIFICATE",
 ];
 
-/// The user's own collector. It holds secrets, so only `Display` may be shown.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Collector {
-    pub url: String,
-    pub transport: Transport,
-    /// An HTTP proxy to tunnel through.
-    pub proxy: Option<String>,
-    /// PEM files of authorities to trust.
-    pub authorities: Vec<PathBuf>,
-    /// Whether the system's and the bundled authorities are trusted too.
-    pub trusts_public: bool,
+/// The error says why the relay could not be faithful.
+pub fn from_config(config: &Config) -> Result<Collector, Note> {
+    let is_grpc = match config.logs_option("PROTOCOL") {
+        Some(protocol) if protocol.value.trim() == "grpc" => true,
+        Some(protocol) if !is_http_protocol(protocol.value) => {
+            return Err(cannot_relay(protocol, Obstacle::UnknownProtocol));
+        }
+        _ => false,
+    };
+    let uri = if is_grpc { grpc_uri(config) } else { http_uri(config) }?;
+    let mut collector = Collector {
+        url: uri.to_string(),
+        transport: if is_grpc { grpc_transport(config) } else { Transport::Http },
+        proxy: proxy(config, &uri, is_grpc)?,
+        authorities: Vec::new(),
+        trusts_public: true,
+    };
+    if uri.scheme_str() == Some("https") {
+        add_trust(&mut collector, config)?;
+    }
+    Ok(collector)
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Transport {
-    /// The client's own headers and encoding pass through.
-    Http,
-    /// The client reads its headers differently for gRPC, so they come from the configuration.
-    Grpc { metadata: BTreeMap<String, String> },
+fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Note> {
+    if let Some(option) = config.first_of(&TLS_OPTIONS) {
+        return Err(cannot_relay(option, Obstacle::TlsOption));
+    }
+    // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
+    let only = config.logs_option("CERTIFICATE").filter(|_| collector.is_grpc());
+    let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
+    collector.trusts_public = only.is_none();
+    for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
+        collector.authorities.push(users_own(file)?.value.into());
+    }
+    Ok(())
 }
 
-/// Without user name, password, path or query, any of which can be a credential.
-impl std::fmt::Display for Collector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let uri: Uri = self.url.parse().unwrap_or_default();
-        let address = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-        write!(f, "{}://{}", uri.scheme_str().unwrap_or_default(), address.unwrap_or_default())
-    }
-}
-
-impl Collector {
-    /// The error says why the relay could not be faithful.
-    pub fn from_config(config: &Config) -> Result<Self, String> {
-        let is_grpc = match config.logs_option("PROTOCOL") {
-            Some(protocol) if protocol.value.trim() == "grpc" => true,
-            Some(protocol) if !is_http_protocol(protocol.value) => {
-                return Err(format!("{protocol} to a protocol that we don't know"));
-            }
-            _ => false,
-        };
-        let uri = if is_grpc { grpc_uri(config) } else { http_uri(config) }?;
-        let mut collector = Self {
-            url: uri.to_string(),
-            transport: if is_grpc { grpc_transport(config) } else { Transport::Http },
-            proxy: proxy(config, &uri, is_grpc)?,
-            authorities: Vec::new(),
-            trusts_public: true,
-        };
-        if uri.scheme_str() == Some("https") {
-            collector.add_trust(config)?;
-        }
-        Ok(collector)
-    }
-
-    pub fn is_grpc(&self) -> bool {
-        self.transport != Transport::Http
-    }
-
-    fn add_trust(&mut self, config: &Config) -> Result<(), String> {
-        if let Some(option) = config.first_of(&TLS_OPTIONS) {
-            return Err(format!("{option}, which the relay can't reproduce"));
-        }
-        // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
-        let only = config.logs_option("CERTIFICATE").filter(|_| self.is_grpc());
-        let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
-        self.trusts_public = only.is_none();
-        for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
-            self.authorities.push(users_own(file)?.value.into());
-        }
-        Ok(())
-    }
+pub fn cannot_relay(setting: Setting<'_>, obstacle: Obstacle) -> Note {
+    Note::CannotRelay { key: setting.key(), obstacle }
 }
 
 pub fn is_http_protocol(protocol: &str) -> bool {
@@ -99,14 +67,14 @@ pub fn is_http_protocol(protocol: &str) -> bool {
 }
 
 /// A repository's settings apply only once it is trusted, which we can't see.
-fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, String> {
+fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, Note> {
     match setting.layer.origin {
-        Origin::Project => Err(format!("{setting}, and the relay takes no route from a project")),
+        Origin::Project => Err(cannot_relay(setting, Obstacle::FromProject)),
         _ => Ok(setting),
     }
 }
 
-fn http_uri(config: &Config) -> Result<Uri, String> {
+fn http_uri(config: &Config) -> Result<Uri, Note> {
     let Some(endpoint) = config.logs_option("ENDPOINT") else {
         return Ok(Uri::from_static("http://localhost:4318/v1/logs"));
     };
@@ -117,7 +85,7 @@ fn http_uri(config: &Config) -> Result<Uri, String> {
     }
 }
 
-fn grpc_uri(config: &Config) -> Result<Uri, String> {
+fn grpc_uri(config: &Config) -> Result<Uri, Note> {
     let Some(endpoint) = config.logs_option("ENDPOINT") else {
         return Ok(format!("http://localhost:4317{GRPC_METHOD}").parse().expect("a valid URL"));
     };
@@ -129,19 +97,19 @@ fn grpc_uri(config: &Config) -> Result<Uri, String> {
     let uri = checked_uri(endpoint, &format!("{scheme}://{authority}{GRPC_METHOD}"))?;
     // gRPC's default port is 443 even without TLS.
     if uri.port().is_none() && scheme == "http" {
-        return Err(format!("{endpoint} to a gRPC address without a port"));
+        return Err(cannot_relay(endpoint, Obstacle::NoGrpcPort));
     }
     Ok(uri)
 }
 
-fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, String> {
+fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, Note> {
     let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
     match url.parse::<Uri>().ok().filter(is_web) {
         Some(uri) if uri.path().starts_with(ENDPOINT_PREFIX) => {
-            Err(format!("{setting} to another claude-metered, which counts these requests"))
+            Err(cannot_relay(setting, Obstacle::AnotherLauncher))
         }
         Some(uri) => Ok(uri),
-        None => Err(format!("{setting} to something other than an http or https URL")),
+        None => Err(cannot_relay(setting, Obstacle::NotAWebAddress)),
     }
 }
 
@@ -155,7 +123,7 @@ fn grpc_transport(config: &Config) -> Transport {
 }
 
 /// The client's HTTP and gRPC exporters each have their own rules, and neither looks at the scheme.
-fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>, String> {
+fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>, Note> {
     let (proxies, exceptions): (&[&str], _) = if is_grpc {
         (&["grpc_proxy", "https_proxy", "http_proxy"], ["no_grpc_proxy", "no_proxy"])
     } else {
@@ -181,7 +149,7 @@ fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>,
             return Ok(None);
         }
         if entries.contains('*') || (address.is_some() && entries.contains('/')) {
-            return Err(format!("{list} with a pattern that the relay may read differently"));
+            return Err(cannot_relay(list, Obstacle::ProxyPattern));
         }
     }
     let uri = checked_uri(users_own(proxy)?, proxy.value.trim())?;

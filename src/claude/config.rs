@@ -1,11 +1,11 @@
 //! The client's configuration as a stack of layers, and which value wins. No I/O.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use super::variables::{
     BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, is_truthy,
 };
+use crate::model::note::{Doubt, Key};
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -30,12 +30,16 @@ pub struct Layer {
     /// Its top-level keys.
     pub keys: Vec<String>,
     /// Why we can't tell what the client takes from it.
-    pub doubt: Option<String>,
+    pub doubt: Option<Doubt>,
 }
 
 impl Layer {
     pub fn new(origin: Origin, place: impl Into<String>, env: Variables) -> Self {
         Self { origin, place: place.into(), env, keys: Vec::new(), doubt: None }
+    }
+
+    pub fn key(&self, name: &str) -> Key {
+        Key { place: self.place.clone(), name: name.to_owned() }
     }
 
     pub fn shell(env: Variables) -> Self {
@@ -51,10 +55,9 @@ pub struct Setting<'a> {
     pub layer: &'a Layer,
 }
 
-/// Leaves out the value, which may be a secret.
-impl fmt::Display for Setting<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} sets {}", self.layer.place, self.name)
+impl Setting<'_> {
+    pub fn key(&self) -> Key {
+        self.layer.key(self.name)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The official switches that stop requests. A new switch is one new row.
 
 use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
-use super::version::Version;
+use crate::model::Version;
 
 /// Stands for every mitigation that costs no more than a convenience.
 pub const OVERHEAD: &str = "overhead";

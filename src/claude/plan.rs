@@ -5,12 +5,13 @@ use std::process::Command;
 
 use super::arguments::{Arguments, Mode};
 use super::client::Client;
-use super::collector::Collector;
 use super::config::{Config, Origin, Setting, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
 use super::variables::{LAUNCH, MODEL_PINS, is_truthy};
-use crate::ledger::{Choice, Note};
+use crate::model::note::Need;
+use crate::model::{Choice, Note};
+use crate::otlp::Collector;
 
 /// All that a plan depends on, apart from the receiver.
 pub struct Situation<'a> {
@@ -62,7 +63,7 @@ impl Plan {
             setting.layer.origin != Origin::Shell && !agrees
         });
         let is_managed = rival.is_some_and(|rival| rival.layer.origin == Origin::Managed);
-        let may_use_settings = situation.arguments.forbids_settings().is_none() && !is_managed;
+        let may_use_settings = !situation.arguments.forbids_settings() && !is_managed;
 
         // Settings follow a session into the background, and end with it.
         let in_settings = may_use_settings && (situation.mode != Mode::Print || rival.is_some());
@@ -90,29 +91,27 @@ impl Plan {
         });
         let rival: Option<Setting> = rivals.max_by_key(|setting| setting.layer.origin);
         if let Some(rival) = rival.filter(|rival| rival.layer.origin == Origin::Managed) {
-            return Err(telemetry::managed(&rival.to_string()));
+            return Err(Note::ManagedSettings { key: rival.key() });
         }
 
         // Why the variables must stay out of the environment, which a service would hand on.
         let isolation = match mode {
-            Mode::Service | Mode::Tmux => Some("only --settings reaches a background session"),
-            Mode::Interactive if telemetry::is_silenced_by_project(config) => Some(
-                "this project's settings turn off your logs, so only --settings leaves those of \
-                 other projects alone",
-            ),
+            Mode::Service | Mode::Tmux => Some(Need::Background),
+            Mode::Interactive if telemetry::is_silenced_by_project(config) => {
+                Some(Need::SilencedByProject)
+            }
             _ => None,
         };
-        let need = rival.map(|rival| format!("{rival}, which only --settings can override"));
-        let need = need.or(isolation.map(str::to_owned));
-        let obstacle = arguments.forbids_settings();
-        if let (Some(need), Some(obstacle)) = (&need, &obstacle) {
-            let text = format!("{need}, and we can't add it because {obstacle}.");
-            return Err(Note::new("needs_settings", text));
+        let need = rival.map(|rival| Need::Overridden(rival.key())).or(isolation.clone());
+        let is_forbidden = arguments.forbids_settings();
+        if let Some(need) = need.clone().filter(|_| is_forbidden) {
+            let subcommand = arguments.possible_subcommand().map(str::to_owned);
+            return Err(Note::NeedsSettings { need, subcommand });
         }
 
         // `←` hands the session to the service, and one that already runs has not our environment.
         let may_move = *mode == Mode::Interactive && situation.service_is_running;
-        if need.is_some() || (may_move && obstacle.is_none()) || !self.settings.is_empty() {
+        if need.is_some() || (may_move && !is_forbidden) || !self.settings.is_empty() {
             self.settings.extend(variables.clone());
         }
         // A later session of the service would pair our protocol with the gRPC endpoint in a file.

@@ -1,25 +1,25 @@
 //! The values of `query_source`, which says what a request was for. The set is open.
 
+use crate::model::{Purpose, Version};
+
+/// From here on, a summary sends a short note to a small model.
+pub const SHORT_SUMMARIES: Version = Version(2, 1, 328);
+
 pub const AGENT_SUMMARY: &str = "agent_summary";
 pub const PROMPT_SUGGESTION: &str = "prompt_suggestion";
 pub const AWAY_SUMMARY: &str = "away_summary";
 pub const SESSION_TITLE: &str = "generate_session_title";
 
-/// Whether the client makes such requests by itself.
-pub fn is_unasked(source: &str) -> bool {
-    matches!(
-        source,
-        AGENT_SUMMARY
-            | PROMPT_SUGGESTION
-            | AWAY_SUMMARY
-            | SESSION_TITLE
-            | "agent_classifier"
-            | "agent_namer"
-            | "auto_dream"
-            | "auto_mode"
-            | "extract_memories"
-            | "tool_use_summary_generation"
-    )
+pub fn purpose(source: &str) -> Purpose {
+    match source {
+        AGENT_SUMMARY => Purpose::AgentSummary,
+        PROMPT_SUGGESTION | AWAY_SUMMARY | SESSION_TITLE => Purpose::Unasked,
+        "agent_classifier" | "agent_namer" | "auto_dream" | "auto_mode" => Purpose::Unasked,
+        "extract_memories" | "tool_use_summary_generation" => Purpose::Unasked,
+        _ if source == "sdk" || is_interactive(source) => Purpose::Conversation,
+        _ if source.starts_with("agent:") => Purpose::Subagent,
+        _ => Purpose::Other,
+    }
 }
 
 /// Whether this is the main conversation of an interactive session.
@@ -29,10 +29,10 @@ pub fn is_interactive(source: &str) -> bool {
 
 /// The name under which people see a source. Several sources can share one.
 pub fn label(source: &str) -> &str {
-    match source {
-        "" => "(no source)",
-        _ if source == "sdk" || is_interactive(source) => "main conversation",
-        _ if source.starts_with("agent:") => "subagents",
+    match purpose(source) {
+        Purpose::Conversation => "main conversation",
+        Purpose::Subagent => "subagents",
+        _ if source.is_empty() => "(no source)",
         _ => source,
     }
 }

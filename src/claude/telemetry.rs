@@ -1,10 +1,12 @@
 //! Which variables make telemetry go where it went before, plus to us, and nowhere else.
 
 use super::arguments::Mode;
-use super::collector::{Collector, is_http_protocol};
-use super::config::{Config, Layer, Origin, Variables};
+use super::collector::{self, cannot_relay, is_http_protocol};
+use super::config::{Config, Layer, Origin, Setting, Variables};
 use super::variables::*;
-use crate::ledger::Note;
+use crate::model::Note;
+use crate::model::note::Obstacle;
+use crate::otlp::Collector;
 
 /// A killed client loses what it has not exported yet. This interval costs it no measurable CPU.
 const EXPORT_INTERVAL: (&str, &str) = ("OTEL_LOGS_EXPORT_INTERVAL", "250");
@@ -79,17 +81,15 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry,
 /// Stands aside where somebody else decides about the logs, or we can't tell who does.
 fn check_authority(config: &Config) -> Result<(), Note> {
     for layer in &config.files {
-        if let Some(doubt) = &layer.doubt {
-            return Err(Note::new("unclear_settings", format!("{} {doubt}.", layer.place)));
+        if let Some(doubt) = layer.doubt.clone() {
+            return Err(Note::UnclearSettings { place: layer.place.clone(), doubt });
         }
         if let Some(key) = locking_key(layer).filter(|_| layer.origin == Origin::Managed) {
-            return Err(managed(&format!("{} sets {key}", layer.place)));
+            return Err(Note::ManagedSettings { key: layer.key(key) });
         }
     }
     match config.get(BETA_TRACING_ENDPOINT).filter(|_| config.is_on(BETA_TRACING)) {
-        Some(endpoint) => {
-            Err(Note::new("beta_tracing", format!("{endpoint}, which takes the logs.")))
-        }
+        Some(endpoint) => Err(Note::BetaTracing { key: endpoint.key() }),
         None => Ok(()),
     }
 }
@@ -107,26 +107,21 @@ fn locking_key(layer: &Layer) -> Option<&String> {
     variable.or_else(|| layer.keys.iter().find(|key| LOCKING_KEYS.contains(&key.as_str())))
 }
 
-pub fn managed(fact: &str) -> Note {
-    Note::new("managed_settings", format!("{fact}, and that is your administrator's decision."))
-}
-
 fn relay_target(config: &Config) -> Result<Collector, Note> {
-    let collector = match tight_limits(config).next() {
-        Some((.., fact)) => Err(format!("{fact} so low that it would cut requests short")),
-        None => Collector::from_config(config),
-    };
-    collector.map_err(|why| Note::new("cannot_relay", why + "."))
+    match tight_limits(config).next() {
+        Some((.., limit)) => Err(cannot_relay(limit, Obstacle::TightLimit)),
+        None => collector::from_config(config),
+    }
 }
 
 /// The limits that would cut a request short: the variable that lifts each, a safe value for it,
 /// and where the limit is set.
-fn tight_limits(config: &Config) -> impl Iterator<Item = (String, u32, String)> {
+fn tight_limits(config: &Config) -> impl Iterator<Item = (String, u32, Setting<'_>)> {
     ATTRIBUTE_LIMITS.into_iter().filter_map(|(limit, safe)| {
         let own = format!("OTEL_LOGRECORD_ATTRIBUTE_{limit}_LIMIT");
         let setting = config.first_of(&[&own, &format!("OTEL_ATTRIBUTE_{limit}_LIMIT")])?;
         let is_tight = setting.value.trim().parse().is_ok_and(|value: f64| value < safe.into());
-        is_tight.then(|| (own, safe, setting.to_string()))
+        is_tight.then_some((own, safe, setting))
     })
 }
 
@@ -155,10 +150,7 @@ fn check_later_sessions(later: &Config) -> Result<(), Note> {
 
 fn check_dormant(config: &Config, woken: Option<&str>) -> Result<(), Note> {
     match woken.and_then(|name| config.get(name)).filter(|_| config.is_on(ENABLE_TELEMETRY)) {
-        Some(setting) => {
-            let text = format!("{setting}, which lies dormant now and which metering would wake.");
-            Err(Note::new("dormant_exporter", text))
-        }
+        Some(setting) => Err(Note::DormantExporter { key: setting.key() }),
         None => Ok(()),
     }
 }

@@ -20,9 +20,6 @@ pub const ENABLED_BY_US: &str = "CLAUDE_METERED_ENABLED_TELEMETRY";
 /// How many copies of the launcher lie between the user and this process.
 pub const DEPTH: &str = "CLAUDE_METERED_DEPTH";
 
-/// The first segment of the path of every endpoint of ours.
-pub const ENDPOINT_PREFIX: &str = "/claude-metered/";
-
 /// The client's reading of a switch.
 pub fn is_truthy(value: &str) -> bool {
     ["1", "true", "yes", "on"].iter().any(|yes| value.trim().eq_ignore_ascii_case(yes))

@@ -8,7 +8,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
 use super::day::Day;
 use crate::claude::mitigations::{self, NONE, OVERHEAD};
-use crate::ledger::report::Dimension;
+use crate::model::report::Dimension;
+use crate::shell::Shell;
 
 const USAGE: &str = "claude-metered [OPTIONS] [CLAUDE'S ARGUMENTS]
        claude-metered meter <COMMAND>";
@@ -174,13 +175,6 @@ pub enum ReportFormat {
     Json,
     Csv,
     Html,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Shell {
-    Bash,
-    Zsh,
-    Fish,
 }
 
 /// Roles in which we run ourselves, behind `--meter-internal`. They are no interface.

@@ -18,9 +18,7 @@ use crate::claude::arguments::Arguments;
 use crate::claude::client;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::variables::is_truthy;
-
-/// As the first argument, it selects one of the roles in `Internal`.
-pub const INTERNAL: &str = "--meter-internal";
+use crate::launch::INTERNAL;
 
 pub enum Invocation {
     Claude(Options, Arguments),

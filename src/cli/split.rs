@@ -4,13 +4,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::claude::arguments::Arguments;
+use crate::shell::ALIAS_END;
 
 const WITH_VALUE: [&str; 3] = ["--mitigate", "--meter-summary", "--meter-json"];
 const WITHOUT_VALUE: [&str; 1] = ["--meter-off"];
-
-/// The shell integration puts this after the flags of the user's old alias, so that we can tell
-/// where the typed words begin.
-pub const ALIAS_END: &str = "--meter-alias-end";
 
 /// Our flags with their values, and the client's arguments.
 pub fn split(command_line: impl IntoIterator<Item = OsString>) -> (Vec<OsString>, Arguments) {

@@ -8,18 +8,19 @@ use std::sync::mpsc;
 
 use anyhow::{Result, ensure};
 
-use super::launch::Launch;
+use crate::analysis::advice;
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
 use crate::claude::config::Variables;
+use crate::claude::events::BatchBuilder;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
 use crate::claude::settings;
-use crate::claude::version::Version;
 use crate::cli::{Options, TextOrJson};
 use crate::history::{self, History};
-use crate::ledger::{Note, advice};
-use crate::metering::keeper::{self, Sighting};
+use crate::launch::Launcher;
+use crate::launch::keeper::{self, Sighting};
+use crate::model::{Note, Version};
 use crate::otlp::{Receiver, Sockets, sender};
 use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relay, Store, Switch};
 use crate::render::text::Screen;
@@ -40,7 +41,10 @@ pub fn run(
         Err(cannot) => (Client::at(PathBuf::new()), Some(cannot.to_string())),
     };
     let config = settings::load(&client, &arguments);
-    let diagnosis = diagnose(&Launch::new(client, config, options, &arguments, true), missing);
+    let diagnosis = diagnose(
+        &Launcher::new(client, config, &options.mitigations, options.is_off, &arguments, true),
+        missing,
+    );
     match format {
         TextOrJson::Text => super::print(&doctor::text(&diagnosis, Screen::of(&io::stdout())))?,
         TextOrJson::Json => super::write_stdout(|out| json::pretty(out, &diagnosis))?,
@@ -49,20 +53,19 @@ pub fn run(
 }
 
 /// `missing` says why there is no client.
-fn diagnose(launch: &Launch, missing: Option<String>) -> Diagnosis {
+fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
     let (mut plan, port) = launch.prepare();
     if launch.situation.arguments.passes_through() {
-        let reason = Note::new("pass_through", "these arguments start no session.");
+        let reason = Note::PassThrough;
         plan = Plan { unmetered: Some(reason), model_pin: plan.model_pin, ..Plan::default() };
     }
     let version = launch.client.version();
     let receiver_error = round_trip().err().map(|error| format!("{error:#}"));
     let unrunnable = which::which(&launch.client.path).err().map(|_| {
         let not_a_program = || format!("{} is not a program.", launch.client.path.display());
-        Note::new("no_client", missing.unwrap_or_else(not_a_program))
+        Note::NoClient { error: missing.unwrap_or_else(not_a_program) }
     });
-    let untested =
-        receiver_error.as_ref().map(|_| Note::new("no_receiver", "the receiver failed its test."));
+    let untested = receiver_error.clone().map(|error| Note::NoReceiver { error });
     let reason = unrunnable.or(plan.unmetered.clone()).or(untested);
 
     // Each launch draws these anew.
@@ -81,7 +84,7 @@ fn diagnose(launch: &Launch, missing: Option<String>) -> Diagnosis {
     Diagnosis {
         schema: 1,
         metered: reason.is_none(),
-        reason,
+        reason: reason.as_ref().map(Into::into),
         claude_path: launch.client.path.to_string_lossy().into_owned(),
         claude_version: version.map(|version| version.to_string()),
         environment: generalise(&plan.environment),
@@ -125,7 +128,8 @@ fn check_history() -> Result<()> {
 fn round_trip() -> Result<()> {
     let (sockets, address) = Sockets::bind()?;
     let (arrivals, arrived) = mpsc::channel();
-    let receiver = Receiver::start(sockets, &address, None, move |d| drop(arrivals.send(d)))?;
+    let receiver =
+        Receiver::start::<BatchBuilder>(sockets, &address, None, move |d| drop(arrivals.send(d)))?;
     let sent = sender::post_json(&address.url(), [TEST_EXPORT].into_iter());
     receiver.stop();
     sent?;

@@ -7,7 +7,7 @@ use jiff::ZonedDateTime;
 
 use crate::cli::Day;
 use crate::history::{self, History};
-use crate::ledger::counted;
+use crate::render::figures::counted;
 
 /// Without a day, everything goes.
 pub fn run(before: Option<Day>) -> Result<ExitCode> {

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::cli::TextOrJson;
-use crate::history::{History, StoredLaunch};
+use crate::history::History;
+use crate::model::Summary;
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary};
 
@@ -24,22 +25,21 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
         )?,
     };
     match format {
-        TextOrJson::Json => {
-            super::write_stdout(|out| json::summary(out, &launch.id, &launch.summary))
-        }
+        TextOrJson::Json => super::write_stdout(|out| json::summary(out, &launch)),
         TextOrJson::Text => super::print(&text(&launch, Screen::of(&io::stdout()))?),
     }
 }
 
-fn text(launch: &StoredLaunch, screen: Screen) -> Result<String> {
+fn text(summary: &Summary, screen: Screen) -> Result<String> {
+    let launch = &summary.launch;
     let started =
         Timestamp::from_millisecond(launch.started_ms)?.to_zoned_datetime(TimeZone::system());
     let facts = [
         Some(format!("Launch {}, {}", launch.id, started.strftime("%F %R %Z"))),
-        launch.summary.outcome.version.as_ref().map(|version| format!("Claude Code {version}")),
+        launch.version.as_ref().map(|version| format!("Claude Code {version}")),
         launch.project.as_ref().map(|project| format!("in {project}")),
     ];
     let facts: Vec<String> = facts.into_iter().flatten().collect();
     let footer = screen.paint(DIM, screen.paragraph(&inert(&facts.join(", "))));
-    Ok(summary::full(&launch.summary, screen) + "\n" + &footer)
+    Ok(summary::full(summary, screen) + "\n" + &footer)
 }

@@ -4,7 +4,6 @@ mod demo;
 mod doctor;
 mod forget;
 mod import;
-mod init;
 mod last;
 mod launch;
 mod pass_through;
@@ -15,12 +14,14 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::{Args, CommandFactory};
 
-use crate::cli::{Command, Internal, Invocation};
-use crate::metering::keeper;
+use crate::cli::{Cli, Command, Flags, Internal, Invocation};
+use crate::launch::keeper;
 use crate::process::terminal;
 use crate::render::mitigations;
 use crate::render::text::{Screen, inert};
+use crate::shell;
 
 /// What `last` and `report` say when there is no history at all.
 const HOW_TO_START: &str = "History is empty. Run Claude Code through `claude-metered` to start \
@@ -45,12 +46,18 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
                 doctor::run(&options, from_alias, arguments, format)
             }
             Command::Mitigations => print(&mitigations::list(Screen::of(&io::stdout()))),
-            Command::Init { shell } => init::run(shell),
+            Command::Init { shell } => {
+                let flags = Flags::augment_args(clap::Command::new("claude"));
+                print(&shell::script(shell, Cli::command(), flags))
+            }
             Command::Demo => demo::run(options),
         },
         Invocation::Internal(Internal::Keep { .. }) => keeper::run().map(|()| ExitCode::SUCCESS),
         Invocation::Internal(Internal::Replay) => demo::replay(),
-        Invocation::Internal(Internal::Alias { text }) => init::rewrite_alias(&text),
+        Invocation::Internal(Internal::Alias { text }) => match shell::rewrite_alias(&text) {
+            Some(command) => print(&command),
+            None => Ok(ExitCode::FAILURE),
+        },
     }
 }
 

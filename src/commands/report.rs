@@ -9,7 +9,7 @@ use jiff::ZonedDateTime;
 
 use crate::cli::{Day, ReportFormat, ReportOptions};
 use crate::history::{History, Query};
-use crate::ledger::report::Report;
+use crate::model::report::Report;
 use crate::render::text::Screen;
 use crate::render::{csv, html, json, report as text};
 

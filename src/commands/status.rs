@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use crate::claude::variables::LAUNCH;
 use crate::history::History;
+use crate::model::Progress;
 use crate::render::summary;
 
 pub fn run() -> Result<ExitCode> {
@@ -16,9 +17,10 @@ pub fn run() -> Result<ExitCode> {
 fn segment() -> Option<String> {
     let id = env::var(LAUNCH).ok().filter(|id| !id.is_empty())?;
     let history = History::existing().ok()??;
-    let find = |id: &str| history.launch(id).ok().flatten().filter(|launch| launch.id == id);
+    let find = |id: &str| history.launch(id).ok().flatten().filter(|found| found.launch.id == id);
     // A background session may have inherited the id of a launch that it is no part of.
     let own_account = env::var("CLAUDE_CODE_SESSION_ID").ok().and_then(|session| find(&session));
-    let launch = own_account.or_else(|| find(&id).filter(|launch| launch.is_running))?;
-    (!launch.summary.rows.is_empty()).then(|| summary::status(&launch.summary) + "\n")
+    let launch = own_account
+        .or_else(|| find(&id).filter(|found| found.launch.progress != Progress::Ended))?;
+    (!launch.rows.is_empty()).then(|| summary::status(&launch) + "\n")
 }

@@ -7,17 +7,9 @@ use rusqlite::Error::QueryReturnedNoRows;
 use rusqlite::Params;
 
 use super::{History, TOTALS_COLUMNS, totals_at};
-use crate::ledger::{Coverage, Note, Outcome, Row, Summary, Totals, counted};
+use crate::analysis::summarise;
+use crate::model::{Coverage, Launch, Note, Progress, Row, Summary, Totals};
 use crate::process;
-
-#[derive(Debug)]
-pub struct StoredLaunch {
-    pub id: String,
-    pub started_ms: i64,
-    pub project: Option<String>,
-    pub is_running: bool,
-    pub summary: Summary,
-}
 
 impl History {
     pub fn is_empty(&self) -> bool {
@@ -26,20 +18,20 @@ impl History {
     }
 
     /// The newest launch of the user's own that has something to show.
-    pub fn last(&self) -> Result<Option<StoredLaunch>> {
-        let is_worth_showing = |StoredLaunch { summary, .. }: &StoredLaunch| {
-            let is_idle = summary.outcome.notes.iter().all(|note| note.code == "running");
-            !summary.rows.is_empty() || (summary.outcome.coverage != Coverage::Complete && !is_idle)
+    pub fn last(&self) -> Result<Option<Summary>> {
+        let is_worth_showing = |summary: &Summary| {
+            let is_idle = summary.launch.notes.iter().all(|note| *note == Note::Running);
+            !summary.rows.is_empty() || (summary.launch.coverage != Coverage::Complete && !is_idle)
         };
         let newest_first = "kind = 'direct' ORDER BY started_ms DESC";
         Ok(self.launches(newest_first, [], is_worth_showing, 1)?.pop())
     }
 
     /// The launch whose id is, or starts with, `id`.
-    pub fn launch(&self, id: &str) -> Result<Option<StoredLaunch>> {
+    pub fn launch(&self, id: &str) -> Result<Option<Summary>> {
         let starts_with = "name >= ?1 AND name < ?1 || x'ff' ORDER BY name";
         let mut found = self.launches(starts_with, [id], |_| true, 2)?;
-        if found.len() > 1 && found[0].id != id {
+        if found.len() > 1 && found[0].launch.id != id {
             bail!("the ids of several launches start with `{id}`");
         }
         Ok((!found.is_empty()).then(|| found.swap_remove(0)))
@@ -49,9 +41,9 @@ impl History {
         &self,
         condition: &str,
         parameters: impl Params,
-        wanted: impl Fn(&StoredLaunch) -> bool,
+        wanted: impl Fn(&Summary) -> bool,
         limit: usize,
-    ) -> Result<Vec<StoredLaunch>> {
+    ) -> Result<Vec<Summary>> {
         // One snapshot, so that a launch's outcome and its figures agree.
         let _snapshot = self.connection.unchecked_transaction()?;
         let mut select =
@@ -63,26 +55,26 @@ impl History {
             .collect()
     }
 
-    fn read_launch(&self, row: &rusqlite::Row) -> Result<StoredLaunch> {
+    fn read_launch(&self, row: &rusqlite::Row) -> Result<Summary> {
         let text = |column: &str| row.get::<_, String>(column);
-        let outcome = Outcome {
+        let pid: Option<u32> = row.get("receiver_pid")?;
+        let launch = Launch {
+            id: text("name")?,
+            kind: serde_json::from_value(text("kind")?.into())?,
+            started_ms: row.get("started_ms")?,
+            progress: pid.map_or(Progress::Ended, |pid| Progress::Running { pid }),
+            project: row.get("project")?,
+            version: row.get("version")?,
+            mitigations: text("mitigations")?,
+            verdicts: serde_json::from_str(&text("verdicts")?)?,
+            model_pin: row.get("model_pin")?,
             coverage: serde_json::from_value(text("coverage")?.into())?,
             notes: serde_json::from_str(&text("notes")?)?,
-            version: row.get("version")?,
-            mitigations: serde_json::from_str(&text("verdicts")?)?,
-            model_pin: row.get("model_pin")?,
             counted: row.get("counted").map(i64::unsigned_abs)?,
         };
-        let mut summary = Summary::new(outcome, self.rows_of(row.get("id")?)?);
-        let is_running = row.get::<_, Option<u32>>("receiver_pid")?.map(process::is_alive);
-        add_what_time_has_shown(&mut summary, is_running);
-        Ok(StoredLaunch {
-            id: text("name")?,
-            started_ms: row.get("started_ms")?,
-            project: row.get("project")?,
-            is_running: is_running == Some(true),
-            summary,
-        })
+        let mut summary = summarise(launch, self.rows_of(row.get("id")?)?);
+        add_what_time_has_shown(&mut summary);
+        Ok(summary)
     }
 
     fn rows_of(&self, launch: i64) -> Result<Vec<Row>> {
@@ -101,22 +93,18 @@ impl History {
 }
 
 /// A launch can't record its own killing, nor what was deleted after it.
-fn add_what_time_has_shown(summary: &mut Summary, is_running: Option<bool>) {
-    let outcome = &mut summary.outcome;
-    let missing = outcome.counted.saturating_sub(summary.tally.total.requests);
+fn add_what_time_has_shown(Summary { launch, tally, .. }: &mut Summary) {
+    let missing = launch.counted.saturating_sub(tally.total.requests);
     if missing > 0 {
-        let text = format!("History no longer holds {} of it.", counted(missing, "request"));
-        outcome.mark_partial(Note::new("forgotten", text));
+        launch.add_note(Note::Forgotten { requests: missing });
     }
-    match is_running {
-        Some(true) if outcome.notes.is_empty() => {
-            outcome.mark_partial(Note::new("running", "It is still running."));
+    match launch.progress {
+        Progress::Running { pid } if !process::is_alive(pid) => {
+            launch.progress = Progress::Ended;
+            launch.notes.retain(|note| !matches!(note, Note::Background { .. }));
+            launch.add_note(Note::LauncherKilled);
         }
-        Some(false) => {
-            outcome.notes.retain(|note| note.code != "background");
-            let text = "claude-metered was killed before the work ended.";
-            outcome.mark_partial(Note::new("launcher_killed", text));
-        }
+        Progress::Running { .. } if launch.notes.is_empty() => launch.add_note(Note::Running),
         _ => {}
     }
 }

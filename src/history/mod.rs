@@ -1,6 +1,5 @@
 //! The SQLite file that keeps every launch and request. This file opens and migrates it.
 
-mod entry;
 mod forget;
 mod launches;
 mod location;
@@ -16,14 +15,12 @@ use anyhow::{Context, Result, bail};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row, TransactionBehavior};
 
-pub use entry::{Entry, Launch, LaunchKind, State};
-pub use launches::StoredLaunch;
 use location::create_empty;
 pub use location::{check_writable, claim_first_notice, is_on, path};
 pub use recorder::Recorder;
 pub use report::Query;
 
-use crate::ledger::{Totals, Usd};
+use crate::model::{Event, Launch, Totals, Usd};
 
 /// Append only. The file's `user_version` is how many have been applied.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
@@ -34,6 +31,14 @@ const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
 /// The columns of `usage` that `totals_at` reads.
 const TOTALS_COLUMNS: &str = "requests, large_requests, input_tokens, output_tokens, \
     cache_read_tokens, cache_creation_tokens, cost_picousd";
+
+/// News of one launch. Each entry stands alone, so none is lost with an earlier one.
+#[derive(Debug)]
+pub struct Entry {
+    pub launch: Launch,
+    /// Only the requests among them are stored.
+    pub events: Vec<Event>,
+}
 
 pub struct History {
     connection: Connection,

@@ -12,9 +12,9 @@ use jiff::tz::TimeZone;
 use rusqlite::Row;
 
 use super::{History, TOTALS_COLUMNS, totals_at};
-use crate::claude::version::Version;
-use crate::ledger::Tally;
-use crate::ledger::report::{Dimension, Group, Launches, Report};
+use crate::claude::sources;
+use crate::model::report::{Dimension, Group, Launches, Report};
+use crate::model::{Tally, Version};
 
 const NO_KEY: &str = "(none)";
 
@@ -93,15 +93,18 @@ impl History {
             while let Some(cell) = cells.next()? {
                 is_in_range = true;
                 let (source, totals) = (text(cell, 1)?.unwrap_or_default(), totals_at(cell, 3)?);
+                let purpose = sources::purpose(source);
                 calendar.turn_to(cell.get(0)?)?;
                 let key = launch_key.or(text(cell, 2)?).unwrap_or(&calendar.key);
                 match groups.get_mut(key) {
-                    Some(tally) => tally.add(source, totals),
-                    None => groups.entry(key.to_owned()).or_default().add(source, totals),
+                    Some(tally) => tally.add(purpose, totals),
+                    None => groups.entry(key.to_owned()).or_default().add(purpose, totals),
                 }
-                report.tally.add(source, totals);
+                report.tally.add(purpose, totals);
                 if query.with_days {
-                    report.days.entry(calendar.day).or_default().add(source, totals);
+                    let day = report.days.entry(calendar.day).or_default();
+                    day.tally.add(purpose, totals);
+                    day.cost_by_source.entry(source.to_owned()).or_default().0 += totals.cost.0;
                 }
             }
             if is_in_range && text(launch, 3)? != Some("import") {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rusqlite::{Connection, ToSql, TransactionBehavior, params, params_from_iter};
 
-use super::{Entry, History, Launch, LaunchKind, State};
-use crate::ledger::{Event, Kind, Request, Totals};
+use super::{Entry, History};
+use crate::model::{Coverage, Event, Kind, Launch, LaunchKind, Progress, Request, Totals};
 
 const QUARTER_MS: i64 = 15 * 60 * 1000;
 
@@ -20,7 +20,7 @@ impl History {
             if requests.is_empty() && entry.launch.kind == LaunchKind::Import {
                 continue;
             }
-            let launch = store_launch(&change, entry)?;
+            let launch = store_launch(&change, &entry.launch)?;
             for stored in requests {
                 if stored.insert(&change, launch)? {
                     *sums.entry(stored.cell(launch)).or_default() += stored.request.totals;
@@ -86,33 +86,33 @@ fn requests_to_store<'a>(
     Ok(requests)
 }
 
-fn store_launch(connection: &Connection, entry: &Entry) -> Result<i64> {
-    let Launch { id: name, kind, started_ms, project, mitigations } = &entry.launch;
-    let version = Some(&entry.version).filter(|version| !version.is_empty());
-    let upsert = "INSERT INTO launches
-            (name, kind, started_ms, project, version, mitigations, receiver_pid)
-        VALUES (?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (name) DO UPDATE SET version = coalesce(version, excluded.version)
+fn store_launch(connection: &Connection, launch: &Launch) -> Result<i64> {
+    let upsert = "INSERT INTO launches (name, kind, started_ms, project, version, mitigations,
+            coverage, notes, verdicts, model_pin, counted, receiver_pid)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+        ON CONFLICT (name) DO UPDATE
+        SET (version, coverage, notes, verdicts, counted, receiver_pid) = (?5, ?7, ?8, ?9, ?11, ?12)
         RETURNING id";
-    let pid = std::process::id();
-    let values = params![name, kind.as_str(), started_ms, project, version, mitigations, pid];
-    let id: i64 = connection.prepare_cached(upsert)?.query_row(values, |row| row.get(0))?;
-
-    if let Some(State { outcome, receiver_pid }) = &entry.state {
-        let update = "UPDATE launches
-            SET (coverage, notes, verdicts, model_pin, counted, receiver_pid) = (?, ?, ?, ?, ?, ?)
-            WHERE id = ?";
-        connection.prepare_cached(update)?.execute(params![
-            serde_json::to_value(outcome.coverage)?.as_str(),
-            serde_json::to_string(&outcome.notes)?,
-            serde_json::to_string(&outcome.mitigations)?,
-            outcome.model_pin,
-            outcome.counted.cast_signed(),
-            receiver_pid,
-            id,
-        ])?;
-    }
-    Ok(id)
+    let (coverage, pid) = match launch.progress {
+        Progress::Running { pid } => (launch.coverage.min(Coverage::Partial), Some(pid)),
+        Progress::Ended => (launch.coverage, None),
+    };
+    let (kind, coverage) = (serde_json::to_value(launch.kind)?, serde_json::to_value(coverage)?);
+    let values = params![
+        launch.id,
+        kind.as_str(),
+        launch.started_ms,
+        launch.project,
+        launch.version,
+        launch.mitigations,
+        coverage.as_str(),
+        serde_json::to_string(&launch.notes)?,
+        serde_json::to_string(&launch.verdicts)?,
+        launch.model_pin,
+        launch.counted.cast_signed(),
+        pid,
+    ];
+    Ok(connection.prepare_cached(upsert)?.query_row(values, |row| row.get(0))?)
 }
 
 fn add_usage(connection: &Connection, sums: &BTreeMap<Cell, Totals>) -> rusqlite::Result<()> {

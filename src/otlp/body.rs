@@ -10,8 +10,7 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 use hyper::{HeaderMap, StatusCode};
 use tempfile::{SpooledData, SpooledTempFile};
 
-use super::{MAX_BODY_BYTES, json, protobuf};
-use crate::ledger::Batch;
+use super::{Builder, MAX_BODY_BYTES, json, protobuf};
 
 /// A body of undeclared length may turn out too large, so past the size of any real export it
 /// waits in a file that has no name.
@@ -62,14 +61,14 @@ fn unspool(spool: SpooledTempFile) -> io::Result<Bytes> {
     }
 }
 
-pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Vec<Batch>, Refusal> {
+pub fn decode<B: Builder>(headers: &HeaderMap, mut body: Bytes) -> Result<Vec<B::Batch>, Refusal> {
     if is_gzipped(headers) {
         body = unpack(&body)?;
     }
     if is_json(headers) {
-        json::decode(&body).map_err(|_| bad("a body was not valid OTLP JSON"))
+        json::decode::<B>(&body).map_err(|_| bad("a body was not valid OTLP JSON"))
     } else {
-        protobuf::decode(body).map_err(|_| bad("a body was not valid OTLP protobuf"))
+        protobuf::decode::<B>(body).map_err(|_| bad("a body was not valid OTLP protobuf"))
     }
 }
 

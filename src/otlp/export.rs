@@ -2,31 +2,28 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
-use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::{Method, Request, StatusCode};
 use tokio::sync::watch;
 
+use super::Builder;
+use super::answer::{Answer, accepted, plain};
 use super::body::{self, Refusal};
 use super::relay::Relay;
-use crate::ledger::Batch;
-
-pub type Answer = Response<Full<Bytes>>;
 
 /// What an export came to: its events, or why it could not be read.
-pub type Delivery = Result<Vec<Batch>, &'static str>;
+pub type Delivery<Batch> = Result<Vec<Batch>, &'static str>;
 
-pub struct Endpoint {
+pub struct Endpoint<B: Builder> {
     pub path: String,
-    pub deliver: Box<dyn Fn(Delivery) + Send + Sync>,
+    pub deliver: Box<dyn Fn(Delivery<B::Batch>) + Send + Sync>,
     pub relay: Option<Arc<Relay>>,
     /// Each export that is being read holds a subscription.
     pub reading: watch::Sender<()>,
 }
 
-impl Endpoint {
+impl<B: Builder> Endpoint<B> {
     pub fn admits(&self, request: &Request<Incoming>) -> bool {
         request.method() == Method::POST && request.uri().path() == self.path
     }
@@ -40,7 +37,7 @@ impl Endpoint {
         let (head, body) = request.into_parts();
         let mut receipt = Receipt::new(self);
         let bytes = body::read(body).await;
-        let decoded = bytes.clone().and_then(|bytes| body::decode(&head.headers, bytes));
+        let decoded = bytes.clone().and_then(|bytes| body::decode::<B>(&head.headers, bytes));
         let refusal = decoded.as_ref().err().copied();
         receipt.delivery = Some(decoded.map_err(|refusal| refusal.cause));
         drop(receipt);
@@ -55,37 +52,20 @@ impl Endpoint {
 
 /// Delivers when dropped, so that an export that a hang-up, our exit or a panic cuts short is
 /// reported too.
-struct Receipt<'a> {
-    endpoint: &'a Endpoint,
-    delivery: Option<Delivery>,
+struct Receipt<'a, B: Builder> {
+    endpoint: &'a Endpoint<B>,
+    delivery: Option<Delivery<B::Batch>>,
     _reading: watch::Receiver<()>,
 }
 
-impl<'a> Receipt<'a> {
-    fn new(endpoint: &'a Endpoint) -> Self {
+impl<'a, B: Builder> Receipt<'a, B> {
+    fn new(endpoint: &'a Endpoint<B>) -> Self {
         Self { endpoint, delivery: None, _reading: endpoint.reading.subscribe() }
     }
 }
 
-impl Drop for Receipt<'_> {
+impl<B: Builder> Drop for Receipt<'_, B> {
     fn drop(&mut self) {
         (self.endpoint.deliver)(self.delivery.take().unwrap_or(Err(body::CUT_OFF.cause)));
     }
-}
-
-pub fn plain(status: StatusCode) -> Answer {
-    let mut answer = Answer::default();
-    *answer.status_mut() = status;
-    answer
-}
-
-/// An empty `ExportLogsServiceResponse`, in the encoding of the request.
-pub fn accepted(request_headers: &HeaderMap) -> Answer {
-    let (content_type, body) = match body::is_json(request_headers) {
-        true => ("application/json", "{}"),
-        false => ("application/x-protobuf", ""),
-    };
-    let mut answer = Answer::new(body.into());
-    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    answer
 }

@@ -1,12 +1,13 @@
 //! Streams the exports out of a file: one a line or pretty-printed, gzipped or not.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::marker::PhantomData;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
-use super::MAX_BODY_BYTES;
 use super::json::{self, Document, Fault};
+use super::{Builder, MAX_BODY_BYTES};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -17,7 +18,8 @@ pub struct Damage {
     pub cause: String,
 }
 
-pub struct Documents<'a> {
+pub struct Documents<'a, B> {
+    builder: PhantomData<B>,
     input: Box<dyn BufRead + 'a>,
     /// Text that was read. All before `start` is dealt with.
     buffer: String,
@@ -28,7 +30,7 @@ pub struct Documents<'a> {
     read_error: Option<io::Error>,
 }
 
-impl<'a> Documents<'a> {
+impl<'a, B> Documents<'a, B> {
     pub fn new(input: impl Read + 'a) -> io::Result<Self> {
         let mut input = BufReader::new(input);
         let bytes: Box<dyn Read> = match input.fill_buf()? {
@@ -38,6 +40,7 @@ impl<'a> Documents<'a> {
         let mut decoder = DecodeReaderBytesBuilder::new();
         let text = decoder.encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(bytes);
         Ok(Self {
+            builder: PhantomData,
             input: Box::new(BufReader::new(text)),
             buffer: String::new(),
             start: 0,
@@ -91,8 +94,8 @@ impl<'a> Documents<'a> {
     }
 }
 
-impl Iterator for Documents<'_> {
-    type Item = Result<Document, Damage>;
+impl<B: Builder> Iterator for Documents<'_, B> {
+    type Item = Result<Document<B::Batch>, Damage>;
 
     fn next(&mut self) -> Option<Self::Item> {
         // Exports may also stand in an array, or in files that were joined with their BOMs.
@@ -102,7 +105,7 @@ impl Iterator for Documents<'_> {
             if self.rest().is_empty() && self.is_exhausted {
                 break self.read_error.take()?.to_string();
             }
-            match json::decode_first(self.rest()) {
+            match json::decode_first::<B>(self.rest()) {
                 Ok(document) => {
                     self.advance(document.length);
                     return Some(Ok(document));

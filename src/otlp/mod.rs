@@ -1,6 +1,8 @@
 //! OTLP logs: the receiver, the decoders, and the relay to the user's own collector.
 
+mod answer;
 mod body;
+mod collector;
 mod export;
 pub mod file;
 pub mod json;
@@ -13,9 +15,12 @@ pub mod sender;
 mod sockets;
 mod tls;
 
+pub use collector::{Collector, Transport};
 pub use export::Delivery;
 pub use receiver::{Receiver, Stopped};
-pub use sockets::{Address, Sockets};
+pub use record::{Attributes, Builder, Value};
+pub use relay::Trouble;
+pub use sockets::{Address, ENDPOINT_PREFIX, Sockets};
 
 /// The largest export that we read, unpacked. The client's largest is about 7 MB.
 pub const MAX_BODY_BYTES: usize = 64 << 20;

@@ -8,14 +8,13 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use prost::{DecodeError, Message};
 
-use super::record::{Attributes, BatchBuilder, Key, Value};
-use crate::ledger::Batch;
+use super::record::{Attributes, Builder, Value};
 
-pub fn decode(body: Bytes) -> Result<Vec<Batch>, DecodeError> {
+pub fn decode<B: Builder>(body: Bytes) -> Result<Vec<B::Batch>, DecodeError> {
     let mut batches = Vec::new();
     for ResourceLogs { resource, scope_logs } in Export::decode(body)?.resource_logs {
-        let resource = attributes(resource.unwrap_or_default().attributes);
-        let mut builder = BatchBuilder::default();
+        let resource = attributes::<B>(resource.unwrap_or_default().attributes);
+        let mut builder = B::default();
         for record in scope_logs.into_iter().flat_map(|scope| scope.log_records) {
             add_record(&mut builder, record);
         }
@@ -24,27 +23,27 @@ pub fn decode(body: Bytes) -> Result<Vec<Batch>, DecodeError> {
     Ok(batches)
 }
 
-fn add_record(builder: &mut BatchBuilder, record: Bytes) {
+fn add_record<B: Builder>(builder: &mut B, record: Bytes) {
     let Ok(record) = Record::decode(record) else {
         let mut nothing = Attributes::default();
-        nothing.mark_damaged();
+        nothing.is_damaged = true;
         return builder.add(&nothing, "", 0);
     };
     let own_name = record.event_name.or_else(|| record.body?.string_value).unwrap_or_default();
     let own_name = String::from_utf8_lossy(&own_name);
-    builder.add(&attributes(record.attributes), &own_name, record.time_unix_nano);
+    builder.add(&attributes::<B>(record.attributes), &own_name, record.time_unix_nano);
 }
 
-fn attributes(encoded: Vec<Bytes>) -> Attributes<'static> {
+fn attributes<B: Builder>(encoded: Vec<Bytes>) -> Attributes<'static> {
     let mut attributes = Attributes::default();
     for attribute in encoded {
         match Attribute::decode(attribute) {
             Ok(Attribute { key, value }) => {
-                if let Some(key) = Key::named(&key) {
+                if let Some(key) = B::slot(&key) {
                     attributes.set(key, value.unwrap_or_default().into_value());
                 }
             }
-            Err(_) => attributes.mark_damaged(),
+            Err(_) => attributes.is_damaged = true,
         }
     }
     attributes

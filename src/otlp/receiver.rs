@@ -17,9 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::export::{Delivery, Endpoint};
 use super::relay::Relay;
-use super::{Address, Sockets};
-use crate::claude::collector::Collector;
-use crate::ledger::Note;
+use super::{Address, Builder, Collector, Sockets, Trouble};
 
 /// How long an export that is still arriving may hold up our exit.
 const GRACE: Duration = Duration::from_millis(100);
@@ -35,21 +33,21 @@ pub struct Receiver {
 pub struct Stopped {
     pub sockets: Option<Sockets>,
     /// What the user's collector did not take.
-    pub relay_trouble: Option<Note>,
+    pub relay_trouble: Option<Trouble>,
 }
 
 impl Receiver {
-    pub fn start(
+    pub fn start<B: Builder<Batch: Send>>(
         sockets: Sockets,
         address: &Address,
         relay: Option<Collector>,
-        deliver: impl Fn(Delivery) + Send + Sync + 'static,
+        deliver: impl Fn(Delivery<B::Batch>) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         sockets.listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(sockets.listener) })?;
         let (stop, stopping) = watch::channel(false);
-        let endpoint = Arc::new(Endpoint {
+        let endpoint = Arc::new(Endpoint::<B> {
             path: address.path(),
             deliver: Box::new(deliver),
             relay: relay.map(|collector| Arc::new(Relay::new(collector))),
@@ -72,15 +70,15 @@ impl Receiver {
     }
 }
 
-struct Server {
-    endpoint: Arc<Endpoint>,
+struct Server<B: Builder> {
+    endpoint: Arc<Endpoint<B>>,
     stopping: watch::Receiver<bool>,
     tasks: JoinSet<Option<net::TcpStream>>,
     /// Connections in order of arrival, each with whether it has shown the token by now.
     strangers: VecDeque<(Arc<AtomicBool>, AbortHandle)>,
 }
 
-impl Server {
+impl<B: Builder<Batch: Send>> Server<B> {
     async fn run(mut self, listener: TcpListener, inherited: Vec<net::TcpStream>) -> Stopped {
         let closing = watch::Sender::new(false);
         for stream in inherited.into_iter().flat_map(TcpStream::from_std) {
@@ -154,9 +152,9 @@ impl Server {
 }
 
 /// Serves a connection until the peer closes it, or until `closing`, when it is handed back.
-async fn serve(
+async fn serve<B: Builder>(
     stream: TcpStream,
-    endpoint: Arc<Endpoint>,
+    endpoint: Arc<Endpoint<B>>,
     is_known: Arc<AtomicBool>,
     mut closing: watch::Receiver<bool>,
 ) -> Option<net::TcpStream> {

@@ -12,11 +12,9 @@ use hyper::{HeaderMap, StatusCode};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::MAX_BODY_BYTES;
-use super::export::{self, Answer};
+use super::answer::{self, Answer};
 use super::route::{Failure, Route};
-use crate::claude::collector::Collector;
-use crate::ledger::{Note, counted};
+use super::{Collector, MAX_BODY_BYTES};
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// The client's own limits for one export, and for all that is pending at exit.
@@ -32,6 +30,15 @@ pub struct Relay {
     route: OnceLock<Result<Route, String>>,
     budget: Arc<Semaphore>,
     log: Mutex<Log>,
+}
+
+/// What the collector did not take.
+pub struct Trouble {
+    /// Without credentials.
+    pub address: String,
+    pub lost: u64,
+    pub exports: u64,
+    pub cause: String,
 }
 
 #[derive(Default)]
@@ -50,7 +57,7 @@ impl Relay {
     }
 
     pub async fn pass_on(self: &Arc<Self>, headers: HeaderMap, body: Bytes) -> Answer {
-        let stand_in = export::accepted(&headers);
+        let stand_in = answer::accepted(&headers);
         self.log().attempts += 1;
         // Behind a delivery that is still going on, the client has waited up to `PATIENCE` already.
         let is_behind = self.budget.available_permits() < BUDGET as usize;
@@ -59,7 +66,7 @@ impl Relay {
         let share = (body.len() as u32).max(BUDGET / 64);
         let Ok(permit) = self.budget.clone().try_acquire_many_owned(share) else {
             self.log().last_failure = Some("it fell too far behind".to_owned());
-            return export::plain(StatusCode::SERVICE_UNAVAILABLE);
+            return answer::plain(StatusCode::SERVICE_UNAVAILABLE);
         };
         let (reply, answer) = oneshot::channel();
         let relay = self.clone();
@@ -106,16 +113,15 @@ impl Relay {
         }
     }
 
-    pub fn trouble(&self) -> Option<Note> {
+    pub fn trouble(&self) -> Option<Trouble> {
         let Log { attempts, accepted, last_failure, .. } = &*self.log();
         let cause = last_failure.as_deref().unwrap_or("it did not answer in time");
-        let text = format!(
-            "Your collector at {} did not take {} of {}: {cause}.",
-            self.collector,
-            attempts - accepted,
-            counted(*attempts, "export"),
-        );
-        (accepted < attempts).then(|| Note::new("collector", text))
+        (accepted < attempts).then(|| Trouble {
+            address: self.collector.to_string(),
+            lost: attempts - accepted,
+            exports: *attempts,
+            cause: cause.to_owned(),
+        })
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {

@@ -14,9 +14,8 @@ use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::percent_decode_str;
 
-use super::export::{self, Answer};
-use super::{body, tls};
-use crate::claude::collector::{Collector, Transport};
+use super::answer::{self, Answer};
+use super::{Collector, Transport, body, tls};
 
 type AnyError = Box<dyn Error + Send + Sync>;
 type Outgoing = Request<Full<Bytes>>;
@@ -44,7 +43,7 @@ pub struct Failure {
 impl Failure {
     /// Bare, the client retries neither a failed connection nor a gRPC error. Nor does it a 500.
     pub fn unanswered(cause: String) -> Self {
-        Self { cause, answer: Box::new(export::plain(StatusCode::INTERNAL_SERVER_ERROR)) }
+        Self { cause, answer: Box::new(answer::plain(StatusCode::INTERNAL_SERVER_ERROR)) }
     }
 }
 
@@ -110,7 +109,7 @@ impl Route {
         if self.grpc_metadata.is_some() && head.status.is_success() {
             let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
             return match status.and_then(|code| code.to_str().ok()?.parse::<u8>().ok()) {
-                Some(0) => Ok(export::accepted(headers)),
+                Some(0) => Ok(answer::accepted(headers)),
                 Some(code) => Err(Failure::unanswered(format!("it answered gRPC status {code}"))),
                 None => Err(Failure::unanswered("its answer was not gRPC".to_owned())),
             };

@@ -6,7 +6,8 @@ use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use crate::claude::variables::ENDPOINT_PREFIX;
+/// The first segment of the path of every endpoint of ours.
+pub const ENDPOINT_PREFIX: &str = "/claude-metered/";
 
 /// Any local program can reach the port, so only a request that knows the token counts.
 #[derive(Clone, Debug, Serialize, Deserialize)]

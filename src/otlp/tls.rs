@@ -12,7 +12,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
-use crate::claude::collector::Collector;
+use super::Collector;
 
 pub fn client_config(collector: &Collector) -> Result<ClientConfig, Box<dyn Error + Send + Sync>> {
     // Like the client, pass over a file that can't be read.

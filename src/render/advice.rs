@@ -2,9 +2,9 @@
 
 use super::figures::{percent, tokens};
 use super::text::{COMMAND, DIM, Screen, inert, unbroken};
-use crate::claude::version::SHORT_SUMMARIES;
-use crate::ledger::Summary;
-use crate::ledger::advice::{self, Action, Advice, Cause, Finding, has_nothing_to_fix};
+use crate::analysis::advice::{self, Action, Advice, Cause, Finding, has_nothing_to_fix};
+use crate::claude::sources::SHORT_SUMMARIES;
+use crate::model::Summary;
 
 pub(super) fn text(summary: &Summary, screen: Screen) -> String {
     let tally = &summary.tally;

@@ -10,8 +10,8 @@ use maud::{Markup, html};
 use super::figures::{Money, percent};
 use super::text::inert;
 use crate::claude::sources::{AGENT_SUMMARY, label};
-use crate::ledger::Usd;
-use crate::ledger::report::Day;
+use crate::model::Usd;
+use crate::model::report::Day;
 
 type Days = BTreeMap<Date, Day>;
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::report::dimension_name;
 use super::text::inert;
-use crate::ledger::report::{Group, Report};
+use crate::model::report::{Group, Report};
 
 const FIGURES: [&str; 11] = [
     "requests",

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
+use super::json::NoteText;
 use super::text::{BAD, BOLD, GOOD, Screen, inert};
 use crate::claude::config::Variables;
 use crate::claude::sources::AGENT_SUMMARY;
-use crate::ledger::Note;
 
 const LABEL_WIDTH: usize = 13;
 
@@ -14,7 +14,7 @@ pub struct Diagnosis {
     pub schema: u32,
     pub metered: bool,
     /// Why a launch would be unmetered.
-    pub reason: Option<Note>,
+    pub reason: Option<NoteText>,
     pub claude_path: String,
     pub claude_version: Option<String>,
     pub environment: Variables,

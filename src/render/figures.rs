@@ -1,6 +1,6 @@
 //! Numbers for people. Rounding never turns something into nothing, or a part into the whole.
 
-use crate::ledger::Usd;
+use crate::model::Usd;
 
 /// Prints the amounts of one table to the same number of decimals.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Money {
         match (amount.0 + unit / 2) / unit {
             0 if amount.0 > 0 => format!("<$0.{:0width$}", 1),
             units => {
-                let dollars = crate::ledger::grouped((units / scale) as u64);
+                let dollars = grouped((units / scale) as u64);
                 format!("${dollars}.{:0width$}", units % scale)
             }
         }
@@ -60,4 +60,22 @@ pub fn tokens(count: u64) -> String {
         _ => 0,
     };
     format!("{scaled:.decimals$}{suffix}")
+}
+
+/// A number with its noun: "1 request", "2 requests", "3 launches".
+pub fn counted(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+/// A number with its thousands set apart.
+pub fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
 }

@@ -6,7 +6,7 @@ use super::chart;
 use super::figures::percent;
 use super::report::{amounts, cells, dimension_name, launches, other_shares, scope, titles};
 use super::text::inert;
-use crate::ledger::report::Report;
+use crate::model::report::Report;
 
 pub fn report(report: &Report) -> String {
     let page = html! {

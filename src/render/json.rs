@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 
 use super::report::dimension_name;
-use crate::ledger::report::{Group, Launches, Report};
-use crate::ledger::{Coverage, Form, Judgement, Note, Share, Summary, Tally, Totals};
+use crate::model::report::{Group, Launches, Report};
+use crate::model::{Coverage, Form, Judgement, Note, Share, Summary, Tally, Totals};
 
 const SCHEMA: u32 = 1;
 
@@ -55,7 +55,19 @@ impl From<&Tally> for TallyFigures {
     }
 }
 
-pub fn summary(out: impl Write, launch: &str, summary: &Summary) -> io::Result<()> {
+#[derive(Serialize)]
+pub struct NoteText {
+    code: String,
+    pub text: String,
+}
+
+impl From<&Note> for NoteText {
+    fn from(note: &Note) -> Self {
+        Self { code: note.code(), text: note.to_string() }
+    }
+}
+
+pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
     #[derive(Serialize)]
     struct Row<'a> {
         query_source: Option<&'a str>,
@@ -68,14 +80,14 @@ pub fn summary(out: impl Write, launch: &str, summary: &Summary) -> io::Result<(
         schema: u32,
         launch: &'a str,
         coverage: Coverage,
-        notes: &'a [Note],
+        notes: Vec<NoteText>,
         claude_version: Option<&'a str>,
         #[serde(flatten)]
         tally: TallyFigures,
         rows: Vec<Row<'a>>,
         mitigations: &'a [Judgement],
     }
-    let Summary { outcome, rows, tally } = summary;
+    let Summary { launch, rows, tally } = summary;
     let rows = rows.iter().map(|row| Row {
         query_source: Some(&*row.source).filter(|source| !source.is_empty()),
         model: Some(&*row.model).filter(|model| !model.is_empty()),
@@ -83,13 +95,13 @@ pub fn summary(out: impl Write, launch: &str, summary: &Summary) -> io::Result<(
     });
     let document = Document {
         schema: SCHEMA,
-        launch,
-        coverage: outcome.coverage,
-        notes: &outcome.notes,
-        claude_version: outcome.version.as_deref(),
+        launch: &launch.id,
+        coverage: launch.coverage,
+        notes: launch.notes.iter().map(Into::into).collect(),
+        claude_version: launch.version.as_deref(),
         tally: tally.into(),
         rows: rows.collect(),
-        mitigations: &outcome.mitigations,
+        mitigations: &launch.verdicts,
     };
     pretty(out, &document)
 }

@@ -8,6 +8,7 @@ pub mod figures;
 pub mod html;
 pub mod json;
 pub mod mitigations;
+mod notes;
 pub mod report;
 pub mod summary;
 mod table;

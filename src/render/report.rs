@@ -2,12 +2,12 @@
 
 use clap::ValueEnum;
 
-use super::figures::{Money, percent};
+use super::figures::{Money, counted, percent};
 use super::summary::{figure_cells, source_style};
 use super::table::Table;
 use super::text::{BOLD, DIM, FOCUS, PLAIN, Screen, inert, unbroken};
-use crate::ledger::report::{Dimension, Group, Launches, Report};
-use crate::ledger::{Tally, counted};
+use crate::model::Tally;
+use crate::model::report::{Dimension, Group, Launches, Report};
 
 /// On a narrower screen the table has no room for the tokens.
 const NARROW: usize = 60;

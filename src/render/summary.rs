@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 
 use anstyle::Style;
 
-use super::figures::{Money, percent, tokens};
+use super::figures::{Money, grouped, percent, tokens};
 use super::table::Table;
 use super::text::{BAD, BOLD, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen, inert, unbroken};
+use crate::analysis::advice::{self, has_nothing_to_fix};
 use crate::claude::sources::{self, AGENT_SUMMARY};
-use crate::ledger::advice::{self, has_nothing_to_fix};
-use crate::ledger::{Coverage, Note, Summary, Totals, Verdict, grouped};
+use crate::model::{Coverage, Note, Purpose, Summary, Totals, Verdict};
 
 /// On a narrower screen the table has no room for the model.
 const WIDE: usize = 70;
@@ -20,7 +20,7 @@ pub fn auto(summary: &Summary, screen: Screen) -> String {
     if advice::advise(summary).is_some() {
         return full(summary, screen);
     }
-    let held = summary.outcome.mitigations.iter().any(|m| m.verdict == Verdict::Held);
+    let held = summary.launch.verdicts.iter().any(|m| m.verdict == Verdict::Held);
     line(summary, screen) + &if held { verdicts(summary, screen) } else { String::new() }
 }
 
@@ -37,7 +37,7 @@ pub fn full(summary: &Summary, screen: Screen) -> String {
     if summary.rows.is_empty() {
         return line(summary, screen) + &verdicts(summary, screen);
     }
-    let is_whole = summary.outcome.coverage == Coverage::Complete;
+    let is_whole = summary.launch.coverage == Coverage::Complete;
     let whole = if is_whole { "this launch" } else { "what we saw" };
     let (headline, notes) = headline(summary, screen, |share, amounts| {
         format!("{AGENT_SUMMARY} was {share} of {whole} {amounts}")
@@ -63,14 +63,18 @@ pub fn remarks(notes: &[Note], screen: Screen) -> String {
     let name = screen.paint(BOLD, "claude-metered:");
     notes
         .iter()
-        .map(|note| screen.headline(&format!("{name} {}", screen.prose(&note.text))))
+        .map(|note| screen.headline(&format!("{name} {}", screen.prose(&note.to_string()))))
         .collect()
 }
 
 fn notes_text(notes: &[Note], screen: Screen) -> String {
     let bullet = |note: &Note| {
-        let style = if note.code == "mitigation_failed" { BAD } else { OVERHEAD };
-        screen.wrap(&screen.prose(&note.text), &format!("  {} ", screen.paint(style, "!")), "    ")
+        let style = if matches!(note, Note::MitigationFailed { .. }) { BAD } else { OVERHEAD };
+        screen.wrap(
+            &screen.prose(&note.to_string()),
+            &format!("  {} ", screen.paint(style, "!")),
+            "    ",
+        )
     };
     notes.iter().map(bullet).collect()
 }
@@ -81,16 +85,16 @@ fn headline(
     screen: Screen,
     measured: impl Fn(String, String) -> String,
 ) -> (String, &[Note]) {
-    let Summary { outcome, tally, .. } = summary;
-    let mut notes = outcome.notes.as_slice();
-    let label = match outcome.coverage {
+    let Summary { launch, tally, .. } = summary;
+    let mut notes = launch.notes.as_slice();
+    let label = match launch.coverage {
         Coverage::Complete => String::new(),
         Coverage::Partial => screen.paint(OVERHEAD, "partial:") + " ",
         Coverage::None => screen.paint(OVERHEAD, "not measured:") + " ",
     };
-    let statement = match outcome.coverage {
+    let statement = match launch.coverage {
         Coverage::None => {
-            let reason = notes.split_off_first().map_or("", |note| &note.text);
+            let reason = notes.split_off_first().map(Note::to_string).unwrap_or_default();
             screen.prose(&format!("{reason} See `claude meter doctor`."))
         }
         Coverage::Partial if summary.rows.is_empty() => "no request was seen.".to_owned(),
@@ -105,9 +109,9 @@ fn headline(
 }
 
 pub fn source_style(source: &str) -> Style {
-    match source {
-        AGENT_SUMMARY => FOCUS,
-        _ if sources::is_unasked(source) => OVERHEAD,
+    match sources::purpose(source) {
+        Purpose::AgentSummary => FOCUS,
+        Purpose::Unasked => OVERHEAD,
         _ => PLAIN,
     }
 }
@@ -146,7 +150,7 @@ pub fn figure_cells(part: &Totals, whole: &Totals) -> [String; 4] {
 fn verdicts(summary: &Summary, screen: Screen) -> String {
     let kinds = [(Verdict::Held, "held", GOOD), (Verdict::Untested, "untested", DIM)];
     let groups = kinds.into_iter().filter_map(|(verdict, word, style)| {
-        let judged = summary.outcome.mitigations.iter().filter(|m| m.verdict == verdict);
+        let judged = summary.launch.verdicts.iter().filter(|m| m.verdict == verdict);
         let names: Vec<_> = judged.map(|judgement| inert(&judgement.name)).collect();
         (!names.is_empty()).then(|| format!("{} {}", names.join(", "), screen.paint(style, word)))
     });

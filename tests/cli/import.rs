@@ -1,5 +1,6 @@
 //! `meter import`.
 
+use claude_metered::claude::events::BatchBuilder;
 use claude_metered::otlp::file::Documents;
 
 use crate::support::events::{self, event, gzip, recording};
@@ -110,9 +111,11 @@ fn an_export_cut_anywhere_reads_as_unfinished() {
     let odd = serde_json::json!({"boolValue": true, "x": [null, -1.5e-7, 1e30, "é\n\u{1}"]});
     let body = export("2.1.358", &[request("sdk", 0.25).with("odd", odd).with("cut", "PAIRS")]);
     let body = body.replace("PAIRS", r"\ud83d\ude00\ud83d \\ud83d");
-    assert!(Documents::new(body.as_bytes()).unwrap().all(|document| document.is_ok()));
+    assert!(
+        Documents::<BatchBuilder>::new(body.as_bytes()).unwrap().all(|document| document.is_ok())
+    );
     for cut in 1..body.len() {
-        let mut documents = Documents::new(&body.as_bytes()[..cut]).unwrap();
+        let mut documents = Documents::<BatchBuilder>::new(&body.as_bytes()[..cut]).unwrap();
         let damage = documents.next().unwrap().unwrap_err();
         assert_eq!(damage.cause, "the file ends in the middle of an export", "cut at {cut}");
     }

@@ -70,7 +70,11 @@ fn check(rows: &[(&str, &str)]) {
         let outcome = match (&plan.unmetered, &plan.relay) {
             (Some(reason), _) => {
                 assert!(plan.environment.is_empty() && plan.settings.is_empty(), "{setup}");
-                format!("{}: {}", reason.code, reason.text.replace("OTEL_EXPORTER_OTLP_", "~"))
+                format!(
+                    "{}: {}",
+                    reason.code(),
+                    reason.to_string().replace("OTEL_EXPORTER_OTLP_", "~")
+                )
             }
             (None, relay) => {
                 let target =

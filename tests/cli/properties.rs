@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
+use claude_metered::analysis::{Ledger, Seen};
+use claude_metered::claude::events::BatchBuilder;
 use claude_metered::cli::split::split;
-use claude_metered::ledger::{Circumstances, Coverage, Form, Ledger, Seen};
+use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary};
 use claude_metered::otlp::{json, protobuf};
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
@@ -41,11 +43,11 @@ fn as_protobuf(records: &[Record]) -> Vec<u8> {
     ExportLogsServiceRequest { resource_logs: vec![resource] }.encode_to_vec()
 }
 
-fn summarise(records: &[Record]) -> claude_metered::ledger::Summary {
-    let mut ledger = Ledger::default();
-    let batches = json::decode(export("", records).as_bytes()).unwrap();
+fn summarise(records: &[Record]) -> Summary {
+    let mut ledger = Ledger::new(Launch::new(String::new(), LaunchKind::Direct, 0), Vec::new());
+    let batches = json::decode::<BatchBuilder>(export("", records).as_bytes()).unwrap();
     batches[0].events.iter().for_each(|event| ledger.record(event, ""));
-    ledger.summary(&Circumstances::default())
+    ledger.summary(Progress::Ended)
 }
 
 fn records() -> impl Strategy<Value = Vec<Record>> {
@@ -67,9 +69,9 @@ proptest! {
 
     #[test]
     fn both_encodings_give_the_same_events(records in records()) {
-        let from_json = json::decode(export("", &records).as_bytes()).unwrap();
+        let from_json = json::decode::<BatchBuilder>(export("", &records).as_bytes()).unwrap();
         prop_assert_eq!(from_json[0].events.len(), records.len());
-        prop_assert_eq!(from_json, protobuf::decode(as_protobuf(&records).into()).unwrap());
+        prop_assert_eq!(from_json, protobuf::decode::<BatchBuilder>(as_protobuf(&records).into()).unwrap());
     }
 
     #[test]
@@ -78,8 +80,8 @@ proptest! {
             *at.get_mut(&mut body) = byte;
             body
         };
-        let from_json = json::decode(&damage(export("", &records).into_bytes())).ok();
-        for batches in [from_json, protobuf::decode(damage(as_protobuf(&records)).into()).ok()].iter().flatten() {
+        let from_json = json::decode::<BatchBuilder>(&damage(export("", &records).into_bytes())).ok();
+        for batches in [from_json, protobuf::decode::<BatchBuilder>(damage(as_protobuf(&records)).into()).ok()].iter().flatten() {
             prop_assert!(batches.iter().map(|batch| batch.events.len()).sum::<usize>() <= records.len());
         }
     }
@@ -104,7 +106,7 @@ proptest! {
         let records: Vec<Record> = numbers.iter().map(|n| request("a", 1.0).with("event.sequence", *n)).collect();
         let count = |wanted: u64| numbers.iter().filter(|n| **n == wanted).count();
         let has_gap = (1..4).any(|n| count(n) > count(n - 1));
-        prop_assert_eq!(summarise(&records).outcome.coverage == Coverage::Partial, has_gap);
+        prop_assert_eq!(summarise(&records).launch.coverage == Coverage::Partial, has_gap);
     }
 
     #[test]

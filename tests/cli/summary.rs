@@ -1,6 +1,6 @@
 //! What the summary says, and how it looks.
 
-use claude_metered::ledger::Usd;
+use claude_metered::model::Usd;
 use claude_metered::render::figures::{Money, percent, tokens};
 
 use crate::support::events::{self, event, recording};

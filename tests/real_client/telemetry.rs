@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use claude_metered::ledger::Kind;
+use claude_metered::claude::events::BatchBuilder;
+use claude_metered::model::Kind;
 use claude_metered::otlp::{json, protobuf};
 use serde_json::{Value, json};
 
@@ -24,9 +25,9 @@ fn describe(export: &Received) -> (usize, String) {
     }
     let batches = match header("content-type") {
         _ if !export.path.to_lowercase().contains("logs") => Vec::new(),
-        "application/json" => json::decode(&body).unwrap(),
-        "application/grpc" => protobuf::decode(body.slice(5..)).unwrap(),
-        _ => protobuf::decode(body).unwrap(),
+        "application/json" => json::decode::<BatchBuilder>(&body).unwrap(),
+        "application/grpc" => protobuf::decode::<BatchBuilder>(body.slice(5..)).unwrap(),
+        _ => protobuf::decode::<BatchBuilder>(body).unwrap(),
     };
     let events = batches.iter().flat_map(|batch| &batch.events);
     let headers = ["content-type", "x-static", "x-helper"].map(header).join(" ");

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::claude::config::{Layer, Origin, Variables};
 use crate::claude::variables::ENABLE_TELEMETRY;
+use crate::model::note::Doubt;
 
 /// The client skips a larger settings file.
 pub const MAX_SETTINGS_BYTES: u64 = 2 << 20;
@@ -39,12 +40,12 @@ pub fn managed_layer(path: &Path) -> Option<Layer> {
         bytes = list.and_then(|list| serde_json::to_vec(&list).ok());
     }
     let layer = bytes.and_then(|bytes| parse(Origin::Managed, &path.to_string_lossy(), &bytes));
-    layer.or_else(|| Some(doubtful(Origin::Managed, path, "is managed and can't be read")))
+    layer.or_else(|| Some(doubtful(Origin::Managed, path, Doubt::Unreadable)))
 }
 
-pub fn doubtful(origin: Origin, path: &Path, doubt: &str) -> Layer {
+pub fn doubtful(origin: Origin, path: &Path, doubt: Doubt) -> Layer {
     let layer = Layer::new(origin, path.to_string_lossy(), Variables::new());
-    Layer { doubt: Some(doubt.to_owned()), ..layer }
+    Layer { doubt: Some(doubt), ..layer }
 }
 
 pub fn file_layer(origin: Origin, path: &Path) -> Option<Layer> {
@@ -74,7 +75,8 @@ pub fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
     if let (Some((key, _)), Some(variable)) = (mistyped, telemetry_key(&layer))
         && origin != Origin::Managed
     {
-        layer.doubt = Some(format!("sets {variable}, but its invalid `{key}` may void the file"));
+        layer.doubt =
+            Some(Doubt::InvalidKey { variable: variable.clone(), key: (*key).to_owned() });
     }
     layer.keys = object.into_keys().collect();
     Some(layer)

@@ -16,8 +16,12 @@ use super::arguments::Arguments;
 use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
 use super::variables::{ENABLE_TELEMETRY, EXPORTERS};
-use super::version::PROJECTS_CANNOT_EXPORT;
+use crate::model::Version;
+use crate::model::note::Doubt;
 use crate::process::platform;
+
+/// From here on, project and local settings can no longer turn telemetry on or direct it.
+const PROJECTS_CANNOT_EXPORT: Version = Version(2, 1, 282);
 
 /// `.claude.json` grows with use, and the client reads it at any size.
 const MAX_STATE_BYTES: u64 = 512 << 20;
@@ -89,8 +93,8 @@ fn reexports(config: &Config) -> Vec<Layer> {
 
 fn doubt_projects(config: &mut Config) {
     for layer in config.files.iter_mut().filter(|layer| layer.origin == Origin::Project) {
-        let why = "which only some versions obey, and Claude Code did not tell its version";
-        layer.doubt = telemetry_key(layer).map(|key| format!("sets {key}, {why}"));
+        layer.doubt =
+            telemetry_key(layer).map(|key| Doubt::UnknownVersion { variable: key.clone() });
     }
 }
 
@@ -123,7 +127,7 @@ fn flag_layer(value: &OsStr) -> Option<Layer> {
     let path = Path::new(value);
     // Reading a pipe or an inherited descriptor would take its content away from the client.
     if path.starts_with("/dev") || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Some(doubtful(Origin::Flag, path, "is not a file that we can read ahead"));
+        return Some(doubtful(Origin::Flag, path, Doubt::NotAFile));
     }
     file_layer(Origin::Flag, path)
 }

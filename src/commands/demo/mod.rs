@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use flate2::read::GzDecoder;
 
-use super::launch::Launch;
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
 use crate::claude::config::Config;
 use crate::claude::variables::LOGS_ENDPOINT;
-use crate::cli::{INTERNAL, Options, SummaryMode};
+use crate::cli::{Options, SummaryMode};
+use crate::launch::{INTERNAL, Launcher};
 use crate::otlp::sender;
 use crate::process::terminal;
 use crate::render::text::{DIM, Screen};
@@ -33,7 +33,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let arguments = Arguments { all: vec![INTERNAL.into(), "replay".into()], from_alias: 0 };
     // With the user's own configuration, the recording could be relayed to their collector.
     let config = Config::new([].into(), Vec::new());
-    Launch::new(Client::at(env::current_exe()?), config, &options, &arguments, false).run()
+    let client = Client::at(env::current_exe()?);
+    super::launch::carry_out(Launcher::new(client, config, &[], false, &arguments, false), &options)
 }
 
 pub fn replay() -> Result<ExitCode> {

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::history;
-use crate::ledger::counted;
 use crate::otlp::file::Damage;
 use crate::otlp::json::Content;
+use crate::render::figures::counted;
 
 const MAX_DAMAGE_REPORTS: usize = 10;
 
@@ -60,7 +60,7 @@ impl Found {
     }
 
     fn held_instead(&self) -> String {
-        if self.contents.contains(&Content::Transcript) {
+        if self.contents.contains(&Content::Lookalike) {
             return "this is a Claude Code transcript. The client writes only the conversation \
                     there, so agent_summary and its other own requests are in none. They are in \
                     its OpenTelemetry logs, which a collector's file exporter can save."
@@ -72,7 +72,7 @@ impl Found {
             }
             Content::Metrics => "OTLP metrics, which can't tell summaries apart".to_owned(),
             Content::Traces => "OTLP traces".to_owned(),
-            Content::Transcript | Content::Other => "JSON that is not an OTLP export".to_owned(),
+            Content::Lookalike | Content::Other => "JSON that is not an OTLP export".to_owned(),
         };
         match self.contents.iter().map(describe).collect::<Vec<_>>().join(", and ") {
             held if held.is_empty() => "it is empty".to_owned(),

@@ -13,9 +13,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use found::Found;
 
+use crate::claude::events::BatchBuilder;
 use crate::history::{Entry, History};
-use crate::ledger::{Batch, Event, Kind, counted, grouped};
+use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Note};
 use crate::otlp::file::Documents;
+use crate::render::figures::{counted, grouped};
 use crate::render::text::inert;
 
 /// Requests per transaction: few enough that a running launch gets its turn at the file.
@@ -57,7 +59,7 @@ impl Import<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
         let (input, progress) = open(path)?;
         let mut waiting = 0;
-        for document in Documents::new(progress.wrap_read(input))? {
+        for document in Documents::<BatchBuilder>::new(progress.wrap_read(input))? {
             match document {
                 Ok(document) => {
                     self.found.contents.insert(document.content);
@@ -96,7 +98,7 @@ impl Import<'_> {
     fn write(&mut self) -> Result<()> {
         let pending = std::mem::take(&mut self.pending).into_iter();
         let entries: Vec<Entry> = pending
-            .map(|((session, version), events)| Entry::imported(&session, version, events))
+            .map(|((session, version), events)| imported(&session, version, events))
             .collect();
         if entries.is_empty() {
             return Ok(());
@@ -109,6 +111,19 @@ impl Import<'_> {
         self.found.requests += entries.iter().map(|entry| entry.events.len() as u64).sum::<u64>();
         Ok(())
     }
+}
+
+/// Each session counts as a launch.
+fn imported(session: &str, version: String, events: Vec<Event>) -> Entry {
+    let times = events.iter().filter_map(|event| match &event.kind {
+        Kind::Request(request) => request.time_ms,
+        _ => None,
+    });
+    let id = Launch::id_from(&format!("{session} {version}"));
+    let mut launch = Launch::new(id, LaunchKind::Import, times.min().unwrap_or_default());
+    launch.version = Some(version).filter(|version| !version.is_empty());
+    launch.add_note(Note::Imported);
+    Entry { launch, events }
 }
 
 /// The bar draws only on a terminal.

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::Ledger;
 use crate::claude::service::{Service, Session, Worker};
 use crate::claude::variables::LAUNCH;
-use crate::ledger::{Event, Kind, Ledger};
+use crate::model::{Event, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {

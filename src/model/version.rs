@@ -1,11 +1,6 @@
-//! Client versions, and those at which its behaviour changed.
+//! A version of Claude Code.
 
 use std::fmt;
-
-/// From here on, a summary sends a short note to a small model.
-pub const SHORT_SUMMARIES: Version = Version(2, 1, 328);
-/// From here on, project and local settings can no longer turn telemetry on or direct it.
-pub const PROJECTS_CANNOT_EXPORT: Version = Version(2, 1, 282);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32, pub u32);

@@ -5,8 +5,6 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::claude::sources::AGENT_SUMMARY;
-
 /// A request that sends this many tokens holds more than a short note.
 const LARGE_REQUEST_TOKENS: u64 = 4_000;
 
@@ -102,6 +100,17 @@ pub enum Form {
     Transcript,
 }
 
+/// What a request was for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Conversation,
+    Subagent,
+    AgentSummary,
+    /// Any other request that the client makes by itself.
+    Unasked,
+    Other,
+}
+
 /// A total and the part of it that `agent_summary` took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -110,9 +119,9 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, source: &str, totals: Totals) {
+    pub fn add(&mut self, purpose: Purpose, totals: Totals) {
         self.total += totals;
-        if source == AGENT_SUMMARY {
+        if purpose == Purpose::AgentSummary {
             self.summaries += totals;
         }
     }

@@ -2,24 +2,18 @@
 //!
 //! A launcher runs one, and so does the keeper that takes over from it.
 
-pub mod background;
-mod books;
-mod claims;
-pub mod keeper;
-
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
-pub use books::Books;
-pub use claims::Claims;
-
-use crate::claude::collector::Collector;
+use super::books::Books;
+use super::claims::Claims;
+use crate::claude::events::BatchBuilder;
 use crate::history::{Entry, Recorder};
-use crate::ledger::{Circumstances, Note};
-use crate::otlp::{Address, Receiver, Sockets, Stopped};
+use crate::model::Note;
+use crate::otlp::{Address, Collector, Receiver, Sockets, Stopped, Trouble};
 
 pub struct Meter {
     books: Arc<Mutex<Books>>,
@@ -48,18 +42,24 @@ impl Meter {
                 entries.into_iter().for_each(store);
             }
         };
-        self.receiver = Some(Receiver::start(sockets, address, relay, deliver)?);
+        self.receiver = Some(Receiver::start::<BatchBuilder>(sockets, address, relay, deliver)?);
         Ok(())
     }
 
     /// Stops the receiver, notes what went wrong with it, and returns its sockets.
-    pub fn stop_listening(&mut self, circumstances: &mut Circumstances) -> Option<Sockets> {
+    pub fn stop_listening(&mut self) -> Option<Sockets> {
         let Some(Stopped { sockets, relay_trouble }) = self.receiver.take()?.stop() else {
-            circumstances.losses.push(Note::new("receiver_failed", "The receiver crashed."));
+            self.note(Note::ReceiverFailed);
             return None;
         };
-        circumstances.cautions.extend(relay_trouble);
+        if let Some(Trouble { address, lost, exports, cause }) = relay_trouble {
+            self.note(Note::Collector { address, lost, exports, cause });
+        }
         sockets
+    }
+
+    pub fn note(&self, note: Note) {
+        self.books().own.launch.add_note(note);
     }
 
     pub fn books(&self) -> MutexGuard<'_, Books> {

@@ -14,16 +14,16 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::background::Remains;
-use super::{Books, Meter};
+use super::books::Books;
+use super::meter::Meter;
 use crate::claude::client::Client;
-use crate::claude::collector::Collector;
-use crate::history::{Entry, State};
-use crate::ledger::Circumstances;
-use crate::otlp::{Address, Sockets};
+use crate::history::Entry;
+use crate::model::Launch;
+use crate::otlp::{Address, Collector, Sockets};
 use crate::process::{self, detach};
 
 /// The arguments of a keeper. The launch's id and the port follow, for `ps` to show.
-pub const ARGUMENTS: [&str; 2] = [crate::cli::INTERNAL, "keep"];
+pub const ARGUMENTS: [&str; 2] = [super::INTERNAL, "keep"];
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -34,7 +34,6 @@ pub struct Brief {
     pub relay: Option<Collector>,
     pub client: PathBuf,
     pub history: Option<PathBuf>,
-    pub circumstances: Circumstances,
     pub remains: Remains,
 }
 
@@ -59,29 +58,26 @@ pub fn start(brief: &mut Brief, books: &Books, sockets: Sockets) -> Result<u32> 
 pub fn run() -> Result<()> {
     let (brief, books, numbers): (Brief, Books, Vec<RawFd>) =
         serde_json::from_reader(io::stdin().lock())?;
-    let Brief { address, relay, client, history, mut circumstances, mut remains } = brief;
+    let Brief { address, relay, client, history, mut remains } = brief;
     let sockets = Sockets::from_descriptors(detach::adopt(&numbers)?).context("no socket")?;
     let service = books.claims.as_ref().context("no claims")?.service.clone();
-    let outlook = "These are the figures so far.";
     let client = Client::at(client);
 
     let mut meter = Meter::new(books, history.map(Ok));
     meter.listen(sockets, &address, relay)?;
     detach::confirm()?;
 
-    let mut saved = HashMap::<String, Option<State>>::new();
+    let mut saved = HashMap::<String, Launch>::new();
     loop {
         thread::sleep(CHECK_INTERVAL);
         remains.check(&meter, &client, &service);
         if !remains.need_the_port() {
-            meter.stop_listening(&mut circumstances);
+            meter.stop_listening();
         }
-        let now = remains.describe(&meter, &circumstances, outlook);
-        let standings =
-            meter.books().standings(&now, remains.need_the_port().then(std::process::id));
-        let is_news = |entry: &Entry| {
-            saved.insert(entry.launch.id.clone(), entry.state.clone()).as_ref()
-                != Some(&entry.state)
+        remains.describe(&meter, None);
+        let standings = meter.books().standings(remains.need_the_port().then(std::process::id));
+        let is_news = |Entry { launch, .. }: &Entry| {
+            saved.insert(launch.id.clone(), launch.clone()).as_ref() != Some(launch)
         };
         meter.store(standings.into_iter().filter(is_news));
         if !remains.need_the_port() {

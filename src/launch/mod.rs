@@ -1,9 +1,13 @@
 //! The story of a launch: plan, listen, run the client, follow up, report, and exit as it did.
 
 mod aftermath;
-mod output;
+mod background;
+mod books;
+mod claims;
+pub mod keeper;
+mod meter;
 
-use std::io::{self, IsTerminal};
+use std::io::{self};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
@@ -13,45 +17,42 @@ use anyhow::Result;
 use jiff::Timestamp;
 use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
+use crate::analysis::Ledger;
 use crate::claude::arguments::{Arguments, Mode};
 use crate::claude::client::{self, Client};
 use crate::claude::config::Config;
-use crate::claude::mitigations;
+use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::{Plan, Situation};
 use crate::claude::service::Service;
 use crate::claude::settings;
 use crate::claude::variables::LOGS_ENDPOINT;
-use crate::cli::Options;
-use crate::history::{self, LaunchKind};
-use crate::ledger::{Circumstances, Note};
-use crate::metering::{Books, Claims, Meter};
+use crate::model::{Launch, LaunchKind, Note, Progress, Summary};
 use crate::otlp::{Address, Sockets};
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
+use books::Books;
+use claims::Claims;
+use meter::Meter;
 
-pub fn run(options: &Options, arguments: &Arguments) -> Result<ExitCode> {
-    let client = Client::locate()?;
-    let config = settings::load(&client, arguments);
-    let mut launch = Launch::new(client, config, options, arguments, io::stdout().is_terminal());
-    launch.history = (history::is_on() && !options.is_off).then(history::path);
-    launch.run()
-}
+/// As the first argument, it selects one of the roles in which we run ourselves.
+pub const INTERNAL: &str = "--meter-internal";
 
-pub struct Launch<'a> {
+pub struct Launcher<'a> {
     pub client: Client,
     pub situation: Situation<'a>,
-    options: &'a Options,
+    is_off: bool,
     service: Service,
     started_ms: i64,
     /// `None` when nothing is to be stored.
-    history: Option<Result<PathBuf>>,
+    pub history: Option<Result<PathBuf>>,
 }
 
-impl<'a> Launch<'a> {
+impl<'a> Launcher<'a> {
     pub fn new(
         client: Client,
         config: Config,
-        options: &'a Options,
+        mitigations: &'a [&'static Mitigation],
+        is_off: bool,
         arguments: &'a Arguments,
         stdout_is_terminal: bool,
     ) -> Self {
@@ -62,18 +63,18 @@ impl<'a> Launch<'a> {
             config,
             arguments,
             mode,
-            mitigations: &options.mitigations,
+            mitigations,
             service_is_running: mode != Mode::Print && service.seems_running(),
-            launch_id: history::Launch::id_from(&format!("{started} {}", std::process::id())),
+            launch_id: Launch::id_from(&format!("{started} {}", std::process::id())),
         };
         let started_ms = started.as_millisecond();
-        Self { client, situation, options, service, started_ms, history: None }
+        Self { client, situation, is_off, service, started_ms, history: None }
     }
 
     /// The plan, and the port that it names.
     pub fn prepare(&self) -> (Plan, Option<(Sockets, Address)>) {
-        let port = match self.options.is_off {
-            true => Err(Note::new("off", "metering is turned off.")),
+        let port = match self.is_off {
+            true => Err(Note::Off),
             false => Sockets::bind().map_err(|error| no_receiver(&error)),
         };
         let url = port.as_ref().map(|(_, address)| address.url());
@@ -83,10 +84,14 @@ impl<'a> Launch<'a> {
     }
 
     /// Returns only if the client could not be started.
-    pub fn run(mut self) -> Result<ExitCode> {
+    pub fn run(
+        mut self,
+        wants_summary: bool,
+        deliver: impl FnOnce(Summary, Option<PathBuf>, ExitStatus),
+    ) -> Result<ExitCode> {
         let (mut plan, port) = self.prepare();
         let arguments = self.situation.arguments;
-        if self.options.is_off && self.options.json.is_none() && plan.choices.is_empty() {
+        if self.is_off && !wants_summary && plan.choices.is_empty() {
             let error = plan.command(&self.client, arguments).exec();
             return Err(self.client.cannot_run(&error).into());
         }
@@ -105,35 +110,36 @@ impl<'a> Launch<'a> {
         let terminal = (self.situation.mode != Mode::Print).then(Snapshot::take).flatten();
         let child = Child::spawn(plan.command(&self.client, arguments), signals)
             .map_err(|error| self.client.cannot_run(&error))?;
-        let mut circumstances = Circumstances {
-            unmetered: plan.unmetered.clone(),
-            choices: plan.choices.clone(),
-            model_pin: plan.model_pin.clone(),
-            ..Circumstances::default()
-        };
-        let opening = meter.books().own.opening(&circumstances);
+        let mut progress = Progress::running_here();
+        if let Some(reason) = plan.unmetered.clone() {
+            meter.note(reason);
+            progress = Progress::Ended;
+        }
+        let opening = books::entry(&meter.books().own, progress);
         meter.store([opening]);
 
         let status = child.wait()?;
         terminal.inspect(|terminal| terminal.repair_after(status));
-        circumstances.losses.extend(killed(status));
+        if let Some(note) = killed(status) {
+            meter.note(note);
+        }
         // Whatever happens now, the status is the client's.
         let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| {
             let ending = aftermath::Ending { plan, address, child: child.id(), history_path };
-            let (summary, notice) = self.conclude(&mut meter, ending, circumstances);
-            output::deliver(self.options, &self.situation.launch_id, summary, notice, status);
+            let (summary, stored_in) = self.conclude(&mut meter, ending);
+            deliver(summary, stored_in, status);
         }));
         process::exit_like(status)
     }
 
     fn open_books(&self, plan: &Plan) -> Books {
         let Situation { mode, launch_id, mitigations: chosen, .. } = &self.situation;
-        let launch = history::Launch {
-            id: launch_id.clone(),
-            kind: if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct },
-            started_ms: self.started_ms,
+        let kind = if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct };
+        let launch = Launch {
             project: env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned()),
             mitigations: mitigations::names(chosen.iter().copied()),
+            model_pin: plan.model_pin.clone(),
+            ..Launch::new(launch_id.clone(), kind, self.started_ms)
         };
         let claims = (*mode != Mode::Print).then(|| Claims {
             service: self.service.clone(),
@@ -146,12 +152,12 @@ impl<'a> Launch<'a> {
             unproven: [].into(),
             expected: None,
         });
-        Books::new(launch, claims)
+        Books::new(Ledger::new(launch, plan.choices.clone()), claims)
     }
 }
 
 fn no_receiver(error: &io::Error) -> Note {
-    Note::new("no_receiver", format!("the receiver could not start: {error}."))
+    Note::NoReceiver { error: error.to_string() }
 }
 
 /// The client flushes on every signal that it handles, and then exits by itself.
@@ -160,7 +166,6 @@ fn killed(status: ExitStatus) -> Option<Note> {
     let through_script = [SIGKILL, SIGQUIT, SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGTRAP];
     let reported = through_script.into_iter().find(|s| status.code() == Some(128 + *s as i32));
     let number = status.signal().or(reported.map(|signal| signal as i32))?;
-    let name = Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string());
-    let text = format!("Claude Code was killed by {name}, so its last requests may be missing.");
-    Some(Note::new("killed", text))
+    let signal = Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string());
+    Some(Note::Killed { signal })
 }

@@ -1,38 +1,55 @@
-//! Writes the summary of a launch. Nothing here can change the exit status.
+//! Runs Claude Code, and writes the summary of the launch.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+use std::process::{ExitCode, ExitStatus};
 
+use anyhow::Result;
+
+use crate::claude::arguments::Arguments;
+use crate::claude::client::Client;
+use crate::claude::settings;
 use crate::cli::{Options, SummaryMode};
 use crate::history;
-use crate::ledger::{Coverage, Summary};
+use crate::launch::Launcher;
+use crate::model::{Coverage, Summary};
 use crate::process::terminal;
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
 
-pub fn deliver(
-    options: &Options,
-    launch_id: &str,
-    summary: Summary,
-    stored_in: Option<PathBuf>,
-    status: ExitStatus,
-) {
+pub fn run(options: &Options, arguments: &Arguments) -> Result<ExitCode> {
+    let client = Client::locate()?;
+    let config = settings::load(&client, arguments);
+    let is_terminal = io::stdout().is_terminal();
+    let mut launcher =
+        Launcher::new(client, config, &options.mitigations, options.is_off, arguments, is_terminal);
+    launcher.history = (history::is_on() && !options.is_off).then(history::path);
+    carry_out(launcher, options)
+}
+
+pub fn carry_out(launcher: Launcher, options: &Options) -> Result<ExitCode> {
+    launcher.run(options.json.is_some(), |summary, stored_in, status| {
+        deliver(options, summary, stored_in, status);
+    })
+}
+
+/// Nothing here can change the exit status.
+fn deliver(options: &Options, summary: Summary, stored_in: Option<PathBuf>, status: ExitStatus) {
     if let Some(path) = &options.json
-        && let Err(error) = write_json(path, launch_id, &summary)
+        && let Err(error) = write_json(path, &summary)
     {
         crate::commands::complain(&format!("could not write {}: {error}", path.display()));
     }
     // A shim that could not run the client has said so, and there was no session to report on.
-    if summary.outcome.coverage == Coverage::None && matches!(status.code(), Some(126 | 127)) {
+    if summary.launch.coverage == Coverage::None && matches!(status.code(), Some(126 | 127)) {
         return;
     }
     let screen = Screen::of(&io::stderr());
     let mut out = match options.summary {
         SummaryMode::Off => return,
         // The user knows why nothing was measured, but not what became of a mitigation.
-        _ if options.is_off => text::remarks(&summary.outcome.notes[1..], screen),
+        _ if options.is_off => text::remarks(&summary.launch.notes[1..], screen),
         SummaryMode::Auto if summary.is_uneventful() => return,
         SummaryMode::Auto => text::auto(&summary, screen),
         SummaryMode::Full => text::full(&summary, screen),
@@ -49,13 +66,13 @@ pub fn deliver(
     terminal::write_or_give_up(io::stderr(), out);
 }
 
-fn write_json(path: &Path, launch_id: &str, summary: &Summary) -> io::Result<()> {
+fn write_json(path: &Path, summary: &Summary) -> io::Result<()> {
     let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
     // `/dev/stdout` may be a file that holds the client's answer.
     let is_stream = path.starts_with("/dev");
     let mut options = File::options();
     options.write(true).create(true).append(is_stream).truncate(!is_stream);
     let mut file = BufWriter::new(options.open(path)?);
-    json::summary(&mut file, launch_id, summary)?;
+    json::summary(&mut file, summary)?;
     file.flush()
 }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Meter;
 use super::claims::Owner;
+use super::meter::Meter;
 use crate::claude::client::Client;
 use crate::claude::service::{self, Pane, Service, Session};
-use crate::ledger::{Circumstances, Note};
+use crate::model::Note;
 use crate::process;
 
 /// Within this time a new session exports or enters the roster, and so shows whose it is.
@@ -106,30 +106,20 @@ impl Remains {
         *self = Self { handed_on: std::mem::take(&mut self.handed_on), ..Self::default() };
     }
 
-    /// The launch's circumstances, with this work in them. `outlook` says where its figures go.
-    pub fn describe(&self, meter: &Meter, base: &Circumstances, outlook: &str) -> Circumstances {
-        let mut circumstances = base.clone();
+    /// Notes this work on the launch. `launch` is its id, if the figures will reach history.
+    pub fn describe(&self, meter: &Meter, launch: Option<String>) {
+        let is_outdated = |n: &Note| matches!(n, Note::Background { .. } | Note::Unreached { .. });
+        meter.books().own.launch.remove_notes(is_outdated);
         if self.is_working() {
-            let sessions = self.sessions.iter().map(|s| format!("background session {}", s.id));
-            let panes = self.panes.iter().map(|pane| format!("tmux session {}", pane.session));
-            let names: Vec<String> = sessions.chain(panes).collect();
-            let text = match names.join(", ") {
-                names if names.is_empty() => format!(
-                    "Work may still be running: Claude Code did not list its sessions. {outlook}"
-                ),
-                names => format!("Still running: {names}. {outlook}"),
-            };
-            circumstances.unfinished = Some(Note::new("background", text));
-            return circumstances;
+            let sessions = self.sessions.iter().map(|session| session.id.clone()).collect();
+            let panes = self.panes.iter().map(|pane| pane.session.clone()).collect();
+            return meter.note(Note::Background { sessions, panes, launch });
         }
         let is_heard = |session: &str| meter.claims(|claims| claims.heard.contains(session));
         let silent = self.handed_on.iter().filter(|(session, _)| is_heard(session) != Some(true));
-        let silent: Vec<&str> = silent.map(|(_, short_id)| short_id.as_str()).collect();
-        if !silent.is_empty() {
-            let text =
-                format!("Work moved to background session {}, unmetered.", silent.join(", "));
-            circumstances.losses.push(Note::new("unreached", text));
+        let sessions: Vec<String> = silent.map(|(_, short_id)| short_id.clone()).collect();
+        if !sessions.is_empty() {
+            meter.note(Note::Unreached { sessions });
         }
-        circumstances
     }
 }

@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 
-use super::Launch;
+use super::Launcher;
+use super::background::Remains;
+use super::keeper::{self, Brief};
+use super::meter::Meter;
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
 use crate::claude::service;
 use crate::claude::variables::LOGS_ENDPOINT;
 use crate::history;
-use crate::ledger::{Circumstances, Note, Summary};
-use crate::metering::Meter;
-use crate::metering::background::Remains;
-use crate::metering::keeper::{self, Brief};
+use crate::model::{Note, Summary};
 use crate::otlp::Address;
 
 pub struct Ending {
@@ -23,56 +23,45 @@ pub struct Ending {
     pub history_path: Option<PathBuf>,
 }
 
-impl Launch<'_> {
+impl Launcher<'_> {
     /// The summary, and the path of history if the launch is now stored there.
-    pub(super) fn conclude(
-        &self,
-        meter: &mut Meter,
-        ending: Ending,
-        mut circumstances: Circumstances,
-    ) -> (Summary, Option<PathBuf>) {
+    pub(super) fn conclude(&self, meter: &mut Meter, ending: Ending) -> (Summary, Option<PathBuf>) {
         let Ending { plan, address, child, history_path } = ending;
         let mut remains = Remains::default();
         if address.is_some() {
             self.survey(meter, &plan, child, &mut remains);
         }
         if self.started_service(child, &remains) {
-            let restarted = meter.books().own.ledger.restarted();
+            let restarted = meter.books().own.restarted();
             remains.holds_service |=
                 address.is_some() && (restarted || plan.environment.contains_key(LOGS_ENDPOINT));
-            circumstances.cautions.extend(stuck_to_service(self.sticky(&plan, restarted)));
+            if let Some(note) = stuck_to_service(self.sticky(&plan, restarted)) {
+                meter.note(note);
+            }
         }
-        circumstances.cautions.extend(self.stuck_to_tmux(&plan));
+        for note in self.stuck_to_tmux(&plan) {
+            meter.note(note);
+        }
 
-        let sockets = meter.stop_listening(&mut circumstances).filter(|_| remains.need_the_port());
+        let sockets = meter.stop_listening().filter(|_| remains.need_the_port());
         let mut keeper = None;
         if let Some((sockets, address)) = sockets.zip(address) {
             let (client, history) = (self.client.path.clone(), history_path.clone());
-            let mut brief =
-                Brief { address, relay: plan.relay, client, history, circumstances, remains };
+            let mut brief = Brief { address, relay: plan.relay, client, history, remains };
             let started = keeper::start(&mut brief, &meter.books(), sockets);
-            Brief { circumstances, remains, .. } = brief;
+            remains = brief.remains;
             keeper = started.ok();
         }
-        let id = &self.situation.launch_id;
-        let outlook = match (keeper, &history_path) {
-            (None, _) => "We could not keep receiving for it.".to_owned(),
-            (Some(_), None) => "History is off, so there will be no final figure.".to_owned(),
-            (Some(_), Some(_)) => {
-                format!("For the final figure: `claude meter last --launch {id}`")
-            }
-        };
-        let circumstances = remains.describe(meter, &circumstances, &outlook);
+        let id = keeper.and(history_path.as_ref()).map(|_| self.situation.launch_id.clone());
+        remains.describe(meter, id);
 
         let books = meter.books();
-        let mut summary = books.own.ledger.summary(&circumstances);
-        let standings = books.standings(&circumstances, keeper);
+        let mut summary = books.own.summary(books.own_progress(keeper));
+        let standings = books.standings(keeper);
         drop(books);
         meter.store(standings);
         if let Some(Err(error)) = meter.close_history() {
-            let text =
-                format!("This launch is not saved in history: {}.", history::explain(&error));
-            summary.outcome.notes.push(Note::new("history", text));
+            summary.launch.add_note(Note::History { error: history::explain(&error) });
             return (summary, None);
         }
         (summary, history_path)
@@ -126,24 +115,15 @@ impl Launch<'_> {
                 && plan.environment.contains_key(mitigation.variable)
                 && service::tmux_has_variable(mitigation.variable)
         });
-        let note = |Mitigation { name, variable, .. }: &Mitigation| {
-            let text = format!(
-                "Mitigation {name} stuck to the tmux server, and applies to its later sessions. \
-                 To clear it: `tmux set-environment -gu {variable}`"
-            );
-            Note::new("mitigation_stuck", text)
+        let note = |Mitigation { name, variable, .. }: &Mitigation| Note::MitigationStuck {
+            names: (*name).to_owned(),
+            tmux_variable: Some((*variable).to_owned()),
         };
         chosen.copied().map(note).collect()
     }
 }
 
-/// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
 fn stuck_to_service(stuck: Vec<&'static Mitigation>) -> Option<Note> {
-    let text = format!(
-        "Mitigation {} stuck to the background service that this launch started, and applies to \
-         its later sessions. To clear it, which also ends those sessions: \
-         `command claude daemon stop --any`",
-        mitigations::names(stuck.iter().copied()),
-    );
-    (!stuck.is_empty()).then(|| Note::new("mitigation_stuck", text))
+    let names = mitigations::names(stuck);
+    (!names.is_empty()).then_some(Note::MitigationStuck { names, tmux_variable: None })
 }

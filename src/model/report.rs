@@ -49,13 +49,6 @@ pub struct Day {
     pub cost_by_source: BTreeMap<String, Usd>,
 }
 
-impl Day {
-    pub fn add(&mut self, source: &str, totals: super::Totals) {
-        self.tally.add(source, totals);
-        super::entry(&mut self.cost_by_source, source).0 += totals.cost.0;
-    }
-}
-
 /// How many launches fall in the range, and how many of them the figures do not fully cover.
 #[derive(Debug, Default, serde::Serialize)]
 pub struct Launches {

@@ -1,40 +1,12 @@
-//! `meter init`: the shell integration, with completions.
+//! Rewrites the user's old `claude` alias so that it runs us.
 
-use std::process::ExitCode;
-
-use anyhow::Result;
-use clap::{Args, CommandFactory};
-
-use crate::cli::split::ALIAS_END;
-use crate::cli::{Cli, Flags, Shell};
+use super::ALIAS_END;
 
 const OURSELVES: &str = env!("CARGO_PKG_NAME");
-/// The line of a script that the completions replace.
-const COMPLETIONS_GO_HERE: &str = ": completions\n";
 
-pub fn run(shell: Shell) -> Result<ExitCode> {
-    let (script, generator) = match shell {
-        Shell::Bash => {
-            (include_str!("../../shell/claude-metered.bash"), clap_complete::Shell::Bash)
-        }
-        Shell::Zsh => (include_str!("../../shell/claude-metered.zsh"), clap_complete::Shell::Zsh),
-        Shell::Fish => {
-            (include_str!("../../shell/claude-metered.fish"), clap_complete::Shell::Fish)
-        }
-    };
-    let mut completions = Vec::new();
-    clap_complete::generate(generator, &mut Cli::command(), "claude", &mut completions);
-    if shell == Shell::Fish {
-        // Beside subcommands, the generated conditions never hold while a flag awaits its value.
-        let mut flags_alone = Flags::augment_args(clap::Command::new("claude"));
-        clap_complete::generate(generator, &mut flags_alone, "claude", &mut completions);
-    }
-    super::print(&script.replacen(COMPLETIONS_GO_HERE, &String::from_utf8(completions)?, 1))
-}
-
-/// Prints the command that takes the place of the user's `claude` alias, in the same shell syntax.
-/// Fails for an alias that runs something other than Claude Code or us.
-pub fn rewrite_alias(alias: &str) -> Result<ExitCode> {
+/// The command that takes the place of the user's `claude` alias, in the same shell syntax.
+/// `None` for an alias that runs something other than Claude Code or us.
+pub fn rewrite_alias(alias: &str) -> Option<String> {
     let mut assignments = String::new();
     let mut rest = alias.trim();
     let program = loop {
@@ -54,14 +26,14 @@ pub fn rewrite_alias(alias: &str) -> Result<ExitCode> {
         ("", "claude") => OURSELVES.to_owned(),
         (_, "claude") => format!("CLAUDE_METERED_CLAUDE={program} {OURSELVES}"),
         (_, OURSELVES) => program.to_owned(),
-        _ => return Ok(ExitCode::FAILURE),
+        _ => return None,
     };
     let rest = rest.trim_end_matches(ALIAS_END).trim_end();
     if !holds_only_flags(rest) {
-        return Ok(ExitCode::FAILURE);
+        return None;
     }
     let flags = if rest.is_empty() { String::new() } else { format!(" {rest} {ALIAS_END}") };
-    super::print(&format!("{assignments}{command}{flags}\n"))
+    Some(format!("{assignments}{command}{flags}\n"))
 }
 
 /// After `--` or a shell operator, what the user types would not be the client's next argument.

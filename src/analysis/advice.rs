@@ -1,9 +1,8 @@
 //! What, if anything, the user should do about the overhead in a summary.
 
-use super::{Coverage, Form, Summary, Totals, Verdict};
 use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::sources::{self, AGENT_SUMMARY};
-use crate::claude::version::{SHORT_SUMMARIES, Version};
+use crate::claude::sources::{self, AGENT_SUMMARY, SHORT_SUMMARIES};
+use crate::model::{Coverage, Form, Purpose, Summary, Totals, Verdict, Version};
 
 /// The shares of cost from which summaries, and the client's other own requests, matter.
 const SUMMARY_THRESHOLD: f64 = 0.01;
@@ -37,12 +36,12 @@ pub enum Action {
 
 /// The requests other than summaries that the client made by itself.
 pub fn other_overhead(summary: &Summary) -> Totals {
-    summary.totals_of(|source| source != AGENT_SUMMARY && sources::is_unasked(source))
+    summary.totals_of(|source| sources::purpose(source) == Purpose::Unasked)
 }
 
 /// `None` when the overhead is too small to matter.
 pub fn advise(summary: &Summary) -> Option<Advice> {
-    let version = summary.outcome.version.as_deref().and_then(Version::parse);
+    let version = summary.launch.client_version();
     let reaches = |part: Totals, threshold: f64| {
         part.share_of(&summary.tally.total).cost.is_some_and(|share| share >= threshold)
     };
@@ -58,10 +57,10 @@ pub fn advise(summary: &Summary) -> Option<Advice> {
 
 /// Said only of a launch that was seen whole.
 pub fn has_nothing_to_fix(summary: &Summary) -> bool {
-    summary.outcome.coverage == Coverage::Complete
+    summary.launch.coverage == Coverage::Complete
         && summary.tally.share().cost.is_some()
         && advise(summary).is_none()
-        && summary.outcome.mitigations.iter().all(|m| m.verdict != Verdict::Failed)
+        && summary.launch.verdicts.iter().all(|m| m.verdict != Verdict::Failed)
 }
 
 /// Why this client, with this model variable set, would send whole transcripts.
@@ -76,7 +75,7 @@ fn on_summaries(summary: &Summary, version: Option<Version>) -> Advice {
     if summary.tally.form() == Some(Form::Short) {
         return Advice { finding: Finding::ShortSummaries, action };
     }
-    let cause = transcript_cause(version, summary.outcome.model_pin.as_deref());
+    let cause = transcript_cause(version, summary.launch.model_pin.as_deref());
     let action = match cause {
         Some(Cause::OldClient(_)) => action.and(Some(Action::Update)),
         _ => action,
@@ -86,7 +85,7 @@ fn on_summaries(summary: &Summary, version: Option<Version>) -> Advice {
 
 /// The mildest switch against `source`, unless one just failed: its note says what to do.
 fn switch(summary: &Summary, source: &str, version: Option<Version>) -> Option<Action> {
-    let failed = summary.outcome.mitigations.iter().any(|judgement| {
+    let failed = summary.launch.verdicts.iter().any(|judgement| {
         judgement.verdict == Verdict::Failed
             && mitigations::named(&judgement.name).is_some_and(|tried| tried.stops == source)
     });

@@ -1,0 +1,127 @@
+//! All that is known of a launch, apart from its requests.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Note, Version};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: String,
+    pub kind: LaunchKind,
+    pub started_ms: i64,
+    pub progress: Progress,
+    pub project: Option<String>,
+    pub version: Option<String>,
+    /// The chosen mitigations, as a list that `--mitigate` accepts.
+    pub mitigations: String,
+    pub verdicts: Vec<Judgement>,
+    /// The model variable that brings back whole-transcript summaries, if one was set.
+    pub model_pin: Option<String>,
+    pub coverage: Coverage,
+    /// The reasons for the coverage come first.
+    pub notes: Vec<Note>,
+    /// How many requests it has counted.
+    pub counted: u64,
+}
+
+impl Launch {
+    pub fn new(id: String, kind: LaunchKind, started_ms: i64) -> Self {
+        Self {
+            id,
+            kind,
+            started_ms,
+            progress: Progress::Ended,
+            project: None,
+            version: None,
+            mitigations: String::new(),
+            verdicts: Vec::new(),
+            model_pin: None,
+            coverage: Coverage::Complete,
+            notes: Vec::new(),
+            counted: 0,
+        }
+    }
+
+    /// Twelve hex digits: short enough to type, and unique without asking history.
+    pub fn id_from(seed: &str) -> String {
+        format!("{:012x}", xxh3_64(seed.as_bytes()) >> 16)
+    }
+
+    pub fn add_note(&mut self, note: Note) {
+        self.coverage = self.coverage.min(note.coverage());
+        let place = self.notes.partition_point(|other| other.coverage() <= note.coverage());
+        self.notes.insert(place, note);
+    }
+
+    pub fn remove_notes(&mut self, is_outdated: impl Fn(&Note) -> bool) {
+        self.notes.retain(|note| !is_outdated(note));
+        self.coverage = self.notes.first().map_or(Coverage::Complete, Note::coverage);
+    }
+
+    pub fn client_version(&self) -> Option<Version> {
+        Version::parse(self.version.as_deref()?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LaunchKind {
+    /// Started by the user.
+    Direct,
+    /// Started by one of Claude Code's tools.
+    Nested,
+    /// A session of the background service.
+    Background,
+    /// A session from a file.
+    Import,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Progress {
+    /// This process is still receiving for it.
+    Running {
+        pid: u32,
+    },
+    Ended,
+}
+
+impl Progress {
+    pub fn running_here() -> Self {
+        Self::Running { pid: std::process::id() }
+    }
+}
+
+/// From the worst to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Coverage {
+    /// Nothing was measured.
+    None,
+    /// Known to miss something.
+    Partial,
+    Complete,
+}
+
+/// A mitigation that the user chose.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choice {
+    pub name: String,
+    /// The settings that cancel it.
+    pub overridden_by: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Judgement {
+    pub name: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Held,
+    Failed,
+    Untested,
+}

@@ -1,0 +1,169 @@
+//! Why a launch is not fully covered, and other cautions. `render::notes` has their words.
+
+use serde::{Deserialize, Serialize};
+
+use super::Coverage;
+
+/// Its name is its code in JSON, which is a contract. History stores the code with the fields.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "code", rename_all = "snake_case")]
+pub enum Note {
+    Off,
+    PassThrough,
+    NoClient {
+        error: String,
+    },
+    NoReceiver {
+        error: String,
+    },
+    NoEvents,
+    ManagedSettings {
+        key: Key,
+    },
+    DormantExporter {
+        key: Key,
+    },
+    BetaTracing {
+        key: Key,
+    },
+    CannotRelay {
+        key: Key,
+        obstacle: Obstacle,
+    },
+    UnclearSettings {
+        place: String,
+        doubt: Doubt,
+    },
+    NeedsSettings {
+        need: Need,
+        subcommand: Option<String>,
+    },
+
+    Killed {
+        signal: String,
+    },
+    LauncherKilled,
+    ReceiverFailed,
+    Gap,
+    BadExport {
+        exports: u64,
+        cause: String,
+    },
+    BadRecord {
+        records: u64,
+    },
+    Background {
+        sessions: Vec<String>,
+        panes: Vec<String>,
+        launch: Option<String>,
+    },
+    Unreached {
+        sessions: Vec<String>,
+    },
+    Running,
+    Imported,
+    Forgotten {
+        requests: u64,
+    },
+
+    Collector {
+        address: String,
+        lost: u64,
+        exports: u64,
+        cause: String,
+    },
+    History {
+        error: String,
+    },
+    MitigationFailed {
+        name: String,
+        failure: Failure,
+        instead: Option<String>,
+    },
+    MitigationIgnored {
+        name: String,
+        version: String,
+    },
+    MitigationStuck {
+        names: String,
+        tmux_variable: Option<String>,
+    },
+
+    /// As format 1 of history stores a note.
+    #[serde(untagged)]
+    Worded {
+        code: String,
+        text: String,
+    },
+}
+
+impl Note {
+    /// The best coverage that a launch with this note can have.
+    pub fn coverage(&self) -> Coverage {
+        use Note::*;
+        match self {
+            Off | PassThrough | NoClient { .. } | NoReceiver { .. } | NoEvents => Coverage::None,
+            ManagedSettings { .. } | DormantExporter { .. } | BetaTracing { .. } => Coverage::None,
+            CannotRelay { .. } | UnclearSettings { .. } | NeedsSettings { .. } => Coverage::None,
+            Killed { .. } | LauncherKilled | ReceiverFailed | Gap => Coverage::Partial,
+            BadExport { .. } | BadRecord { .. } | Background { .. } => Coverage::Partial,
+            Unreached { .. } | Running | Imported | Forgotten { .. } => Coverage::Partial,
+            Collector { .. } | History { .. } | MitigationFailed { .. } => Coverage::Complete,
+            MitigationIgnored { .. } | MitigationStuck { .. } | Worded { .. } => Coverage::Complete,
+        }
+    }
+
+    pub fn code(&self) -> String {
+        let stored = serde_json::to_value(self).unwrap_or_default();
+        stored["code"].as_str().unwrap_or_default().to_owned()
+    }
+}
+
+/// A variable or a setting, and where it is set. Its value may be a secret, and is not kept.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub place: String,
+    pub name: String,
+}
+
+/// Why the relay could not do what the client would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    UnknownProtocol,
+    TlsOption,
+    FromProject,
+    NoGrpcPort,
+    AnotherLauncher,
+    NotAWebAddress,
+    ProxyPattern,
+    TightLimit,
+}
+
+/// Why we can't tell what the client takes from a settings file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    Unreadable,
+    NotAFile,
+    InvalidKey { variable: String, key: String },
+    UnknownVersion { variable: String },
+}
+
+/// Why the environment can't carry our variables.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    Overridden(Key),
+    Background,
+    SilencedByProject,
+}
+
+/// How a mitigation failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    Overridden { place: String },
+    OldClient { version: String },
+    StillMade { requests: u64 },
+}

@@ -1,0 +1,43 @@
+//! Where the relay sends exports, and how.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use hyper::Uri;
+use serde::{Deserialize, Serialize};
+
+/// The user's own collector. It holds secrets, so only `Display` may be shown.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collector {
+    pub url: String,
+    pub transport: Transport,
+    /// An HTTP proxy to tunnel through.
+    pub proxy: Option<String>,
+    /// PEM files of authorities to trust.
+    pub authorities: Vec<PathBuf>,
+    /// Whether the system's and the bundled authorities are trusted too.
+    pub trusts_public: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Transport {
+    /// The client's own headers and encoding pass through.
+    Http,
+    /// The client reads its headers differently for gRPC, so they come from the configuration.
+    Grpc { metadata: BTreeMap<String, String> },
+}
+
+/// Without user name, password, path or query, any of which can be a credential.
+impl std::fmt::Display for Collector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let uri: Uri = self.url.parse().unwrap_or_default();
+        let address = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        write!(f, "{}://{}", uri.scheme_str().unwrap_or_default(), address.unwrap_or_default())
+    }
+}
+
+impl Collector {
+    pub fn is_grpc(&self) -> bool {
+        self.transport != Transport::Http
+    }
+}

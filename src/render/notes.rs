@@ -1,0 +1,176 @@
+//! The words of each note. Text in backticks is a command.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::figures::counted;
+use crate::claude::mitigations::{self, Mitigation};
+use crate::model::Note;
+use crate::model::note::{Doubt, Failure, Key, Need, Obstacle};
+
+impl Display for Note {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::Off => "metering is turned off.".into(),
+            Self::PassThrough => "these arguments start no session.".into(),
+            Self::NoClient { error } => error.clone(),
+            Self::NoReceiver { error } => format!("the receiver could not start: {error}."),
+            Self::NoEvents => "Claude Code sent no telemetry.".into(),
+            Self::ManagedSettings { key } => {
+                format!("{key}, and that is your administrator's decision.")
+            }
+            Self::DormantExporter { key } => {
+                format!("{key}, which lies dormant now and which metering would wake.")
+            }
+            Self::BetaTracing { key } => format!("{key}, which takes the logs."),
+            Self::CannotRelay { key, obstacle } => format!("{key}{}.", why_not(*obstacle)),
+            Self::UnclearSettings { place, doubt } => format!("{place} {}.", unclear(doubt)),
+            Self::NeedsSettings { need, subcommand } => needs_settings(need, subcommand.as_deref()),
+
+            Self::Killed { signal } => {
+                format!("Claude Code was killed by {signal}, so its last requests may be missing.")
+            }
+            Self::LauncherKilled => "claude-metered was killed before the work ended.".into(),
+            Self::ReceiverFailed => "The receiver crashed.".into(),
+            Self::Gap => "Some events never arrived: their sequence numbers have a gap.".into(),
+            Self::BadExport { exports, cause } => {
+                format!("{} could not be read: {cause}.", counted(*exports, "export"))
+            }
+            Self::BadRecord { records } => {
+                format!("{} could not be read in full.", counted(*records, "record"))
+            }
+            Self::Background { sessions, panes, launch } => {
+                background(sessions, panes, launch.as_deref())
+            }
+            Self::Unreached { sessions } => {
+                format!("Work moved to background session {}, unmetered.", sessions.join(", "))
+            }
+            Self::Running => "It is still running.".into(),
+            Self::Imported => "It was imported, and the file may not hold it all.".into(),
+            Self::Forgotten { requests } => {
+                format!("History no longer holds {} of it.", counted(*requests, "request"))
+            }
+
+            Self::Collector { address, lost, exports, cause } => {
+                let exports = counted(*exports, "export");
+                format!("Your collector at {address} did not take {lost} of {exports}: {cause}.")
+            }
+            Self::History { error } => format!("This launch is not saved in history: {error}."),
+            Self::MitigationFailed { name, failure, instead } => {
+                failed(name, failure) + &offer(instead.as_deref())
+            }
+            Self::MitigationIgnored { name, version } => {
+                format!("Mitigation `{name}` had no effect: {}", too_old(name, version))
+            }
+            Self::MitigationStuck { names, tmux_variable } => {
+                stuck(names, tmux_variable.as_deref())
+            }
+            Self::Worded { text, .. } => text.clone(),
+        };
+        f.write_str(&text)
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} sets {}", self.place, self.name)
+    }
+}
+
+fn why_not(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::UnknownProtocol => " to a protocol that we don't know",
+        Obstacle::TlsOption => ", which the relay can't reproduce",
+        Obstacle::FromProject => ", and the relay takes no route from a project",
+        Obstacle::NoGrpcPort => " to a gRPC address without a port",
+        Obstacle::AnotherLauncher => " to another claude-metered, which counts these requests",
+        Obstacle::NotAWebAddress => " to something other than an http or https URL",
+        Obstacle::ProxyPattern => " with a pattern that the relay may read differently",
+        Obstacle::TightLimit => " so low that it would cut requests short",
+    }
+}
+
+fn unclear(doubt: &Doubt) -> String {
+    match doubt {
+        Doubt::Unreadable => "is managed and can't be read".into(),
+        Doubt::NotAFile => "is not a file that we can read ahead".into(),
+        Doubt::InvalidKey { variable, key } => {
+            format!("sets {variable}, but its invalid `{key}` may void the file")
+        }
+        Doubt::UnknownVersion { variable } => format!(
+            "sets {variable}, which only some versions obey, and Claude Code did not tell its version"
+        ),
+    }
+}
+
+fn needs_settings(need: &Need, subcommand: Option<&str>) -> String {
+    let need = match need {
+        Need::Overridden(key) => &format!("{key}, which only --settings can override"),
+        Need::Background => "only --settings reaches a background session",
+        Need::SilencedByProject => {
+            "this project's settings turn off your logs, so only --settings leaves those of other \
+             projects alone"
+        }
+    };
+    let obstacle = match subcommand {
+        Some(word) => &format!("`{word}` may be a subcommand"),
+        None => "you passed --settings yourself",
+    };
+    format!("{need}, and we can't add it because {obstacle}.")
+}
+
+fn background(sessions: &[String], panes: &[String], launch: Option<&str>) -> String {
+    let sessions = sessions.iter().map(|id| format!("background session {id}"));
+    let panes = panes.iter().map(|name| format!("tmux session {name}"));
+    let work = match sessions.chain(panes).collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() => "Work may still be running.".to_owned(),
+        names => format!("Still running: {names}."),
+    };
+    match launch {
+        Some(id) => format!("{work} For the final figure: `claude meter last --launch {id}`"),
+        None => work,
+    }
+}
+
+/// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
+fn stuck(names: &str, tmux_variable: Option<&str>) -> String {
+    match tmux_variable {
+        Some(variable) => format!(
+            "Mitigation {names} stuck to the tmux server, and applies to its later sessions. \
+             To clear it: `tmux set-environment -gu {variable}`"
+        ),
+        None => format!(
+            "Mitigation {names} stuck to the background service that this launch started, and \
+             applies to its later sessions. To clear it, which also ends those sessions: \
+             `command claude daemon stop --any`"
+        ),
+    }
+}
+
+fn failed(name: &str, failure: &Failure) -> String {
+    let why = match (failure, mitigations::named(name)) {
+        (Failure::OldClient { version }, _) => too_old(name, version),
+        (Failure::Overridden { place }, Some(Mitigation { variable, .. })) => {
+            format!("{place} overrides {variable}.")
+        }
+        (Failure::StillMade { requests }, Some(Mitigation { stops, .. })) => {
+            format!("Claude Code still made {}.", counted(*requests, &format!("{stops} request")))
+        }
+        (_, None) => String::new(),
+    };
+    format!("Mitigation `{name}` failed: {why}")
+}
+
+fn too_old(name: &str, version: &str) -> String {
+    let needed = mitigations::named(name).and_then(|mitigation| mitigation.since);
+    let needed = needed.map(|since| since.to_string()).unwrap_or_default();
+    format!("it needs Claude Code {needed}, and this is {version}.")
+}
+
+fn offer(instead: Option<&str>) -> String {
+    match instead.and_then(mitigations::named) {
+        Some(Mitigation { name, loses, .. }) => {
+            format!(" Try `--mitigate {name}` (you lose {loses}).")
+        }
+        None => String::new(),
+    }
+}
