@@ -9,6 +9,7 @@ mod finding;
 mod history;
 mod import;
 mod launch;
+mod layout;
 mod manual;
 mod mitigations;
 mod outputs;
