@@ -1,20 +1,15 @@
 //! Reads and decodes a request body within the size limit.
 
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read};
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 use hyper::{HeaderMap, StatusCode};
-use tempfile::{SpooledData, SpooledTempFile};
 
 use super::{Builder, MAX_BODY_BYTES, json, protobuf};
-
-/// A body of undeclared length may turn out too large, so past the size of any real export it
-/// waits in a file that has no name.
-const UNDECLARED_IN_MEMORY: usize = 8 << 20;
 
 /// Why an export does not count. The cause never quotes the body.
 #[derive(Clone, Copy)]
@@ -27,38 +22,22 @@ pub const CUT_OFF: Refusal = bad("a body was cut off");
 const TOO_LARGE: Refusal =
     Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, cause: "a body was larger than 64 MiB" };
 
-const NO_ROOM: Refusal =
-    Refusal { status: StatusCode::INSUFFICIENT_STORAGE, cause: "there was no room for a body" };
-
 const fn bad(cause: &'static str) -> Refusal {
     Refusal { status: StatusCode::BAD_REQUEST, cause }
 }
 
 /// The body as it was sent.
 pub async fn read(mut body: Incoming) -> Result<Bytes, Refusal> {
-    let declared = body.size_hint().exact();
-    let mut spool = SpooledTempFile::new(declared.map_or(UNDECLARED_IN_MEMORY, |_| MAX_BODY_BYTES));
-    let mut size = declared.unwrap_or(0);
-    while size <= MAX_BODY_BYTES as u64 {
-        let Some(frame) = body.frame().await else { return unspool(spool).map_err(|_| NO_ROOM) };
-        let data = frame.map_err(|_| CUT_OFF)?.into_data().unwrap_or_default();
-        spool.write_all(&data).map_err(|_| NO_ROOM)?;
-        size = declared.unwrap_or(size + data.len() as u64);
+    if body.size_hint().lower() <= MAX_BODY_BYTES as u64 {
+        match Limited::new(&mut body, MAX_BODY_BYTES).collect().await {
+            Ok(whole) => return Ok(whole.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => {}
+            Err(_) => return Err(CUT_OFF),
+        }
     }
     // Closing on a client that is still sending would reset it before it reads our answer.
     tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
     Err(TOO_LARGE)
-}
-
-fn unspool(spool: SpooledTempFile) -> io::Result<Bytes> {
-    match spool.into_inner() {
-        SpooledData::InMemory(bytes) => Ok(bytes.into_inner().into()),
-        SpooledData::OnDisk(mut file) => {
-            let mut bytes = Vec::new();
-            file.rewind()?;
-            file.read_to_end(&mut bytes).map(|_| bytes.into())
-        }
-    }
 }
 
 pub fn decode<B: Builder>(headers: &HeaderMap, mut body: Bytes) -> Result<Vec<B::Batch>, Refusal> {

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::Builder;
 use super::answer::{Answer, accepted, plain};
-use super::body::{self, Refusal};
+use super::body;
 use super::relay::Relay;
 
 /// What an export came to: its events, or why it could not be read.
@@ -38,14 +38,17 @@ impl<B: Builder> Endpoint<B> {
         let mut receipt = Receipt::new(self);
         let bytes = body::read(body).await;
         let decoded = bytes.clone().and_then(|bytes| body::decode::<B>(&head.headers, bytes));
-        let refusal = decoded.as_ref().err().copied();
+        let own_answer = match &decoded {
+            Ok(_) => accepted(&head.headers),
+            Err(refusal) => plain(refusal.status),
+        };
         receipt.delivery = Some(decoded.map_err(|refusal| refusal.cause));
         drop(receipt);
 
-        match (&self.relay, bytes, refusal) {
-            (Some(relay), Ok(bytes), _) => relay.pass_on(head.headers, bytes).await,
-            (.., Some(Refusal { status, .. })) => plain(status),
-            _ => accepted(&head.headers),
+        // The collector may be able to read what we can't.
+        match (&self.relay, bytes) {
+            (Some(relay), Ok(bytes)) => relay.pass_on(head.headers, bytes).await,
+            _ => own_answer,
         }
     }
 }

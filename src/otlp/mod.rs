@@ -2,6 +2,7 @@
 
 mod answer;
 mod body;
+mod client;
 mod collector;
 mod export;
 pub mod file;
@@ -13,6 +14,7 @@ mod relay;
 mod route;
 pub mod sender;
 mod sockets;
+mod strangers;
 mod tls;
 
 pub use collector::{Collector, Transport};

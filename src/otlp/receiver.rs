@@ -1,6 +1,5 @@
 //! The OTLP/HTTP server, on a thread of its own. It sets no timer while it waits.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,18 +11,16 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::{AbortHandle, JoinSet, yield_now};
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 
 use super::export::{Delivery, Endpoint};
 use super::relay::Relay;
+use super::strangers::{MAX_STRANGERS, Strangers};
 use super::{Address, Builder, Collector, Sockets, Trouble};
 
 /// How long an export that is still arriving may hold up our exit.
 const GRACE: Duration = Duration::from_millis(100);
-/// Past this many connections that have not shown the token, the oldest is closed. It leaves
-/// room under the 256 descriptors that macOS allows by default.
-const MAX_STRANGERS: usize = 200;
 
 pub struct Receiver {
     stop: watch::Sender<bool>,
@@ -53,7 +50,13 @@ impl Receiver {
             relay: relay.map(|collector| Arc::new(Relay::new(collector))),
             reading: watch::Sender::new(()),
         });
-        let server = Server { endpoint, stopping, tasks: JoinSet::new(), strangers: [].into() };
+        let server = Server {
+            endpoint,
+            stopping,
+            tasks: JoinSet::new(),
+            strangers: Strangers::default(),
+            closing: watch::Sender::new(()),
+        };
         let thread = thread::Builder::new().name("receiver".into()).spawn(move || {
             let stopped = runtime.block_on(server.run(listener, sockets.connections));
             // A name lookup for the relay can't be cancelled, so don't wait for one.
@@ -74,15 +77,15 @@ struct Server<B: Builder> {
     endpoint: Arc<Endpoint<B>>,
     stopping: watch::Receiver<bool>,
     tasks: JoinSet<Option<net::TcpStream>>,
-    /// Connections in order of arrival, each with whether it has shown the token by now.
-    strangers: VecDeque<(Arc<AtomicBool>, AbortHandle)>,
+    strangers: Strangers,
+    /// Tells each connection to finish its request and hand its socket back.
+    closing: watch::Sender<()>,
 }
 
 impl<B: Builder<Batch: Send>> Server<B> {
     async fn run(mut self, listener: TcpListener, inherited: Vec<net::TcpStream>) -> Stopped {
-        let closing = watch::Sender::new(false);
-        for stream in inherited.into_iter().flat_map(TcpStream::from_std) {
-            self.admit(stream, closing.subscribe());
+        for stream in inherited {
+            self.adopt(stream);
         }
         loop {
             tokio::select! {
@@ -90,10 +93,10 @@ impl<B: Builder<Batch: Send>> Server<B> {
                 Some(_) = self.tasks.join_next() => {}
                 _ = self.stopping.changed() => break,
                 accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => self.admit(stream, closing.subscribe()),
+                    Ok((stream, _)) => self.admit(stream),
                     // Out of descriptors, most likely.
                     Err(_) => {
-                        self.close_oldest_stranger();
+                        self.strangers.close_oldest();
                         sleep(Duration::from_millis(1)).await;
                     }
                 },
@@ -105,11 +108,11 @@ impl<B: Builder<Batch: Send>> Server<B> {
         // A killed client's last export may still be waiting in the kernel.
         let listener = listener.into_std().ok();
         let waiting = listener.iter().flat_map(net::TcpListener::incoming).map_while(Result::ok);
-        for stream in waiting.take(MAX_STRANGERS).filter(|s| s.set_nonblocking(true).is_ok()) {
-            TcpStream::from_std(stream).map(|stream| self.admit(stream, closing.subscribe())).ok();
+        for stream in waiting.take(MAX_STRANGERS) {
+            self.adopt(stream);
         }
         take_in_what_is_ready().await;
-        closing.send_replace(true);
+        self.closing.send_replace(());
         let connections = self.drain().await;
         Stopped {
             sockets: listener.map(|listener| Sockets { listener, connections }),
@@ -132,22 +135,17 @@ impl<B: Builder<Batch: Send>> Server<B> {
         connections
     }
 
-    fn admit(&mut self, stream: TcpStream, closing: watch::Receiver<bool>) {
-        let is_known = Arc::new(AtomicBool::new(false));
-        let task = serve(stream, self.endpoint.clone(), is_known.clone(), closing);
-        self.strangers.retain(|(is_known, task)| !is_known.load(Relaxed) && !task.is_finished());
-        self.strangers.push_back((is_known, self.tasks.spawn(task)));
-        if self.strangers.len() > MAX_STRANGERS {
-            self.close_oldest_stranger();
+    fn adopt(&mut self, stream: net::TcpStream) {
+        if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
+        {
+            self.admit(stream);
         }
     }
 
-    fn close_oldest_stranger(&mut self) {
-        if let Some((is_known, task)) = self.strangers.pop_front()
-            && !is_known.load(Relaxed)
-        {
-            task.abort();
-        }
+    fn admit(&mut self, stream: TcpStream) {
+        let is_known = Arc::new(AtomicBool::new(false));
+        let task = serve(stream, self.endpoint.clone(), is_known.clone(), self.closing.subscribe());
+        self.strangers.add(is_known, self.tasks.spawn(task));
     }
 }
 
@@ -156,7 +154,7 @@ async fn serve<B: Builder>(
     stream: TcpStream,
     endpoint: Arc<Endpoint<B>>,
     is_known: Arc<AtomicBool>,
-    mut closing: watch::Receiver<bool>,
+    mut closing: watch::Receiver<()>,
 ) -> Option<net::TcpStream> {
     let service = service_fn(|request| {
         is_known.fetch_or(endpoint.admits(&request), Relaxed);

@@ -2,25 +2,16 @@
 
 use std::error::Error;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::legacy::{Client, ResponseFuture};
-use hyper_util::rt::TokioExecutor;
-use percent_encoding::percent_decode_str;
 
 use super::answer::{self, Answer};
-use super::{Collector, Transport, body, tls};
+use super::client::{AnyError, Client, split_credentials};
+use super::{Collector, Transport, body};
 
-type AnyError = Box<dyn Error + Send + Sync>;
 type Outgoing = Request<Full<Bytes>>;
-
-const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 /// Headers that describe one connection, and so are not passed on.
 const HOP_BY_HOP: [&str; 6] =
@@ -31,7 +22,7 @@ pub struct Route {
     /// From a user name and password in the URL.
     credentials: Option<HeaderValue>,
     grpc_metadata: Option<HeaderMap>,
-    request: Box<dyn Fn(Outgoing) -> ResponseFuture + Send + Sync>,
+    client: Client,
 }
 
 pub struct Failure {
@@ -53,7 +44,7 @@ impl Route {
     }
 
     fn build(collector: &Collector) -> Result<Self, AnyError> {
-        let (uri, credentials) = without_credentials(&collector.url)?;
+        let (uri, credentials) = split_credentials(&collector.url)?;
         let grpc_metadata = match &collector.transport {
             Transport::Http => None,
             Transport::Grpc { metadata } => {
@@ -63,34 +54,7 @@ impl Route {
                 Some(pairs.collect())
             }
         };
-
-        let trust = tls::client_config(collector)?;
-        let secure = || HttpsConnectorBuilder::new().with_tls_config(trust.clone()).https_or_http();
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let mut builder = Client::builder(TokioExecutor::new());
-        builder.http2_only(collector.is_grpc());
-        let mut outer = trust.clone();
-        outer.alpn_protocols = vec![if collector.is_grpc() { "h2" } else { "http/1.1" }.into()];
-
-        let request: Box<dyn Fn(Outgoing) -> ResponseFuture + Send + Sync> = match &collector.proxy
-        {
-            None => {
-                let client = builder.build(HttpsConnector::from((tcp, outer)));
-                Box::new(move |request| client.request(request))
-            }
-            Some(proxy) => {
-                let (proxy, credentials) = without_credentials(proxy)?;
-                let mut tunnel = Tunnel::new(proxy, secure().enable_http1().wrap_connector(tcp));
-                if let Some(credentials) = credentials {
-                    tunnel = tunnel.with_auth(credentials);
-                }
-                let client = builder.build(HttpsConnector::from((tunnel, outer)));
-                Box::new(move |request| client.request(request))
-            }
-        };
-        Ok(Self { uri, credentials, grpc_metadata, request })
+        Ok(Self { uri, credentials, grpc_metadata, client: Client::new(collector)? })
     }
 
     pub async fn send(&self, headers: &HeaderMap, body: Bytes) -> Result<Answer, Failure> {
@@ -101,11 +65,10 @@ impl Route {
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.uri.clone();
 
-        let exchange = async {
-            let (head, body) = (self.request)(request).await?.into_parts();
-            Ok::<_, AnyError>((head, Limited::new(body, MAX_ANSWER_BYTES).collect().await?))
+        let (mut head, body) = match self.client.send(request).await {
+            Ok(response) => response.into_parts(),
+            Err(error) => return Err(Failure::unanswered(root_cause(&*error))),
         };
-        let (mut head, body) = exchange.await.map_err(|e| Failure::unanswered(root_cause(&*e)))?;
         if self.grpc_metadata.is_some() && head.status.is_success() {
             let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
             return match status.and_then(|code| code.to_str().ok()?.parse::<u8>().ok()) {
@@ -154,18 +117,6 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
     for name in HOP_BY_HOP {
         headers.remove(name);
     }
-}
-
-/// Splits `user:password@` off a URL, as the value of an authorization header.
-fn without_credentials(url: &str) -> Result<(Uri, Option<HeaderValue>), AnyError> {
-    let uri: Uri = url.parse()?;
-    let Some((user, _)) = uri.authority().and_then(|a| a.as_str().rsplit_once('@')) else {
-        return Ok((uri, None));
-    };
-    let mut pair: Vec<u8> = percent_decode_str(user).collect();
-    pair.extend((!user.contains(':')).then_some(b':'));
-    let header = format!("Basic {}", BASE64_STANDARD.encode(pair)).try_into()?;
-    Ok((url.replacen(&format!("{user}@"), "", 1).parse()?, Some(header)))
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {

@@ -1,6 +1,5 @@
 //! Which servers the relay trusts: those that the client would.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -14,7 +13,7 @@ use rustls::{
 
 use super::Collector;
 
-pub fn client_config(collector: &Collector) -> Result<ClientConfig, Box<dyn Error + Send + Sync>> {
+pub fn client_config(collector: &Collector) -> Result<ClientConfig, rustls::Error> {
     // Like the client, pass over a file that can't be read.
     let files = collector.authorities.iter().flat_map(CertificateDer::pem_file_iter);
     let mut authorities: Vec<CertificateDer> =
@@ -31,7 +30,8 @@ pub fn client_config(collector: &Collector) -> Result<ClientConfig, Box<dyn Erro
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is far smaller")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-    let verifier = Arc::new(Verifier { chains: chains.build()?, authorities });
+    let chains = chains.build().map_err(|error| rustls::Error::General(error.to_string()))?;
+    let verifier = Arc::new(Verifier { chains, authorities });
     let builder = ClientConfig::builder_with_provider(provider);
     let builder = builder.with_safe_default_protocol_versions()?.dangerous();
     Ok(builder.with_custom_certificate_verifier(verifier).with_no_client_auth())

@@ -77,7 +77,9 @@ pub fn exit_like(status: ExitStatus) -> ! {
     let Some(signal) = status.signal() else { process::exit(status.code().unwrap_or(1)) };
     // The core that matters is the child's, and ours would overwrite it.
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-    let _ = Signal::try_from(signal).map(|known| SigSet::from(known).thread_unblock());
+    if let Ok(known) = Signal::try_from(signal) {
+        let _ = SigSet::from(known).thread_unblock();
+    }
     // SAFETY: restoring a default action installs no handler, and `raise` takes no pointer.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);

@@ -1,5 +1,6 @@
 //! Starts a copy of ourselves that outlives us, holding some sockets and nothing else of ours.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
@@ -34,19 +35,19 @@ pub fn spawn(arguments: &[&str], message: &[u8], sockets: &[OwnedFd]) -> io::Res
 pub fn adopt(keep: &[RawFd]) -> io::Result<Vec<OwnedFd>> {
     let names = fs::read_dir("/dev/fd")?.flatten().map(|entry| entry.file_name());
     let open: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
-    let mut adopted: Vec<(RawFd, OwnedFd)> = Vec::new();
+    let mut inherited = BTreeMap::new();
     for number in open.into_iter().filter(|number| *number > libc::STDERR_FILENO) {
         // SAFETY: this takes no pointer. It fails for the listing's own descriptor, now closed.
         if unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) } == 0 {
             // SAFETY: the descriptor is open and inherited, so nothing in this process owns it.
-            adopted.push((number, unsafe { OwnedFd::from_raw_fd(number) }));
+            inherited.insert(number, unsafe { OwnedFd::from_raw_fd(number) });
         }
     }
-    let mut take = |wanted: &RawFd| {
-        let index = adopted.iter().position(|(number, _)| number == wanted);
-        index.map(|index| adopted.swap_remove(index).1).ok_or(io::ErrorKind::NotFound.into())
-    };
-    keep.iter().map(&mut take).collect()
+    let mut kept = Vec::new();
+    for number in keep {
+        kept.push(inherited.remove(number).ok_or(io::ErrorKind::NotFound)?);
+    }
+    Ok(kept)
 }
 
 /// In the copy: tells the original that it has taken over, and lets go of it.

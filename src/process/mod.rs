@@ -43,7 +43,8 @@ pub fn output_of(command: &mut Command) -> Option<String> {
     if output.is_none() {
         let _ = child.kill();
     }
-    child.wait().ok().filter(|status| status.success()).and(output?.ok())
+    let status = child.wait().ok()?;
+    output?.ok().filter(|_| status.success())
 }
 
 /// Does work that could block for ever, and stops waiting for it after `limit`.
