@@ -22,7 +22,6 @@ pub struct Ledger {
     first_refusal: Option<String>,
     pub(super) longest_agent_ms: u64,
     pub(super) typed_recaps: u64,
-    restarted: bool,
 }
 
 impl Ledger {
@@ -38,7 +37,6 @@ impl Ledger {
             first_refusal: None,
             longest_agent_ms: 0,
             typed_recaps: 0,
-            restarted: false,
         }
     }
 
@@ -62,7 +60,6 @@ impl Ledger {
             }
             Kind::SlashCommand(name) => {
                 self.typed_recaps += u64::from(name == "recap");
-                self.restarted |= name == "tui";
             }
             Kind::Other => {}
         }
@@ -80,11 +77,6 @@ impl Ledger {
     /// Whether `event` carries on the numbering of a process that this ledger has heard.
     pub fn is_continued_by(&self, event: &Event) -> bool {
         event.sequence.is_some_and(|number| self.sequences.expects(number))
-    }
-
-    /// Whether `/tui` restarted the client, which moves its settings into its environment.
-    pub fn restarted(&self) -> bool {
-        self.restarted
     }
 
     pub fn summary(&self, progress: Progress) -> Summary {

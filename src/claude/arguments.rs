@@ -1,24 +1,26 @@
-//! The little that we need to know about the client's own arguments.
+//! The client's own arguments, read as the client reads them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-/// Subcommands that start no session of their own. An unknown one is metered, to no effect.
-const SUBCOMMANDS: &str = "accept-program attach auth auto-mode daemon doctor gateway import \
-    install kill logs mcp plugin plugins project purge rc remote-control respawn rm \
-    self-hosted-runner setup-token stop ultrareview update upgrade";
+use super::flags::{self, Settings, Takes};
 
-/// People put this flag in aliases, and the client skips it when it looks for a subcommand.
-pub const SKIP_PERMISSIONS: &str = "--dangerously-skip-permissions";
+/// Subcommands that the client takes only as its first word, or behind `SKIP_FLAGS`.
+const LEADING_SUBCOMMANDS: &str = "attach daemon kill logs respawn rm self-hosted-runner stop";
+/// Subcommands that may follow any flags.
+const SUBCOMMANDS: &str = "accept-program agents auth auto-mode doctor gateway import install \
+    mcp plugin plugins project purge rc remote-control setup-token ultrareview update upgrade";
+const SKIP_FLAGS: [&str; 2] =
+    ["--dangerously-skip-permissions", "--allow-dangerously-skip-permissions"];
 
 /// Where the work of a launch runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// In the child, without an interface: `-p`, or output that is no terminal.
+    /// In the child, without an interface: `-p`, `remote-control`, or output that is no terminal.
     Print,
     /// In the child, which can hand it to the background service.
     Interactive,
-    /// In the background service: `--bg` and `agents`.
+    /// In the background service: `--bg`, `agents`, `attach` and `respawn`.
     Service,
     /// In a tmux session: `--worktree --tmux`.
     Tmux,
@@ -27,58 +29,108 @@ pub enum Mode {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Arguments {
     pub all: Vec<OsString>,
-    /// How many of them came from the user's alias, ahead of what was typed.
-    pub from_alias: usize,
+    /// Up to the subcommand, each with its first value.
+    flags: Vec<(String, Option<OsString>)>,
+    subcommand: Option<&'static str>,
 }
 
 impl Arguments {
-    /// What was typed, from the place where a subcommand would stand.
-    pub fn typed(&self) -> &[OsString] {
-        let typed = &self.all[self.from_alias..];
-        &typed[typed.iter().take_while(|argument| *argument == SKIP_PERMISSIONS).count()..]
+    pub fn new(all: Vec<OsString>) -> Self {
+        let mut arguments = Self { all: all.clone(), ..Self::default() };
+        arguments.subcommand = arguments.first_word().and_then(|w| find(LEADING_SUBCOMMANDS, w));
+        // With `-p` anywhere, every word is a prompt.
+        let mut options = all.iter().take_while(|word| *word != "--");
+        let mut expects_subcommand = !options.any(|word| word == "-p" || word == "--print");
+        let mut rest = &all[..];
+        // Of the subcommands, only the agent view takes the flags of a session.
+        while let (None | Some("agents"), [word, after @ ..]) = (arguments.subcommand, rest) {
+            rest = after;
+            if word == "--" {
+                rest = after.get(..1).filter(|next| !is_flag(&next[0])).unwrap_or_default();
+            } else if is_flag(word) {
+                rest = arguments.read_flag(word.as_bytes(), after);
+            } else if expects_subcommand {
+                arguments.subcommand = find(SUBCOMMANDS, word);
+                expects_subcommand = false;
+            }
+        }
+        arguments
     }
 
-    /// The first typed argument, if it has the shape of a subcommand.
-    pub fn leading_word(&self) -> Option<&str> {
-        let word = self.typed().first()?.to_str()?;
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        let starts_well = word.starts_with(|c: char| c.is_ascii_lowercase());
-        (starts_well && word.chars().all(is_allowed)).then_some(word)
+    /// Reads `--name`, `--name=value` or a run of short flags, and returns the words left over.
+    fn read_flag<'a>(&mut self, word: &[u8], rest: &'a [OsString]) -> &'a [OsString] {
+        let is_long = word.starts_with(b"--");
+        let end = if is_long { word.iter().position(|byte| *byte == b'=') } else { Some(2) };
+        let (name, joined) = word.split_at(end.unwrap_or(word.len()));
+        let name = String::from_utf8_lossy(name).into_owned();
+        let takes = flags::look_up(&name).map_or(Takes::Optional, |(takes, _)| takes);
+        if joined.is_empty() {
+            let plain = |words: &[OsString]| words.iter().take_while(|w| !is_flag(w)).count();
+            let (values, rest) = rest.split_at(match takes {
+                _ if rest.is_empty() => 0,
+                Takes::Nothing => 0,
+                Takes::One => 1,
+                Takes::Optional => plain(&rest[..1]),
+                Takes::Many => 1 + plain(&rest[1..]),
+            });
+            self.flags.push((name, values.first().cloned()));
+            return rest;
+        }
+        if is_long || takes != Takes::Nothing {
+            self.flags.push((name, Some(OsStr::from_bytes(&joined[is_long.into()..]).into())));
+            return rest;
+        }
+        self.flags.push((name, None));
+        // A prompt can look like a very long run of flags.
+        self.read_flag(&[b"-", &joined[..joined.len().min(16)]].concat(), rest)
     }
 
-    pub fn is_lone_help(&self) -> bool {
-        matches!(self.typed(), [only] if only == "--help" || only == "-h")
+    /// The word in the place where any subcommand can stand.
+    pub fn first_word(&self) -> Option<&OsStr> {
+        let word = self.all.iter().find(|word| !SKIP_FLAGS.iter().any(|flag| word == flag));
+        word.map(OsString::as_os_str)
     }
 
     /// Whether the client will run no session, so that there is nothing to meter.
     pub fn passes_through(&self) -> bool {
-        let is_subcommand = match self.leading_word() {
-            Some("agents") => self.has(&["--json"]),
-            Some(word) => SUBCOMMANDS.split(' ').any(|known| known == word),
-            None => false,
-        };
-        is_subcommand || self.has(&["--version", "-v", "--help", "-h"])
-    }
-
-    pub fn mode(&self, stdout_is_terminal: bool) -> Mode {
-        if self.leading_word() == Some("agents") || self.has(&["--bg", "--background"]) {
-            Mode::Service
-        } else if self.has(&["--tmux", "--tmux=classic"]) {
-            Mode::Tmux
-        } else if stdout_is_terminal && !self.has(&["-p", "--print"]) {
-            Mode::Interactive
-        } else {
-            Mode::Print
+        let mentions = |words: [&str; 3]| self.all.iter().any(|w| words.iter().any(|x| w == x));
+        match self.subcommand {
+            Some("agents" | "attach" | "respawn" | "rc" | "remote-control") => {
+                mentions(["--json", "--help", "-h"])
+            }
+            // After a flag that we don't know, any word may be its value.
+            _ if self.flags.iter().any(|(name, _)| flags::look_up(name).is_none()) => false,
+            Some(_) => true,
+            None => self.has(&["--version", "-v", "-V", "--help", "-h"]),
         }
     }
 
-    /// Whether adding `--settings` could change what the arguments mean.
-    pub fn forbids_settings(&self) -> bool {
-        self.value_of("--settings").is_some() || self.possible_subcommand().is_some()
+    pub fn mode(&self, stdout_is_terminal: bool) -> Mode {
+        match self.subcommand {
+            Some("agents" | "attach" | "respawn") => Mode::Service,
+            Some(_) => Mode::Print,
+            None if self.has(&["--bg", "--background"]) => Mode::Service,
+            None if self.has(&["--tmux"]) => Mode::Tmux,
+            None if stdout_is_terminal && !self.has(&["-p", "--print"]) => Mode::Interactive,
+            None => Mode::Print,
+        }
     }
 
-    pub fn possible_subcommand(&self) -> Option<&str> {
-        self.leading_word().filter(|word| *word != "agents")
+    /// An argument whose meaning could change if we added `--settings`.
+    pub fn blocks_settings(&self, service_is_running: bool) -> Option<&str> {
+        // New subcommands arrive all the time, and behind `--settings` one can be a paid prompt.
+        let is_like_subcommand = |word: &&str| {
+            word.starts_with(|c: char| c.is_ascii_lowercase())
+                && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+        };
+        let is_allowed = |name: &&str| match flags::look_up(name) {
+            Some((_, Settings::Allowed)) => true,
+            Some((_, Settings::AllowedWithoutService)) => !service_is_running,
+            Some((_, Settings::Forbidden)) | None => false,
+        };
+        let word = self.first_word().and_then(OsStr::to_str).filter(is_like_subcommand);
+        let mut names = self.flags.iter().map(|(name, _)| name.as_str());
+        self.subcommand.or(word).or(names.find(|name| !is_allowed(name)))
     }
 
     /// Whether the client loads the `user`, `project` or `local` settings.
@@ -87,23 +139,24 @@ impl Arguments {
         !self.has(&["--restricted"]) && self.value_of("--setting-sources").is_none_or(lists)
     }
 
-    /// The last value of a flag, in either spelling.
+    /// The last value of a flag.
     pub fn value_of(&self, flag: &str) -> Option<&OsStr> {
-        let values = self.options().enumerate().filter_map(|(index, argument)| {
-            match argument.as_bytes().strip_prefix(flag.as_bytes())? {
-                [] => self.all.get(index + 1).map(OsString::as_os_str),
-                [b'=', value @ ..] => Some(OsStr::from_bytes(value)),
-                _ => None,
-            }
-        });
-        values.last()
+        self.flags.iter().rfind(|(name, _)| name == flag)?.1.as_deref()
     }
 
-    fn has(&self, flags: &[&str]) -> bool {
-        self.options().any(|argument| flags.iter().any(|flag| argument == flag))
+    pub fn has(&self, names: &[&str]) -> bool {
+        self.flags.iter().any(|(name, _)| names.contains(&name.as_str()))
     }
 
-    fn options(&self) -> impl Iterator<Item = &OsString> {
-        self.all.iter().take_while(|argument| *argument != "--")
+    pub fn has_flags(&self) -> bool {
+        !self.flags.is_empty()
     }
+}
+
+fn find(subcommands: &'static str, word: &OsStr) -> Option<&'static str> {
+    subcommands.split(' ').find(|known| word == *known)
+}
+
+fn is_flag(word: &OsStr) -> bool {
+    word.len() > 1 && word.as_bytes().starts_with(b"-")
 }

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::{env, fmt, fs};
 
 use directories::BaseDirs;
+use serde::{Deserialize, Serialize};
 
 use super::variables::{DEPTH, ENABLE_TELEMETRY, ENABLED_BY_US, LAUNCH};
 use crate::model::Version;
@@ -19,11 +20,41 @@ const INSTALL_PLACES: [&str; 2] = [".local/bin/claude", ".claude/local/claude"];
 /// Nested launches are legitimate, but none go this deep.
 const MAX_DEPTH: u32 = 12;
 
-#[derive(Clone, Debug)]
+/// The client's own executable is several times this size.
+const LEAST_NATIVE_BYTES: u64 = 50 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Client {
     pub path: PathBuf,
+    pub kind: Kind,
     /// Its `argv[0]`: what a shell would have passed.
     name: OsString,
+}
+
+/// What the program that we run is, which decides what we may add to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// The client's own executable.
+    Native,
+    /// A package manager's way to the client, which adds nothing.
+    Shim,
+    /// A wrapper that the user has named.
+    Vouched,
+    /// Any other program, which may add variables and flags of its own.
+    Script,
+}
+
+impl Kind {
+    fn of(path: &Path) -> Self {
+        let target = path.canonicalize().unwrap_or_default();
+        if target.metadata().is_ok_and(|file| file.len() >= LEAST_NATIVE_BYTES) {
+            Self::Native
+        } else if target.to_string_lossy().contains("/@anthropic-ai/claude-code") {
+            Self::Shim
+        } else {
+            Self::Script
+        }
+    }
 }
 
 /// Why the client can't run. The statuses are those of a shell.
@@ -43,7 +74,7 @@ impl std::error::Error for CannotRun {}
 
 impl Client {
     pub fn at(path: PathBuf) -> Self {
-        Self { name: path.clone().into(), path }
+        Self { name: path.clone().into(), kind: Kind::of(&path), path }
     }
 
     pub fn locate() -> Result<Self, CannotRun> {
@@ -55,11 +86,13 @@ impl Client {
             return Err(CannotRun { status: 126, message });
         }
         if let Some(path) = env::var_os(OVERRIDE).filter(|path| !path.is_empty()) {
-            return Ok(Self::at(path.into()));
+            let client = Self::at(path.into());
+            let kind = if client.kind == Kind::Script { Kind::Vouched } else { client.kind };
+            return Ok(Self { kind, ..client });
         }
         let mut on_path = which::which_all("claude").into_iter().flatten();
         if let Some(path) = on_path.find(|path| !is_ourselves(path)) {
-            return Ok(Self { path, name: "claude".into() });
+            return Ok(Self { name: "claude".into(), ..Self::at(path) });
         }
         let home = BaseDirs::new();
         let places = home.iter().flat_map(|home| INSTALL_PLACES.map(|p| home.home_dir().join(p)));

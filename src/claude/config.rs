@@ -27,7 +27,7 @@ pub struct Layer {
     /// How messages name it.
     pub place: String,
     pub env: Variables,
-    /// Its top-level keys.
+    /// Its top-level keys, apart from those that are `false`, `null` or empty.
     pub keys: Vec<String>,
     /// Why we can't tell what the client takes from it.
     pub doubt: Option<Doubt>,
@@ -40,6 +40,10 @@ impl Layer {
 
     pub fn key(&self, name: &str) -> Key {
         Key { place: self.place.clone(), name: name.to_owned() }
+    }
+
+    pub fn has_key(&self, name: &str) -> bool {
+        self.keys.iter().any(|key| key == name)
     }
 
     pub fn shell(env: Variables) -> Self {

@@ -5,6 +5,7 @@ pub mod client;
 pub mod collector;
 pub mod config;
 pub mod events;
+pub mod flags;
 pub mod mitigations;
 pub mod plan;
 pub mod service;

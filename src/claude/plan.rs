@@ -1,26 +1,50 @@
-//! What a launch adds to the client, and by which carrier. No I/O: `meter doctor` prints the
-//! very plan that a launch carries out.
-
-use std::process::Command;
+//! What a launch adds to the client. No I/O: `meter doctor` prints the very plan that a launch
+//! carries out.
+//!
+//! Variables travel in the environment. `--settings` is a last resort, because it cancels that of
+//! a wrapper script and changes the meaning of many command lines.
 
 use super::arguments::{Arguments, Mode};
-use super::client::Client;
-use super::config::{Config, Origin, Setting, Variables};
+use super::client::Kind;
+use super::config::{Config, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
-use super::variables::{LAUNCH, MODEL_PINS, is_truthy};
-use crate::model::note::Need;
+use super::variables::{AGENTS_VIEW, LAUNCH, LOGS_ENDPOINT, MODEL_PINS, is_truthy};
+use crate::model::note::{Blocker, Need};
 use crate::model::{Choice, Note};
 use crate::otlp::Collector;
 
 /// All that a plan depends on, apart from the receiver.
-pub struct Situation<'a> {
+pub struct Setup {
     pub config: Config,
-    pub arguments: &'a Arguments,
+    pub arguments: Arguments,
     pub mode: Mode,
-    pub mitigations: &'a [&'static Mitigation],
-    pub service_is_running: bool,
-    pub launch_id: String,
+    pub mitigations: Vec<&'static Mitigation>,
+    /// Why we may not add `--settings`.
+    pub blocker: Option<Blocker>,
+}
+
+impl Setup {
+    pub fn new(
+        client: &Kind,
+        config: Config,
+        arguments: Arguments,
+        stdout_is_terminal: bool,
+        service_is_running: bool,
+    ) -> Self {
+        let mut mode = arguments.mode(stdout_is_terminal);
+        let mut blocker = match client {
+            Kind::Native | Kind::Shim => arguments
+                .blocks_settings(service_is_running)
+                .map(|argument| Blocker::Argument(argument.to_owned())),
+            Kind::Vouched | Kind::Script => Some(Blocker::Wrapper),
+        };
+        let prefers_agents = config.files.iter().any(|layer| layer.has_key(AGENTS_VIEW));
+        if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
+            (mode, blocker) = (Mode::Service, Some(Blocker::AgentsView));
+        }
+        Self { config, arguments, mode, mitigations: Vec::new(), blocker }
+    }
 }
 
 #[derive(Default)]
@@ -29,7 +53,7 @@ pub struct Plan {
     pub unmetered: Option<Note>,
     pub relay: Option<Collector>,
     pub environment: Variables,
-    /// Passed as `--settings '{"env":…}'`, unless there are none.
+    /// The `env` block of our `--settings`, which is added only if this holds anything.
     pub settings: Variables,
     pub choices: Vec<Choice>,
     pub model_pin: Option<String>,
@@ -37,89 +61,75 @@ pub struct Plan {
 
 impl Plan {
     /// `endpoint` is the receiver's URL, or the reason why there is none.
-    pub fn new(situation: &Situation, endpoint: Result<&str, Note>) -> Self {
-        let model_pin = situation.config.first_of(&MODEL_PINS).map(|pin| pin.name.to_owned());
+    pub fn new(setup: &Setup, launch_id: &str, endpoint: Result<String, Note>) -> Self {
+        let model_pin = setup.config.first_of(&MODEL_PINS).map(|pin| pin.name.to_owned());
         let mut plan = Self { model_pin, ..Self::default() };
-        situation.mitigations.iter().for_each(|chosen| plan.add_mitigation(situation, chosen));
-        plan.unmetered = endpoint.and_then(|url| plan.add_telemetry(situation, url)).err();
+        for mitigation in &setup.mitigations {
+            plan.add_mitigation(setup, mitigation);
+        }
+        plan.unmetered = match endpoint {
+            Ok(url) => plan.add_telemetry(setup, launch_id, &url).err(),
+            Err(reason) => Some(reason),
+        };
         plan
     }
 
-    pub fn command(&self, client: &Client, arguments: &Arguments) -> Command {
-        let mut command = client.command();
-        command.envs(&self.environment);
-        if !self.settings.is_empty() {
-            // Inline, because the client saves this argument for a `respawn` after we are gone.
-            command.arg("--settings").arg(serde_json::json!({"env": self.settings}).to_string());
-        }
-        command.args(&arguments.all);
-        command
+    pub fn has_endpoint_in_settings(&self) -> bool {
+        self.settings.contains_key(LOGS_ENDPOINT)
     }
 
-    fn add_mitigation(&mut self, situation: &Situation, mitigation: &Mitigation) {
+    fn add_mitigation(&mut self, setup: &Setup, mitigation: &Mitigation) {
         let Mitigation { name, variable, value, sticks, .. } = *mitigation;
-        let rival = situation.config.winner(variable).filter(|setting| {
+        let rival = setup.config.winner(variable).filter(|setting| {
             let agrees = !setting.value.is_empty() && is_truthy(setting.value) == is_truthy(value);
             setting.layer.origin != Origin::Shell && !agrees
         });
         let is_managed = rival.is_some_and(|rival| rival.layer.origin == Origin::Managed);
-        let may_use_settings = !situation.arguments.forbids_settings() && !is_managed;
 
-        // Settings follow a session into the background, and end with it.
-        let in_settings = may_use_settings && (situation.mode != Mode::Print || rival.is_some());
-        let in_environment = match situation.mode {
-            Mode::Print => true,
-            Mode::Interactive => !in_settings || !sticks,
-            Mode::Service | Mode::Tmux => !in_settings,
-        };
-        let carriers = [(in_settings, &mut self.settings), (in_environment, &mut self.environment)];
-        for (_, carrier) in carriers.into_iter().filter(|(is_used, _)| *is_used) {
-            carrier.insert(variable.into(), value.into());
+        // Settings follow one session into the background, and end with it.
+        let needs_settings = setup.mode != Mode::Print || rival.is_some();
+        let in_settings = needs_settings && setup.blocker.is_none() && !is_managed;
+        if in_settings {
+            self.settings.insert(variable.into(), value.into());
+        }
+        if !in_settings || setup.mode == Mode::Print || (setup.mode == Mode::Interactive && !sticks)
+        {
+            self.environment.insert(variable.into(), value.into());
         }
         let overridden_by = rival.filter(|_| !in_settings).map(|rival| rival.layer.place.clone());
         self.choices.push(Choice { name: name.into(), overridden_by });
     }
 
-    fn add_telemetry(&mut self, situation: &Situation, endpoint: &str) -> Result<(), Note> {
-        let Situation { config, arguments, mode, .. } = situation;
-        let Telemetry { mut variables, relay } = telemetry::arrange(config, *mode, endpoint)?;
-        variables.insert(LAUNCH.into(), situation.launch_id.clone());
-
-        let with_ours = config.with_environment(&variables);
-        let rivals = variables.iter().filter_map(|(name, ours)| {
-            with_ours.winner(name).filter(|setting| setting.value != ours)
-        });
-        let rival: Option<Setting> = rivals.max_by_key(|setting| setting.layer.origin);
-        if let Some(rival) = rival.filter(|rival| rival.layer.origin == Origin::Managed) {
-            return Err(Note::ManagedSettings { key: rival.key() });
-        }
-
-        // Why the variables must stay out of the environment, which a service would hand on.
-        let isolation = match mode {
-            Mode::Service | Mode::Tmux => Some(Need::Background),
-            Mode::Interactive if telemetry::is_silenced_by_project(config) => {
-                Some(Need::SilencedByProject)
-            }
-            _ => None,
-        };
-        let need = rival.map(|rival| Need::Overridden(rival.key())).or(isolation.clone());
-        let is_forbidden = arguments.forbids_settings();
-        if let Some(need) = need.clone().filter(|_| is_forbidden) {
-            let subcommand = arguments.possible_subcommand().map(str::to_owned);
-            return Err(Note::NeedsSettings { need, subcommand });
-        }
-
-        // `←` hands the session to the service, and one that already runs has not our environment.
-        let may_move = *mode == Mode::Interactive && situation.service_is_running;
-        if need.is_some() || (may_move && !is_forbidden) || !self.settings.is_empty() {
-            self.settings.extend(variables.clone());
-        }
-        // A later session of the service would pair our protocol with the gRPC endpoint in a file.
-        let would_mix = rival.is_some() && relay.as_ref().is_some_and(Collector::is_grpc);
-        if isolation.is_none() && !would_mix {
-            self.environment.extend(variables);
+    fn add_telemetry(&mut self, setup: &Setup, launch_id: &str, url: &str) -> Result<(), Note> {
+        let Telemetry { mut variables, relay } =
+            telemetry::arrange(&setup.config, setup.mode, url)?;
+        variables.insert(LAUNCH.into(), launch_id.into());
+        match (need_for_settings(setup, &variables)?, setup.blocker.clone()) {
+            (None, _) => self.environment.extend(variables),
+            // Not in both: a service would mix ours with the settings of its later sessions.
+            (Some(_), None) => self.settings.extend(variables),
+            (Some(need), Some(blocker)) => return Err(Note::NeedsSettings { need, blocker }),
         }
         self.relay = relay;
         Ok(())
     }
+}
+
+/// Why the environment can't carry these variables.
+fn need_for_settings(setup: &Setup, variables: &Variables) -> Result<Option<Need>, Note> {
+    let with_ours = setup.config.with_environment(variables);
+    let rivals = variables
+        .iter()
+        .filter_map(|(name, ours)| with_ours.winner(name).filter(|setting| setting.value != ours));
+    Ok(match rivals.max_by_key(|setting| setting.layer.origin) {
+        Some(rival) if rival.layer.origin == Origin::Managed => {
+            return Err(Note::ManagedSettings { key: rival.key() });
+        }
+        Some(rival) => Some(Need::Overridden(rival.key())),
+        None if setup.mode == Mode::Tmux => Some(Need::Tmux),
+        None if setup.mode != Mode::Print && telemetry::is_silenced_by_project(&setup.config) => {
+            Some(Need::SilencedByProject)
+        }
+        None => None,
+    })
 }

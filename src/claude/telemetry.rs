@@ -72,7 +72,7 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry,
     if !is_on {
         check_nested_clients(config)?;
     }
-    if mode == Mode::Interactive {
+    if mode != Mode::Print {
         check_later_sessions(&config.with_environment(&variables))?;
     }
     Ok(Telemetry { variables, relay: None })

@@ -13,6 +13,9 @@ pub const BETA_TRACING_ENDPOINT: &str = "BETA_TRACING_ENDPOINT";
 /// Either one brings back whole-transcript summaries on the agent's own model.
 pub const MODEL_PINS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"];
 
+/// The key in `.claude.json` that makes a plain `claude` open the agent view.
+pub const AGENTS_VIEW: &str = "defaultToAgentsView";
+
 /// The id of the launch that a tool, hook or status line runs in.
 pub const LAUNCH: &str = "CLAUDE_METERED_LAUNCH";
 /// Tells a nested launch that its inherited `ENABLE_TELEMETRY` is ours and not the user's.

@@ -20,7 +20,8 @@ const ENVIRONMENT: &str = "Environment (a flag wins over its variable):
   CLAUDE_METERED_OFF=1      Like --meter-off
   CLAUDE_METERED_CLAUDE     The path of the real Claude Code
   CLAUDE_METERED_DATA_DIR   Where history lives
-  CLAUDE_METERED_HISTORY=0  Store nothing";
+  CLAUDE_METERED_HISTORY=0  Store nothing
+  CLAUDE_METERED_LOG        A file to write a debug log to";
 
 /// Runs Claude Code and shows what its hidden requests, such as agent_summary, cost.
 ///
@@ -181,7 +182,7 @@ pub enum ReportFormat {
 #[derive(Debug, Parser)]
 pub enum Internal {
     /// Keep receiving for background work
-    Keep { launch: String, port: u16 },
+    Keep,
     /// Stand in for the client in `meter demo`
     Replay,
     /// Rewrite the user's old alias, for the shell integration

@@ -18,10 +18,13 @@ use crate::claude::arguments::Arguments;
 use crate::claude::client;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::variables::is_truthy;
-use crate::launch::INTERNAL;
+use crate::launch::{INTERNAL, Metering};
 
 pub enum Invocation {
-    Claude(Options, Arguments),
+    Launch(Options, Arguments),
+    /// A call that starts no session.
+    PassThrough(Arguments),
+    Help(Arguments),
     /// The arguments are those that came before `meter`, from an alias.
     Meter(Command, Options, Arguments),
     Internal(Internal),
@@ -32,28 +35,25 @@ pub struct Options {
     pub mitigations: Vec<&'static Mitigation>,
     pub summary: SummaryMode,
     pub json: Option<PathBuf>,
-    pub is_off: bool,
+    pub metering: Metering,
 }
 
 pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
     if command_line.first().is_some_and(|first| first == INTERNAL) {
         return Internal::try_parse_from(command_line).map(Invocation::Internal);
     }
-    let (mut ours, mut arguments) = split::split(command_line);
-    if arguments.leading_word() == Some("meter") {
-        let start = arguments.all.len() - arguments.typed().len();
-        ours.extend(arguments.all.drain(start..));
-    }
+    let split::Split { ours, theirs, is_lone_help } = split::split(command_line);
+    let arguments = Arguments::new(theirs);
     let Cli { flags, word } = parse_ours(ours)?;
     // A slip in one of our variables stops only what would have used it.
-    let uses_options = match &word {
-        Some(Word::Meter(command)) => matches!(command, Command::Doctor { .. } | Command::Demo),
-        None => !arguments.passes_through(),
-    };
-    let options = if uses_options { resolve(flags)? } else { Options::default() };
     Ok(match word {
-        Some(Word::Meter(command)) => Invocation::Meter(command, options, arguments),
-        None => Invocation::Claude(options, arguments),
+        Some(Word::Meter(command @ (Command::Doctor { .. } | Command::Demo))) => {
+            Invocation::Meter(command, resolve(flags)?, arguments)
+        }
+        Some(Word::Meter(command)) => Invocation::Meter(command, Options::default(), arguments),
+        None if is_lone_help => Invocation::Help(arguments),
+        None if arguments.passes_through() => Invocation::PassThrough(arguments),
+        None => Invocation::Launch(resolve(flags)?, arguments),
     })
 }
 
@@ -75,11 +75,12 @@ fn resolve(mut flags: Flags) -> Result<Options, clap::Error> {
         None if client::is_nested() => Some(SummaryMode::Off),
         None => from_variable("CLAUDE_METERED_SUMMARY", "--meter-summary")?.meter_summary,
     };
+    let is_off = flags.meter_off || env::var("CLAUDE_METERED_OFF").is_ok_and(|v| is_truthy(&v));
     Ok(Options {
         mitigations: mitigations::choose(&flags.mitigate),
         summary: summary.unwrap_or_default(),
         json: flags.meter_json,
-        is_off: flags.meter_off || env::var("CLAUDE_METERED_OFF").is_ok_and(|v| is_truthy(&v)),
+        metering: if is_off { Metering::Off } else { Metering::On },
     })
 }
 

@@ -1,32 +1,51 @@
-//! Takes our flags out of a command line and leaves everything else as it is.
+//! Takes our flags and commands out of a command line and leaves everything else as it is.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::claude::arguments::Arguments;
+use crate::claude::flags::{self, Takes};
 use crate::shell::ALIAS_END;
 
 const WITH_VALUE: [&str; 3] = ["--mitigate", "--meter-summary", "--meter-json"];
 const WITHOUT_VALUE: [&str; 1] = ["--meter-off"];
 
-/// Our flags with their values, and the client's arguments.
-pub fn split(command_line: impl IntoIterator<Item = OsString>) -> (Vec<OsString>, Arguments) {
-    let mut ours = Vec::new();
-    let mut theirs = Arguments::default();
+pub struct Split {
+    /// Our flags with their values, and then `meter` with all that follows it.
+    pub ours: Vec<OsString>,
+    pub theirs: Vec<OsString>,
+    /// Whether `--help` is all that was typed after the flags of an alias.
+    pub is_lone_help: bool,
+}
+
+pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Split {
+    let (mut ours, mut theirs, mut from_alias) = (Vec::new(), Vec::new(), 0);
     let mut words = command_line.into_iter().peekable();
     while let Some(word) = words.next_if(|word| word != "--") {
         let name = word.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default();
         let is_among = |flags: &[&str]| flags.iter().any(|flag| flag.as_bytes() == name);
         if word == ALIAS_END {
-            theirs.from_alias = theirs.all.len();
+            from_alias = theirs.len();
         } else if is_among(&WITH_VALUE) || is_among(&WITHOUT_VALUE) {
             let awaits_value = is_among(&WITH_VALUE) && name.len() == word.len();
             ours.push(word);
             ours.extend(words.next_if(|value| awaits_value && value != "--"));
         } else {
-            theirs.all.push(word);
+            let flag = word.to_str().and_then(flags::look_up);
+            let awaits_value = matches!(flag, Some((Takes::One | Takes::Many, _)));
+            theirs.push(word);
+            theirs
+                .extend(words.next_if(|value| awaits_value && value != "--" && value != ALIAS_END));
         }
     }
-    theirs.all.extend(words);
-    (ours, theirs)
+    theirs.extend(words);
+
+    let typed = Arguments::new(theirs[from_alias..].to_vec());
+    let first = typed.first_word().unwrap_or_default();
+    let start = from_alias + typed.all.iter().take_while(|word| *word != first).count();
+    let is_lone_help = (first == "--help" || first == "-h") && start + 1 == theirs.len();
+    if first == "meter" {
+        ours.extend(theirs.drain(start..));
+    }
+    Split { ours, theirs, is_lone_help }
 }

@@ -15,11 +15,9 @@ use crate::claude::config::Variables;
 use crate::claude::events::BatchBuilder;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
-use crate::claude::settings;
 use crate::cli::{Options, TextOrJson};
 use crate::history::{self, History};
-use crate::launch::Launcher;
-use crate::launch::keeper::{self, Sighting};
+use crate::launch::{Launcher, Port};
 use crate::model::{Note, Version};
 use crate::otlp::{Receiver, Sockets, sender};
 use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relay, Store, Switch};
@@ -31,20 +29,17 @@ const TEST_EXPORT: &str =
 
 pub fn run(
     options: &Options,
-    mut arguments: Arguments,
+    from_alias: Arguments,
     more_arguments: Vec<OsString>,
     format: TextOrJson,
 ) -> Result<ExitCode> {
-    arguments.all.extend(more_arguments);
+    let arguments = Arguments::new([from_alias.all, more_arguments].concat());
     let (client, missing) = match Client::locate() {
         Ok(client) => (client, None),
         Err(cannot) => (Client::at(PathBuf::new()), Some(cannot.to_string())),
     };
-    let config = settings::load(&client, &arguments);
-    let diagnosis = diagnose(
-        &Launcher::new(client, config, &options.mitigations, options.is_off, &arguments, true),
-        missing,
-    );
+    let launcher = Launcher::new(client, arguments, true);
+    let diagnosis = diagnose(&launcher.with(&options.mitigations, options.metering), missing);
     match format {
         TextOrJson::Text => super::print(&doctor::text(&diagnosis, Screen::of(&io::stdout())))?,
         TextOrJson::Json => super::write_stdout(|out| json::pretty(out, &diagnosis))?,
@@ -54,8 +49,8 @@ pub fn run(
 
 /// `missing` says why there is no client.
 fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
-    let (mut plan, port) = launch.prepare();
-    if launch.situation.arguments.passes_through() {
+    let (mut plan, endpoint) = launch.plan();
+    if launch.setup.arguments.passes_through() {
         let reason = Note::PassThrough;
         plan = Plan { unmetered: Some(reason), model_pin: plan.model_pin, ..Plan::default() };
     }
@@ -70,17 +65,17 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
 
     // Each launch draws these anew.
     let generalise = |variables: &Variables| -> Variables {
-        let general = |value: &str| match &port {
-            Some((_, address)) => value
+        let general = |value: &str| match endpoint.address() {
+            Some(address) => value
                 .replace(&address.token, "TOKEN")
                 .replace(&format!(":{}/", address.port), ":PORT/")
-                .replace(&launch.situation.launch_id, "ID"),
+                .replace(&launch.id, "ID"),
             None => value.to_owned(),
         };
         variables.iter().map(|(name, value)| (name.clone(), general(value))).collect()
     };
     let cause = advice::transcript_cause(version, plan.model_pin.as_deref());
-    let keeper = |Sighting { pid, launch, port }| Keeper { pid, launch, port };
+    let keeper = |Port { pid, launch, address, .. }| Keeper { pid, launch, port: address.port };
     Diagnosis {
         schema: 1,
         metered: reason.is_none(),
@@ -102,7 +97,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
             error: check_history().err().map(|error| history::explain(&error)),
         },
         receiver: Check { ok: receiver_error.is_none(), error: receiver_error },
-        keepers: keeper::running().into_iter().map(keeper).collect(),
+        keepers: Port::held().into_iter().map(keeper).collect(),
     }
 }
 

@@ -2,40 +2,37 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::{Path, PathBuf};
-use std::process::{ExitCode, ExitStatus};
+use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::Result;
 
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
-use crate::claude::settings;
 use crate::cli::{Options, SummaryMode};
 use crate::history;
-use crate::launch::Launcher;
+use crate::launch::{Launcher, Metering, Outcome};
 use crate::model::{Coverage, Summary};
 use crate::process::terminal;
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
 
-pub fn run(options: &Options, arguments: &Arguments) -> Result<ExitCode> {
-    let client = Client::locate()?;
-    let config = settings::load(&client, arguments);
-    let is_terminal = io::stdout().is_terminal();
-    let mut launcher =
-        Launcher::new(client, config, &options.mitigations, options.is_off, arguments, is_terminal);
-    launcher.history = (history::is_on() && !options.is_off).then(history::path);
-    carry_out(launcher, options)
+pub fn run(options: &Options, arguments: Arguments) -> Result<ExitCode> {
+    let launcher = Launcher::new(Client::locate()?, arguments, io::stdout().is_terminal());
+    carry_out(launcher.with(&options.mitigations, options.metering), options)
 }
 
 pub fn carry_out(launcher: Launcher, options: &Options) -> Result<ExitCode> {
-    launcher.run(options.json.is_some(), |summary, stored_in, status| {
-        deliver(options, summary, stored_in, status);
+    let report = |outcome| deliver(options, outcome);
+    launcher.run(options.json.is_some(), report, |panic| {
+        super::complain(&format!(
+            "no summary, because of a bug that we'd like to hear of: {panic}"
+        ));
     })
 }
 
 /// Nothing here can change the exit status.
-fn deliver(options: &Options, summary: Summary, stored_in: Option<PathBuf>, status: ExitStatus) {
+fn deliver(options: &Options, Outcome { summary, stored_in, status }: Outcome) {
     if let Some(path) = &options.json
         && let Err(error) = write_json(path, &summary)
     {
@@ -49,7 +46,7 @@ fn deliver(options: &Options, summary: Summary, stored_in: Option<PathBuf>, stat
     let mut out = match options.summary {
         SummaryMode::Off => return,
         // The user knows why nothing was measured, but not what became of a mitigation.
-        _ if options.is_off => text::remarks(&summary.launch.notes[1..], screen),
+        _ if options.metering == Metering::Off => text::remarks(&summary.launch.notes[1..], screen),
         SummaryMode::Auto if summary.is_uneventful() => return,
         SummaryMode::Auto => text::auto(&summary, screen),
         SummaryMode::Full => text::full(&summary, screen),

@@ -29,13 +29,9 @@ const HOW_TO_START: &str = "History is empty. Run Claude Code through `claude-me
 
 pub fn run(invocation: Invocation) -> Result<ExitCode> {
     match invocation {
-        Invocation::Claude(_, arguments) if arguments.is_lone_help() => {
-            pass_through::help(&arguments)
-        }
-        Invocation::Claude(_, arguments) if arguments.passes_through() => {
-            pass_through::run(&arguments)
-        }
-        Invocation::Claude(options, arguments) => launch::run(&options, &arguments),
+        Invocation::Launch(options, arguments) => launch::run(&options, arguments),
+        Invocation::PassThrough(arguments) => pass_through::run(&arguments),
+        Invocation::Help(arguments) => pass_through::help(&arguments),
         Invocation::Meter(command, options, from_alias) => match command {
             Command::Last { launch, format } => last::run(launch.as_deref(), format),
             Command::Report(options) => report::run(&options),
@@ -52,7 +48,7 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             }
             Command::Demo => demo::run(options),
         },
-        Invocation::Internal(Internal::Keep { .. }) => keeper::run().map(|()| ExitCode::SUCCESS),
+        Invocation::Internal(Internal::Keep) => keeper::run().map(|()| ExitCode::SUCCESS),
         Invocation::Internal(Internal::Replay) => demo::replay(),
         Invocation::Internal(Internal::Alias { text }) => match shell::rewrite_alias(&text) {
             Some(command) => print(&command),

@@ -1,108 +1,125 @@
-//! The detached copy of ourselves that keeps the port while background work can still use it.
+//! The detached copy of ourselves that keeps a port while background work can still use it.
 //!
 //! It inherits the listening socket and the open connections, so the kernel holds whatever arrives
-//! in between, and it gets the books through a pipe, because a relay's URL can be a secret.
+//! in between, and it gets the rest through a pipe, because a relay's URL can be a secret.
 
 use std::collections::HashMap;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::{self, PathBuf};
-use std::process::Command;
 use std::time::Duration;
-use std::{io, thread};
+use std::{io, path, thread};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
-use super::background::Remains;
-use super::books::Books;
+use super::ledgers::Ledgers;
+use super::log;
 use super::meter::Meter;
+use super::port::{self, Port};
+use super::sessions::Sessions;
 use crate::claude::client::Client;
-use crate::history::Entry;
-use crate::model::Launch;
-use crate::otlp::{Address, Collector, Sockets};
+use crate::model::{Note, Progress};
+use crate::otlp::{Collector, Sockets};
 use crate::process::{self, detach};
-
-/// The arguments of a keeper. The launch's id and the port follow, for `ps` to show.
-pub const ARGUMENTS: [&str; 2] = [super::INTERNAL, "keep"];
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// What a keeper needs besides the books and the sockets.
-#[derive(Serialize, Deserialize)]
-pub struct Brief {
-    pub address: Address,
-    pub relay: Option<Collector>,
-    pub client: PathBuf,
-    pub history: Option<PathBuf>,
-    pub remains: Remains,
-}
-
-/// Starts a keeper, and returns its process id.
-pub fn start(brief: &mut Brief, books: &Books, sockets: Sockets) -> Result<u32> {
+/// Starts a keeper, and returns its process id. The launch's own work goes on in `panes`.
+pub fn start(
+    sessions: &mut Sessions,
+    sockets: Sockets,
+    mut relay: Option<Collector>,
+    panes: &[u32],
+) -> Result<u32> {
     // The keeper leaves this folder, so that it can be deleted or unmounted.
-    if brief.client.components().count() > 1 {
-        brief.client = path::absolute(&brief.client)?;
+    if sessions.client.path.components().count() > 1 {
+        sessions.client.path = path::absolute(&sessions.client.path)?;
     }
-    for file in brief.relay.iter_mut().flat_map(|collector| &mut collector.authorities) {
+    for file in relay.iter_mut().flat_map(|collector| &mut collector.authorities) {
         *file = path::absolute(&file)?;
     }
     let descriptors = sockets.into_descriptors();
     let numbers: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-    let message = serde_json::to_vec(&(&brief, books, numbers))?;
-    let port = brief.address.port.to_string();
-    let arguments = [ARGUMENTS[0], ARGUMENTS[1], &books.own.launch.id, &port];
-    Ok(detach::spawn(&arguments, &message, &descriptors)?)
+    let message = serde_json::to_vec(&(sessions, relay, panes, numbers, log::path()))?;
+    Ok(detach::spawn(&[super::INTERNAL, "keep"], &message, &descriptors)?)
 }
 
-/// The life of a keeper.
-pub fn run() -> Result<()> {
-    let (brief, books, numbers): (Brief, Books, Vec<RawFd>) =
-        serde_json::from_reader(io::stdin().lock())?;
-    let Brief { address, relay, client, history, mut remains } = brief;
-    let sockets = Sockets::from_descriptors(detach::adopt(&numbers)?).context("no socket")?;
-    let service = books.claims.as_ref().context("no claims")?.service.clone();
-    let client = Client::at(client);
-
-    let mut meter = Meter::new(books, history.map(Ok));
-    meter.listen(sockets, &address, relay)?;
-    detach::confirm()?;
-
-    let mut saved = HashMap::<String, Launch>::new();
-    loop {
-        thread::sleep(CHECK_INTERVAL);
-        remains.check(&meter, &client, &service);
-        if !remains.need_the_port() {
-            meter.stop_listening();
+/// Finds a new keeper for each port that has lost its holder while its service runs.
+pub fn recover(client: &Client, config_dir: &path::Path, relay: Option<&Collector>) {
+    for port in Port::abandoned() {
+        if !port.serves_running_service() {
+            port.release();
+            continue;
         }
-        remains.describe(&meter, None);
-        let standings = meter.books().standings(remains.need_the_port().then(std::process::id));
-        let is_news = |Entry { launch, .. }: &Entry| {
-            saved.insert(launch.id.clone(), launch.clone()).as_ref() != Some(launch)
-        };
-        meter.store(standings.into_iter().filter(is_news));
-        if !remains.need_the_port() {
-            return meter.close_history().unwrap_or(Ok(()));
+        // Only a launch with the same collector can pass the logs on as before.
+        let relay = relay.filter(|_| !port.relay.is_empty());
+        if port.config_dir != config_dir || port.relay != port::fingerprint(relay) {
+            continue;
+        }
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port));
+        if let Some(sockets) = listener.ok().and_then(|l| Sockets::from_descriptors(vec![l.into()]))
+        {
+            let mut sessions = Sessions::new(Ledgers::stored(), client.clone(), Some(port), None);
+            let started = start(&mut sessions, sockets, relay.cloned(), &[]);
+            log::write(format_args!("a new keeper for an abandoned port: {started:?}"));
         }
     }
 }
 
-/// A running keeper.
-pub struct Sighting {
-    pub pid: u32,
-    pub launch: String,
-    pub port: u16,
+/// The life of a keeper.
+pub fn run() -> Result<()> {
+    let (mut sessions, relay, panes, numbers, log_path): (Sessions, _, Vec<u32>, Vec<RawFd>, _) =
+        serde_json::from_reader(io::stdin().lock())?;
+    let sockets = Sockets::from_descriptors(detach::adopt(&numbers)?).context("no socket")?;
+    log::start(log_path);
+    let port = sessions.port.as_mut().context("no port")?;
+    let address = port.address.clone();
+    port.save();
+    if panes.is_empty() {
+        sessions.own = None;
+    }
+    let mut meter = Meter::new(sessions);
+    meter.listen(sockets, &address, relay)?;
+    detach::confirm()?;
+
+    let mut saved = HashMap::new();
+    let mut keeper = Some(std::process::id());
+    while keeper.is_some() {
+        thread::sleep(CHECK_INTERVAL);
+        let has_pane = panes.iter().any(|pane| process::is_alive(*pane));
+        if !has_pane && !needs_port(&mut meter.sessions()) {
+            meter.sessions().port.iter().for_each(Port::release);
+            meter.stop_listening();
+            keeper = None;
+        }
+        let mut sessions = meter.sessions();
+        if !has_pane {
+            end_tmux_launch(&mut sessions);
+        }
+        for launch in sessions.background(keeper) {
+            if saved.get(&launch.id) != Some(&launch) {
+                saved.insert(launch.id.clone(), launch.clone());
+                sessions.ledgers.save(launch);
+            }
+        }
+    }
+    let closed = meter.sessions().ledgers.close();
+    log::write(format_args!("the keeper of port {} ends: {closed:?}", address.port));
+    Ok(())
 }
 
-/// This user's keepers. They leave no file behind, so the process list is the record.
-pub fn running() -> Vec<Sighting> {
-    let listing = process::output_of(Command::new("ps").args(["xww", "-o", "pid=", "-o", "args="]));
-    let sight = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [pid, _, flag, role, launch, port] if [flag, role] == ARGUMENTS => Some(Sighting {
-            pid: pid.parse().ok()?,
-            launch: launch.into(),
-            port: port.parse().ok()?,
-        }),
-        _ => None,
-    };
-    listing.unwrap_or_default().lines().filter_map(sight).collect()
+pub fn needs_port(sessions: &mut Sessions) -> bool {
+    sessions.port.as_mut().is_some_and(Port::is_needed) || sessions.has_running_worker()
+}
+
+/// Only this launch's client has the port's settings file, so any session that was heard is its.
+fn end_tmux_launch(sessions: &mut Sessions) {
+    let Some(own) = sessions.own.take() else { return };
+    let moved: Vec<String> = sessions.background(None).into_iter().map(|row| row.id).collect();
+    let launch = sessions.ledgers.launch(&own.launch);
+    launch.remove_notes(|note| matches!(note, Note::Background { .. }));
+    if !moved.is_empty() {
+        let id = Some(own.launch.clone());
+        launch.add_note(Note::Background { sessions: moved, panes: Vec::new(), launch: id });
+    }
+    sessions.ledgers.save(sessions.ledgers.summary(&own.launch, Progress::Ended).launch);
 }

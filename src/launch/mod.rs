@@ -1,163 +1,117 @@
 //! The story of a launch: plan, listen, run the client, follow up, report, and exit as it did.
 
-mod aftermath;
-mod background;
-mod books;
-mod claims;
+mod files;
+mod follow_up;
 pub mod keeper;
+mod ledgers;
+mod log;
 mod meter;
+mod port;
+mod prepare;
+mod sessions;
 
-use std::io::{self};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
-use std::{env, panic};
 
 use anyhow::Result;
-use jiff::Timestamp;
 use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
-use crate::analysis::Ledger;
-use crate::claude::arguments::{Arguments, Mode};
-use crate::claude::client::{self, Client};
-use crate::claude::config::Config;
-use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::plan::{Plan, Situation};
+use crate::claude::arguments::Mode;
+use crate::claude::client::{Client, Kind};
+use crate::claude::plan::Setup;
 use crate::claude::service::Service;
-use crate::claude::settings;
-use crate::claude::variables::LOGS_ENDPOINT;
-use crate::model::{Launch, LaunchKind, Note, Progress, Summary};
-use crate::otlp::{Address, Sockets};
+use crate::model::{Note, Progress, Summary};
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
-use books::Books;
-use claims::Claims;
-use meter::Meter;
+pub use port::Port;
+use port::Starter;
 
 /// As the first argument, it selects one of the roles in which we run ourselves.
 pub const INTERNAL: &str = "--meter-internal";
 
-pub struct Launcher<'a> {
-    pub client: Client,
-    pub situation: Situation<'a>,
-    is_off: bool,
-    service: Service,
-    started_ms: i64,
-    /// `None` when nothing is to be stored.
-    pub history: Option<Result<PathBuf>>,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Metering {
+    #[default]
+    On,
+    Off,
+    /// On, without touching anything of the user's.
+    Demo,
 }
 
-impl<'a> Launcher<'a> {
-    pub fn new(
-        client: Client,
-        config: Config,
-        mitigations: &'a [&'static Mitigation],
-        is_off: bool,
-        arguments: &'a Arguments,
-        stdout_is_terminal: bool,
-    ) -> Self {
-        let service = Service { config_dir: settings::config_dir() };
-        let mode = arguments.mode(stdout_is_terminal);
-        let started = Timestamp::now();
-        let situation = Situation {
-            config,
-            arguments,
-            mode,
-            mitigations,
-            service_is_running: mode != Mode::Print && service.seems_running(),
-            launch_id: Launch::id_from(&format!("{started} {}", std::process::id())),
-        };
-        let started_ms = started.as_millisecond();
-        Self { client, situation, is_off, service, started_ms, history: None }
-    }
+pub struct Launcher {
+    pub id: String,
+    pub client: Client,
+    pub setup: Setup,
+    metering: Metering,
+    started_ms: i64,
+    config_dir: PathBuf,
+    /// The background service that was there before us.
+    service: Option<Service>,
+}
 
-    /// The plan, and the port that it names.
-    pub fn prepare(&self) -> (Plan, Option<(Sockets, Address)>) {
-        let port = match self.is_off {
-            true => Err(Note::Off),
-            false => Sockets::bind().map_err(|error| no_receiver(&error)),
-        };
-        let url = port.as_ref().map(|(_, address)| address.url());
-        let plan = Plan::new(&self.situation, url.as_deref().map_err(|note| (*note).clone()));
-        let port = port.ok().filter(|_| plan.unmetered.is_none());
-        (plan, port)
-    }
+pub struct Outcome {
+    pub summary: Summary,
+    /// The history that now holds the launch.
+    pub stored_in: Option<PathBuf>,
+    pub status: ExitStatus,
+}
 
+impl Launcher {
     /// Returns only if the client could not be started.
     pub fn run(
         mut self,
-        wants_summary: bool,
-        deliver: impl FnOnce(Summary, Option<PathBuf>, ExitStatus),
+        needs_report: bool,
+        report: impl FnOnce(Outcome),
+        report_panic: impl FnOnce(&str),
     ) -> Result<ExitCode> {
-        let (mut plan, port) = self.prepare();
-        let arguments = self.situation.arguments;
-        if self.is_off && !wants_summary && plan.choices.is_empty() {
-            let error = plan.command(&self.client, arguments).exec();
+        if self.metering == Metering::Off && !needs_report && self.setup.mitigations.is_empty() {
+            let error = self.client.command().args(&self.setup.arguments.all).exec();
             return Err(self.client.cannot_run(&error).into());
         }
-
-        // A fault in metering shows in the summary, and not on the client's screen.
-        panic::set_hook(Box::new(|_| {}));
+        log::start(log::path());
         let signals = Signals::block()?;
-        let history_path = self.history.as_ref().and_then(|path| path.as_ref().ok().cloned());
-        let mut meter = Meter::new(self.open_books(&plan), self.history.take());
-        let address = port.and_then(|(sockets, address)| {
-            let listening = meter.listen(sockets, &address, plan.relay.clone());
-            let failure = |error| plan = Plan::new(&self.situation, Err(no_receiver(&error)));
-            listening.map_err(failure).ok().and(Some(address))
-        });
-
-        let terminal = (self.situation.mode != Mode::Print).then(Snapshot::take).flatten();
-        let child = Child::spawn(plan.command(&self.client, arguments), signals)
-            .map_err(|error| self.client.cannot_run(&error))?;
-        let mut progress = Progress::running_here();
-        if let Some(reason) = plan.unmetered.clone() {
-            meter.note(reason);
-            progress = Progress::Ended;
+        let (mut meter, plan, command, file) = self.set_up();
+        if self.metering == Metering::On {
+            keeper::recover(&self.client, &self.config_dir, plan.relay.as_ref());
         }
-        let opening = books::entry(&meter.books().own, progress);
-        meter.store([opening]);
+
+        let mode = self.setup.mode;
+        let terminal = if mode == Mode::Print { None } else { Snapshot::take() };
+        let mut sessions = meter.sessions();
+        let child = Child::spawn(command, signals).map_err(|e| self.client.cannot_run(&e))?;
+        let is_exact = self.client.kind == Kind::Native;
+        let starter = Starter { pid: child.id(), is_exact, earlier: self.service };
+        if let Some(port) = sessions.port.as_mut().filter(|_| mode != Mode::Print) {
+            port.starter = Some(starter);
+        }
+        if mode != Mode::Service {
+            let is_metered = plan.unmetered.is_none();
+            let progress = if is_metered { Progress::running_here() } else { Progress::Ended };
+            let opening = sessions.ledgers.summary(&self.id, progress).launch;
+            sessions.ledgers.save(opening);
+        }
+        drop(sessions);
 
         let status = child.wait()?;
-        terminal.inspect(|terminal| terminal.repair_after(status));
-        if let Some(note) = killed(status) {
-            meter.note(note);
+        log::write(format_args!("the client has ended with {status}"));
+        if let Some(terminal) = terminal {
+            terminal.repair_after(status);
         }
         // Whatever happens now, the status is the client's.
-        let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| {
-            let ending = aftermath::Ending { plan, address, child: child.id(), history_path };
-            let (summary, stored_in) = self.conclude(&mut meter, ending);
-            deliver(summary, stored_in, status);
+        let followed_up = panic::catch_unwind(AssertUnwindSafe(|| {
+            if let Some(note) = killed(status) {
+                meter.sessions().ledgers.launch(&self.id).add_note(note);
+            }
+            let (summary, stored_in) = self.follow_up(&mut meter, plan, starter, file);
+            report(Outcome { summary, stored_in, status });
         }));
+        if followed_up.is_err() {
+            report_panic(log::first_panic());
+        }
         process::exit_like(status)
     }
-
-    fn open_books(&self, plan: &Plan) -> Books {
-        let Situation { mode, launch_id, mitigations: chosen, .. } = &self.situation;
-        let kind = if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct };
-        let launch = Launch {
-            project: env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned()),
-            mitigations: mitigations::names(chosen.iter().copied()),
-            model_pin: plan.model_pin.clone(),
-            ..Launch::new(launch_id.clone(), kind, self.started_ms)
-        };
-        let claims = (*mode != Mode::Print).then(|| Claims {
-            service: self.service.clone(),
-            launch_id: launch_id.clone(),
-            started_ms: self.started_ms,
-            marks_sessions: plan.settings.contains_key(LOGS_ENDPOINT),
-            shares_endpoint: *mode != Mode::Service,
-            inherited_mitigations: mitigations::names(self.sticky(plan, false)),
-            heard: [].into(),
-            unproven: [].into(),
-            expected: None,
-        });
-        Books::new(Ledger::new(launch, plan.choices.clone()), claims)
-    }
-}
-
-fn no_receiver(error: &io::Error) -> Note {
-    Note::NoReceiver { error: error.to_string() }
 }
 
 /// The client flushes on every signal that it handles, and then exits by itself.

@@ -36,7 +36,7 @@ pub enum Note {
     },
     NeedsSettings {
         need: Need,
-        subcommand: Option<String>,
+        blocker: Blocker,
     },
 
     Killed {
@@ -55,6 +55,7 @@ pub enum Note {
     Background {
         sessions: Vec<String>,
         panes: Vec<String>,
+        /// The launch's own id, unless history is off.
         launch: Option<String>,
     },
     Unreached {
@@ -155,8 +156,18 @@ pub enum Doubt {
 #[serde(rename_all = "snake_case")]
 pub enum Need {
     Overridden(Key),
-    Background,
+    Tmux,
     SilencedByProject,
+}
+
+/// Why we may not add `--settings`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blocker {
+    Argument(String),
+    Wrapper,
+    AgentsView,
+    NoFile { error: String },
 }
 
 /// How a mitigation failed.

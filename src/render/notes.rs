@@ -5,7 +5,10 @@ use std::fmt::{self, Display, Formatter};
 use super::figures::counted;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::model::Note;
-use crate::model::note::{Doubt, Failure, Key, Need, Obstacle};
+use crate::model::note::{Blocker, Doubt, Failure, Key, Need, Obstacle};
+
+/// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
+const STOP_SERVICE: &str = "`command claude daemon stop --any`";
 
 impl Display for Note {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -24,7 +27,7 @@ impl Display for Note {
             Self::BetaTracing { key } => format!("{key}, which takes the logs."),
             Self::CannotRelay { key, obstacle } => format!("{key}{}.", why_not(*obstacle)),
             Self::UnclearSettings { place, doubt } => format!("{place} {}.", unclear(doubt)),
-            Self::NeedsSettings { need, subcommand } => needs_settings(need, subcommand.as_deref()),
+            Self::NeedsSettings { need, blocker } => needs_settings(need, blocker),
 
             Self::Killed { signal } => {
                 format!("Claude Code was killed by {signal}, so its last requests may be missing.")
@@ -41,9 +44,7 @@ impl Display for Note {
             Self::Background { sessions, panes, launch } => {
                 background(sessions, panes, launch.as_deref())
             }
-            Self::Unreached { sessions } => {
-                format!("Work moved to background session {}, unmetered.", sessions.join(", "))
-            }
+            Self::Unreached { sessions } => unreached(sessions),
             Self::Running => "It is still running.".into(),
             Self::Imported => "It was imported, and the file may not hold it all.".into(),
             Self::Forgotten { requests } => {
@@ -102,36 +103,52 @@ fn unclear(doubt: &Doubt) -> String {
     }
 }
 
-fn needs_settings(need: &Need, subcommand: Option<&str>) -> String {
+fn needs_settings(need: &Need, blocker: &Blocker) -> String {
     let need = match need {
         Need::Overridden(key) => &format!("{key}, which only --settings can override"),
-        Need::Background => "only --settings reaches a background session",
+        Need::Tmux => "only --settings reaches a tmux session",
         Need::SilencedByProject => {
             "this project's settings turn off your logs, so only --settings leaves those of other \
              projects alone"
         }
     };
-    let obstacle = match subcommand {
-        Some(word) => &format!("`{word}` may be a subcommand"),
-        None => "you passed --settings yourself",
+    let why = match blocker {
+        Blocker::Argument(flag) if flag == "--settings" => "you passed --settings yourself",
+        Blocker::Argument(word) => &format!("that could change what `{word}` does"),
+        Blocker::Wrapper => "`claude` is a wrapper, which may pass its own",
+        Blocker::AgentsView => "Claude Code would then not open the agent view",
+        Blocker::NoFile { error } => &format!("its file could not be written: {error}"),
     };
-    format!("{need}, and we can't add it because {obstacle}.")
+    format!("{need}, and we can't add it because {why}.")
 }
 
 fn background(sessions: &[String], panes: &[String], launch: Option<&str>) -> String {
-    let sessions = sessions.iter().map(|id| format!("background session {id}"));
-    let panes = panes.iter().map(|name| format!("tmux session {name}"));
-    let work = match sessions.chain(panes).collect::<Vec<_>>().join(", ") {
-        names if names.is_empty() => "Work may still be running.".to_owned(),
-        names => format!("Still running: {names}."),
+    let figures = |id: Option<&str>| match id {
+        Some(id) => format!("For its figures: `claude-metered meter last --launch {id}`"),
+        None => "History is off, so its figures are not kept.".to_owned(),
     };
-    match launch {
-        Some(id) => format!("{work} For the final figure: `claude meter last --launch {id}`"),
-        None => work,
+    let sessions = sessions.iter().map(|id| {
+        format!("Work went to background session {id}. {}", figures(launch.and(Some(id))))
+    });
+    let panes =
+        panes.iter().map(|name| format!("Still running: tmux session {name}. {}", figures(launch)));
+    match sessions.chain(panes).collect::<Vec<_>>().join(" ") {
+        text if text.is_empty() => {
+            "Work may have gone to the background: Claude Code did not list its sessions.".into()
+        }
+        text => text,
     }
 }
 
-/// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
+fn unreached(sessions: &[String]) -> String {
+    format!(
+        "Work went to background session {}, which is not metered: the background service \
+         started without claude-metered. To meter later sessions, end it and all of its sessions: \
+         {STOP_SERVICE}",
+        sessions.join(", "),
+    )
+}
+
 fn stuck(names: &str, tmux_variable: Option<&str>) -> String {
     match tmux_variable {
         Some(variable) => format!(
@@ -141,7 +158,7 @@ fn stuck(names: &str, tmux_variable: Option<&str>) -> String {
         None => format!(
             "Mitigation {names} stuck to the background service that this launch started, and \
              applies to its later sessions. To clear it, which also ends those sessions: \
-             `command claude daemon stop --any`"
+             {STOP_SERVICE}"
         ),
     }
 }

@@ -1,6 +1,7 @@
 //! Work that outlives the launcher, with files in place of the client's service.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -10,213 +11,280 @@ use crate::support::sandbox::standing;
 use crate::support::stand_in::Seen;
 use crate::support::*;
 
-/// An interactive launch that waits for Enter.
+/// A setting that only `--settings` can override.
+const RIVAL: &str = r#"{"env":{"OTEL_LOGS_EXPORTER":"none"}}"#;
+
+/// An interactive launch that has made one request, and waits for Enter.
 fn interactive(sandbox: &Sandbox, arguments: &[&str]) -> (Terminal, Seen) {
+    let _ = fs::remove_file(sandbox.path("seen"));
     let mut command = sandbox.metered(arguments);
     command.args(["--meter-json", "../summary"]).env("STAND_IN", "save ../seen; wait");
-    let terminal = Terminal::start(command, 80);
-    (terminal, sandbox.started())
+    let terminal = Terminal::start(command, 200);
+    let seen = sandbox.started();
+    post(&seen, "front", 0);
+    (terminal, seen)
 }
 
-fn leave(sandbox: &Sandbox, mut terminal: Terminal) -> (String, Value) {
+fn leave(sandbox: &Sandbox, mut terminal: Terminal) -> Value {
     terminal.enter("");
     assert!(terminal.finish().success());
-    (terminal.screen(), sandbox.json("summary"))
+    sandbox.json("summary")
 }
 
-/// A service with these sessions, each with what the roster says of its start.
-fn serve(sandbox: &Sandbox, sessions: &[(&str, Value)]) {
+fn start_service(sandbox: &Sandbox, starter: u32) {
     let now = jiff::Timestamp::now().as_millisecond();
-    let entry = |(id, dispatch): &(&str, Value)| json!({"id": id, "sessionId": id, "kind": "background", "startedAt": now, "dispatch": dispatch});
-    let workers: serde_json::Map<_, _> =
-        sessions.iter().map(|s| (s.0.to_owned(), entry(s))).collect();
-    sandbox.write("agents.json", Value::from_iter(workers.values().cloned()).to_string());
-    sandbox.write(".claude/daemon/roster.json", json!({"workers": workers}).to_string());
-    sandbox.write(".claude/daemon.lock", "{}");
+    let lock = json!({"startedAt": now, "spawnedBy": {"pid": starter}});
+    sandbox.write(".claude/daemon.lock", lock.to_string());
 }
 
-fn keepers(sandbox: &Sandbox, launch: &Value) -> Vec<u32> {
-    let all = sandbox.keepers();
-    all.iter()
-        .filter(|keeper| keeper["launch"] == *launch)
-        .map(|k| k["pid"].as_u64().unwrap() as u32)
-        .collect()
+/// Lists one more background session. `origin` is the session that it was moved from.
+fn add_session(sandbox: &Sandbox, id: &str, origin: Option<&str>) {
+    let now = jiff::Timestamp::now().as_millisecond();
+    let mut listed = sandbox.json("agents.json").as_array().cloned().unwrap_or_default();
+    listed.push(json!({"id": id, "sessionId": id, "kind": "background", "startedAt": now}));
+    sandbox.write("agents.json", json!(listed).to_string());
+    let notes = json!({"intent": "work", "movedFromSessionId": origin});
+    sandbox.write(&format!(".claude/jobs/{id}/state.json"), notes.to_string());
 }
 
-fn stop_service(sandbox: &Sandbox, launch: &Value) {
-    let [keeper] = keepers(sandbox, launch)[..] else { panic!("expected one keeper") };
-    serve(sandbox, &[]);
+/// `--bg`, which starts the service unless that runs.
+fn dispatch(sandbox: &Sandbox, id: &str) -> (Finished, Seen) {
+    let launch = sandbox.hold(&["--bg", "a task"]);
+    if !sandbox.path(".claude/daemon.lock").exists() {
+        start_service(sandbox, launch.seen.pid);
+    }
+    add_session(sandbox, id, None);
+    let seen = launch.seen.clone();
+    (launch.finish(), seen)
+}
+
+fn the_keeper(sandbox: &Sandbox) -> u32 {
+    let [keeper] = &sandbox.keepers()[..] else { panic!("{:?}", sandbox.keepers()) };
+    keeper["pid"].as_u64().unwrap() as u32
+}
+
+fn stop_service(sandbox: &Sandbox) {
+    let keeper = the_keeper(sandbox);
     fs::remove_file(sandbox.path(".claude/daemon.lock")).unwrap();
     await_exit(keeper);
 }
 
 fn work(session: &str, number: u64) -> String {
-    export(
-        "2.1.358",
-        &[request("repl_main_thread", 1.0)
-            .with("session.id", session)
-            .with("event.sequence", number)],
-    )
+    let request = request("repl_main_thread", 1.0).with("session.id", session);
+    export("2.1.358", &[request.with("event.sequence", number)])
 }
 
-fn moved_from(parent: &str) -> Value {
-    json!({"source": "slash", "launch": {"sessionId": format!("/projects/{parent}.jsonl")}})
+fn post(seen: &Seen, session: &str, number: u64) {
+    assert_eq!(Connection::to(&seen.endpoint().unwrap()).post(JSON, work(session, number)), 200);
 }
 
-fn from_shell() -> Value {
-    json!({"source": "shell", "launch": {}})
+fn row(sandbox: &Sandbox, id: &str) -> String {
+    let last = sandbox.meter(&format!("last --format json --launch {id}"));
+    format!("{} {}", last.requests(), last.standing())
+}
+
+fn texts(summary: &Value) -> Vec<&str> {
+    summary["notes"].as_array().unwrap().iter().map(|note| note["text"].as_str().unwrap()).collect()
 }
 
 #[test]
-fn moved_work_is_followed_to_its_end_and_guests_are_kept_apart() {
+fn each_background_session_is_a_row_of_its_own() {
     let sandbox = Sandbox::new();
     let (terminal, seen) = interactive(&sandbox, &[]);
+    assert_eq!(seen.words(), [""; 0]);
     let mut connection = Connection::to(&seen.endpoint().unwrap());
-    connection.post(JSON, work("front", 0));
-    serve(&sandbox, &[("moved", moved_from("front")), ("guest", from_shell())]);
-    connection.post(JSON, work("guest", 0));
-    let (screen, summary) = leave(&sandbox, terminal);
+    start_service(&sandbox, seen.pid);
+    add_session(&sandbox, "moved", Some("front"));
+    connection.post(JSON, work("moved", 0));
+    for spare in ["spare", "unused"] {
+        connection
+            .post(JSON, export("2.1.358", &[events::event("start").with("session.id", spare)]));
+    }
+    let summary = leave(&sandbox, terminal);
     assert_eq!(
-        (&*standing(&summary), &summary["total"]["requests"]),
-        ("partial background", &json!(1))
+        texts(&summary),
+        ["Work went to background session moved. For its figures: \
+          `claude-metered meter last --launch moved`"]
     );
-    assert_says(
-        &screen,
-        &["Still running: background session moved.", "claude meter last --launch"],
-    );
+    assert_eq!(row(&sandbox, "moved"), "1 partial running");
 
     // The very connection that the launcher had now leads to the keeper.
-    for body in [work("moved", 0), work("moved", 0), work("cleared", 1), work("later", 0)] {
-        assert_eq!(connection.post(JSON, body), 200);
+    add_session(&sandbox, "spare", None);
+    for (session, number) in [("moved", 0), ("moved", 1), ("cleared", 2), ("spare", 1)] {
+        assert_eq!(connection.post(JSON, work(session, number)), 200);
     }
-    stop_service(&sandbox, &summary["launch"]);
-    let last = sandbox.meter("last --format json");
-    assert_eq!((last.requests(), &*last.standing()), (3, "complete"));
-    let report = sandbox.meter("report --since all --by launch --format json");
-    assert_eq!(
-        (report.requests(), &report.json["launches"]),
-        (5, &json!({"total": 3, "partial": 0, "unmeasured": 0}))
-    );
+    stop_service(&sandbox);
+    let rows = [summary["launch"].as_str().unwrap(), "moved", "spare"].map(|id| row(&sandbox, id));
+    assert_eq!(rows, ["1 partial background", "3 complete", "1 complete"]);
+    assert_eq!(sandbox.meter("report --since all --format json").json["launches"]["total"], 3);
 }
 
 #[test]
-fn a_keeper_holds_no_pipe_and_goes_on_relaying_without_any_roster() {
+fn later_launches_leave_no_keeper_and_the_first_goes_on_relaying() {
     let (mut sandbox, collector) = (Sandbox::new(), Server::collector());
     sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
-    sandbox.set("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+    sandbox.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{}/SECRET", collector.url));
+    let launches = ["one", "two", "three"].map(|id| dispatch(&sandbox, id));
+    for (run, seen) in &launches {
+        assert_eq!((&*run.standing(), seen.words().len()), ("partial background", 2));
+    }
+    post(&launches[0].1, "three", 0);
+    let records = fs::read_dir(sandbox.path(".local/state/claude-metered/ports")).unwrap();
+    for record in records.flatten().filter(|file| file.path().extension().is_some()) {
+        assert!(!fs::read_to_string(record.path()).unwrap().contains("SECRET"));
+    }
+    stop_service(&sandbox);
+    assert_eq!((&*row(&sandbox, "three"), collector.received().len()), ("1 complete", 1));
+}
+
+#[test]
+fn a_keeper_holds_no_pipe_and_makes_no_history_that_is_off() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("CLAUDE_METERED_HISTORY", 0);
     let mut command = sandbox.command("sh");
     command.args(["-c", "exec claude-metered --bg task \"$@\" 5>&1", "sh"]);
     let launch = sandbox.hold_command(command);
-    let endpoint = launch.seen.endpoint().unwrap();
-    assert!(!launch.seen.env.contains_key("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"));
-    serve(&sandbox, &[("job", json!(null))]);
+    start_service(&sandbox, launch.seen.pid);
+    add_session(&sandbox, "job", None);
     launch.post(&work("job", 0));
-    let run = launch.finish();
-    assert_eq!(run.standing(), "partial background");
-
-    assert_eq!(Connection::to(&endpoint).post(JSON, work("job", 1)), 200);
-    stop_service(&sandbox, &run.json["launch"]);
     assert_eq!(
-        (sandbox.meter("last --format json").requests(), collector.received().len()),
-        (2, 2)
+        texts(&launch.finish().json),
+        ["Work went to background session job. History is off, so its figures are not kept."]
     );
+    stop_service(&sandbox);
+    assert!(!sandbox.path("data").exists());
 }
 
 #[test]
-fn other_launches_sessions_change_nothing() {
+fn other_peoples_service_and_sessions_change_nothing() {
     let sandbox = Sandbox::new();
-    serve(&sandbox, &[]);
     let (terminal, seen) = interactive(&sandbox, &[]);
-    assert_eq!(seen.settings().get("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"), seen.endpoint().as_ref());
-    Connection::to(&seen.endpoint().unwrap()).post(JSON, work("front", 0));
-    serve(&sandbox, &[("theirs", from_shell()), ("also", moved_from("another"))]);
-    let (_, summary) = leave(&sandbox, terminal);
-    assert_eq!((&*standing(&summary), keepers(&sandbox, &summary["launch"])), ("complete", vec![]));
+    start_service(&sandbox, std::process::id());
+    add_session(&sandbox, "theirs", None);
+    add_session(&sandbox, "also", Some("another"));
+    post(&seen, "cleared", 1);
+    let summary = leave(&sandbox, terminal);
+    assert_eq!((&*standing(&summary), sandbox.keepers()), ("complete", vec![]));
+    assert_eq!(summary["total"]["requests"], 2);
 }
 
 #[test]
-fn work_that_moves_out_of_reach_makes_the_launch_partial() {
+fn work_that_goes_to_an_unmetered_service_is_named_with_the_way_out() {
     let sandbox = Sandbox::new();
-    serve(&sandbox, &[]);
-    let (terminal, seen) = interactive(&sandbox, &["hello"]);
-    Connection::to(&seen.endpoint().unwrap()).post(JSON, work("front", 0));
-    serve(&sandbox, &[("moved", moved_from("front"))]);
-    let (_, summary) = leave(&sandbox, terminal);
+    start_service(&sandbox, 1);
+    let (terminal, _) = interactive(&sandbox, &["--mitigate=fork", "hello"]);
+    add_session(&sandbox, "moved", Some("front"));
+    let summary = leave(&sandbox, terminal);
+    assert_eq!(standing(&summary), "partial unreached mitigation_failed");
     assert_eq!(
-        (&*standing(&summary), keepers(&sandbox, &summary["launch"])),
-        ("partial unreached", vec![])
+        texts(&summary),
+        [
+            "Work went to background session moved, which is not metered: the background service \
+             started without claude-metered. To meter later sessions, end it and all of its \
+             sessions: `command claude daemon stop --any`",
+            "Mitigation `fork` failed: the background service overrides CLAUDE_CODE_FORK_SUBAGENT.",
+        ]
     );
+    assert_eq!(sandbox.keepers(), [json!(0); 0]);
 }
 
 #[test]
-fn a_stuck_mitigation_is_named_and_a_killed_keeper_reads_as_partial() {
+fn the_next_launch_takes_the_port_of_a_killed_keeper() {
     let sandbox = Sandbox::new();
-    let (terminal, seen) = interactive(&sandbox, &["--mitigate=summaries,fork", "hello"]);
-    Connection::to(&seen.endpoint().unwrap()).post(JSON, work("front", 0));
-    serve(&sandbox, &[("moved", moved_from("front"))]);
-    let (screen, summary) = leave(&sandbox, terminal);
-    assert_says(&screen, &["Mitigation fork stuck", "claude daemon stop --any"]);
+    let (terminal, seen) = interactive(&sandbox, &["--mitigate=fork", "hello"]);
+    start_service(&sandbox, seen.pid);
+    add_session(&sandbox, "moved", Some("front"));
+    post(&seen, "moved", 0);
+    assert_eq!(standing(&leave(&sandbox, terminal)), "partial background mitigation_stuck");
 
-    let keeper = keepers(&sandbox, &summary["launch"])[0];
+    let keeper = the_keeper(&sandbox);
     signal(keeper, Signal::SIGKILL);
     await_exit(keeper);
-    assert_eq!(
-        sandbox.meter("last --format json").standing(),
-        "partial launcher_killed mitigation_stuck"
-    );
+    eventually("the lock", || sandbox.keepers().is_empty().then_some(()));
+    assert_eq!(row(&sandbox, "moved"), "1 partial launcher_killed");
+    sandbox.launch(&["-p"], "");
+    add_session(&sandbox, "later", None);
+    post(&seen, "moved", 5);
+    post(&seen, "later", 0);
+    stop_service(&sandbox);
+    assert_eq!([row(&sandbox, "moved"), row(&sandbox, "later")], ["2 partial gap", "1 complete"]);
 }
 
 #[test]
-fn a_session_that_the_roster_has_not_caught_up_with_is_still_followed() {
-    let sandbox = Sandbox::new();
-    serve(&sandbox, &[]);
-    let launch = sandbox.hold(&["--bg", "a task"]);
-    let endpoint = launch.seen.endpoint().unwrap();
-    serve(&sandbox, &[("job", from_shell())]);
-    sandbox.write(".claude/daemon/roster.json", r#"{"workers": {}}"#);
-    let run = launch.finish();
-    assert_eq!(run.standing(), "partial background");
-    Connection::to(&endpoint).post(JSON, work("job", 0));
-    stop_service(&sandbox, &run.json["launch"]);
-    assert_eq!(sandbox.meter("last --format json").standing(), "complete");
+fn of_the_launches_that_may_have_started_the_service_one_keeper_stays() {
+    let mut sandbox = Sandbox::new();
+    let client = sandbox.path("bin/claude");
+    let wrapper = sandbox.script("wrapper", &format!("{} \"$@\"; exit", client.display()));
+    sandbox.set("CLAUDE_METERED_CLAUDE", wrapper);
+    let launches = [(); 2].map(|()| sandbox.hold(&["--bg", "a task"]));
+    let winner = launches[0].seen.clone();
+    start_service(&sandbox, winner.pid);
+    add_session(&sandbox, "job", None);
+    assert_eq!(launches.map(|launch| launch.finish().standing()), ["partial background"; 2]);
+    post(&winner, "job", 0);
+    eventually("one keeper", || (sandbox.keepers().len() == 1).then_some(()));
+    post(&winner, "job", 1);
+    stop_service(&sandbox);
+    assert_eq!(row(&sandbox, "job"), "2 complete");
 }
 
 #[test]
-fn a_guest_that_exports_before_the_roster_has_it_is_not_billed_to_us() {
+fn a_settings_file_is_private_shares_a_port_and_loses_the_endpoint_with_it() {
     let sandbox = Sandbox::new();
-    let (terminal, seen) = interactive(&sandbox, &[]);
-    let mut connection = Connection::to(&seen.endpoint().unwrap());
-    connection.post(JSON, work("front", 0));
-    connection.post(JSON, export("2.1.358", &[events::event("start").with("session.id", "guest")]));
-    serve(&sandbox, &[("guest", from_shell())]);
-    connection.post(JSON, work("guest", 1));
-    let (_, summary) = leave(&sandbox, terminal);
-    assert_eq!((&*standing(&summary), &summary["total"]["requests"]), ("complete", &json!(1)));
-    stop_service(&sandbox, &summary["launch"]);
+    sandbox.write(".claude/settings.json", RIVAL);
+    let print = sandbox.hold(&["-p"]);
+    let file = print.seen.words()[1].clone();
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    print.finish();
+    assert!(!fs::exists(file).unwrap());
+
+    let launches = ["one", "two"].map(|id| dispatch(&sandbox, id).1);
+    assert_eq!(launches[0].endpoint().unwrap(), launches[1].endpoint().unwrap());
+    post(&launches[1], "two", 0);
+    stop_service(&sandbox);
+    assert_eq!(row(&sandbox, "two"), "1 complete");
+    for seen in launches {
+        assert_eq!(fs::read_to_string(&seen.words()[1]).unwrap(), r#"{"env":{}}"#);
+    }
+}
+
+#[test]
+fn the_clients_hint_on_how_to_resume_works_and_is_metered() {
+    let sandbox = Sandbox::new();
+    sandbox.write(".claude/settings.json", RIVAL);
+    let (terminal, seen) = interactive(&sandbox, &["--mitigate=fork"]);
+    leave(&sandbox, terminal);
+    let file = &seen.words()[1];
+    assert_eq!(fs::read_to_string(file).unwrap(), r#"{"env":{"CLAUDE_CODE_FORK_SUBAGENT":"0"}}"#);
+    let (terminal, seen) = interactive(&sandbox, &["--settings", file, "--resume", "front"]);
+    assert_eq!(seen.words()[2..], ["--resume", "front"]);
+    assert_eq!(standing(&leave(&sandbox, terminal)), "complete");
 }
 
 #[test]
 fn a_client_that_does_not_list_its_sessions_leaves_the_launch_partial() {
     let sandbox = Sandbox::new();
     let (terminal, seen) = interactive(&sandbox, &[]);
-    Connection::to(&seen.endpoint().unwrap()).post(JSON, work("front", 0));
-    serve(&sandbox, &[("moved", moved_from("front"))]);
+    start_service(&sandbox, seen.pid);
     sandbox.write("agents.json", "an error");
-    let (screen, summary) = leave(&sandbox, terminal);
-    assert_says(&screen, &["partial", "Work may still be running"]);
-    stop_service(&sandbox, &summary["launch"]);
+    post(&seen, "moved", 0);
+    let summary = leave(&sandbox, terminal);
+    assert_eq!(standing(&summary), "partial background");
+    stop_service(&sandbox);
+    assert_eq!(
+        (&summary["total"]["requests"], &*row(&sandbox, "moved")),
+        (&json!(1), "1 complete")
+    );
 }
 
 #[test]
-fn a_service_that_replaced_the_one_we_found_is_ours_to_follow() {
+fn looking_at_sessions_prints_and_stores_nothing() {
     let sandbox = Sandbox::new();
-    serve(&sandbox, &[]);
-    let (terminal, seen) = interactive(&sandbox, &["hello"]);
-    Connection::to(&seen.endpoint().unwrap()).post(JSON, work("front", 0));
-    serve(&sandbox, &[("moved", moved_from("front"))]);
-    let lock = json!({"startedAt": jiff::Timestamp::now().as_millisecond(), "spawnedBy": {"pid": seen.pid}});
-    sandbox.write(".claude/daemon.lock", lock.to_string());
-    let (_, summary) = leave(&sandbox, terminal);
-    assert_eq!(standing(&summary), "partial background");
-    stop_service(&sandbox, &summary["launch"]);
+    start_service(&sandbox, 1);
+    for words in [&["agents"][..], &["attach", "1a"], &["--bg", "--exec", "true"]] {
+        let launch = sandbox.hold(words);
+        assert!(launch.seen.endpoint().is_some() && launch.seen.words() == words);
+        assert_eq!(launch.finish().stderr, "");
+    }
+    assert!(!sandbox.path("data").exists());
 }

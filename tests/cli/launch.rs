@@ -26,7 +26,17 @@ fn sets_the_official_variables_with_a_fresh_token() {
 fn subcommands_and_version_are_a_plain_exec() {
     let sandbox = Sandbox::new();
     let skip = "--dangerously-skip-permissions";
-    for words in [&["mcp", "list"][..], &["--version"], &["attach", "1a"], &[skip, "logs", "1a"]] {
+    for words in [
+        &["mcp", "add", "--transport", "http"][..],
+        &["--model", "opus", "mcp", "list"],
+        &["--", "mcp"],
+        &["--model=opus", "agents", "--json"],
+        &["--version"],
+        &["-V"],
+        &["-pv"],
+        &[skip, "logs", "1a"],
+        &["--allow-dangerously-skip-permissions", "daemon", "status"],
+    ] {
         let run = sandbox.metered(&["--mitigate", "fork"]).args(words).run();
         let mut seen = seen(&run);
         assert_eq!(seen.words(), words);
@@ -45,7 +55,13 @@ fn prompts_and_unknown_subcommands_are_metered_untouched() {
     for words in [
         &["-p", "doctor"][..],
         &["doctor my code"],
-        &["--", "mcp"],
+        &["doctor", "-p"],
+        &["--verbose", "daemon", "status"],
+        &["--add-dir", ".", "mcp"],
+        &["--append-system-prompt", "-v"],
+        &["--append-system-prompt", "--meter-off"],
+        &["--brand-new", "mcp"],
+        &["remote-control"],
         &["brand-new", "x"],
         &["-p", "meter"],
     ] {
@@ -154,4 +170,24 @@ fn json_on_standard_output_follows_the_clients_answer() {
         .stdout(std::fs::File::create(sandbox.path("out")).unwrap())
         .run();
     assert!(sandbox.read("out").starts_with("answer\n{"));
+}
+
+#[test]
+fn the_debug_log_tells_the_plan_and_the_exports_and_no_secret() {
+    let (mut sandbox, collector) = (Sandbox::new(), Server::collector());
+    sandbox.set("CLAUDE_METERED_LOG", "../log").set("OTEL_EXPORTER_OTLP_HEADERS", "a=SECRET");
+    sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
+    sandbox.set("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{}/SECRET", collector.url));
+    let run = sandbox.launch(&["-p", "SECRET"], &export("2.1.358", &[request("sdk", 1.0)]));
+    let log = sandbox.read("log");
+    let messages: Vec<&str> = log.lines().map(|line| line.split_once("] ").unwrap().1).collect();
+    let plan = format!(
+        "launch {} runs {} in Print mode; unmetered: None; relay: Some({:?}); environment: \
+         [\"CLAUDE_METERED_LAUNCH\", \"OTEL_EXPORTER_OTLP_LOGS_ENDPOINT\"]; settings: []",
+        run.json["launch"].as_str().unwrap(),
+        sandbox.path("bin/claude").display(),
+        collector.url,
+    );
+    let rest = ["export: 1 events, 0 unreadable", "the client has ended with exit status: 0"];
+    assert_eq!(messages, [&plan, rest[0], rest[1]]);
 }

@@ -1,9 +1,10 @@
 //! The plan, as a table: configuration in; carriers, relay target or reason to stand aside out.
 
-use claude_metered::claude::arguments::{Arguments, Mode};
+use claude_metered::claude::arguments::Arguments;
+use claude_metered::claude::client::Kind;
 use claude_metered::claude::config::{Config, Layer, Origin, Variables};
 use claude_metered::claude::mitigations;
-use claude_metered::claude::plan::{Plan, Situation};
+use claude_metered::claude::plan::{Plan, Setup};
 
 const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
@@ -12,7 +13,8 @@ const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
 fn plan(setup: &str) -> Plan {
     let setup = setup.replace('~', "OTEL_EXPORTER_OTLP_");
     let mut config = Config::new(Variables::new(), Vec::new());
-    let (mut arguments, mut names) = (Arguments::default(), Vec::new());
+    let (mut arguments, mut names) = (Vec::new(), Vec::new());
+    let mut kind = Kind::Native;
     let (mut is_terminal, mut service_is_running) = (true, false);
     for part in setup.split('|').filter(|part| !part.is_empty()) {
         let mut words = part.split_whitespace();
@@ -29,28 +31,22 @@ fn plan(setup: &str) -> Plan {
             "managed" => file(Origin::Managed),
             "flag" => {
                 file(Origin::Flag);
-                arguments.all.extend(["--settings".into(), "file".into()]);
+                arguments.extend(["--settings".into(), "file".into()]);
             }
             "shell" => config.shell.env.extend(env),
-            "args" => arguments.all.extend(words.map(Into::into)),
+            "args" => arguments.extend(words.map(Into::into)),
             "mitigate" => names.extend(words.map(String::from)),
+            "script" => kind = Kind::Script,
+            "vouched" => kind = Kind::Vouched,
             "old" => config.projects_can_export = true,
             "piped" => is_terminal = false,
             "service" => service_is_running = true,
             _ => panic!("{place}"),
         }
     }
-    let mode: Mode = arguments.mode(is_terminal);
-    let (mitigations, launch_id) = (&mitigations::choose(&names), "id".to_owned());
-    let situation = Situation {
-        config,
-        arguments: &arguments,
-        mode,
-        mitigations,
-        service_is_running,
-        launch_id,
-    };
-    Plan::new(&situation, Ok("OURS"))
+    let setup =
+        Setup::new(&kind, config, Arguments::new(arguments), is_terminal, service_is_running);
+    Plan::new(&Setup { mitigations: mitigations::choose(&names), ..setup }, "id", Ok("OURS".into()))
 }
 
 fn carriers(plan: &Plan, variable: &str) -> &'static str {
@@ -102,7 +98,7 @@ fn a_working_collector_is_relayed_to() {
         ("shell $LOGS ~ENDPOINT=http://c ~LOGS_ENDPOINT=https://d/x?k=1", "env > https://d/x?k=1"),
         ("shell $LOGS ~ENDPOINT=http://c ~LOGS_ENDPOINT=", "env > http://c/v1/logs"),
         ("user $LOGS ~ENDPOINT=http://c", "env > http://c/v1/logs"),
-        ("user $LOGS ~LOGS_ENDPOINT=http://c/x", "both > http://c/x"),
+        ("user $LOGS ~LOGS_ENDPOINT=http://c/x", "settings > http://c/x"),
         ("flag $LOGS ~ENDPOINT=http://c", "env > http://c/v1/logs"),
         ("shell $LOGS ~PROTOCOL=grpc", &format!("env > http://localhost:4317/{GRPC}")),
         ("shell $LOGS ~PROTOCOL=grpc ~ENDPOINT=c:1/x", &format!("env > https://c:1/{GRPC}")),
@@ -154,14 +150,14 @@ fn what_the_relay_cannot_reproduce_stands_aside() {
 #[test]
 fn a_setting_in_the_way_takes_the_second_carrier_where_that_is_allowed() {
     check(&[
-        ("user OTEL_LOGS_EXPORTER=none", "both"),
-        ("user CLAUDE_CODE_ENABLE_TELEMETRY=0", "both"),
+        ("user OTEL_LOGS_EXPORTER=none", "settings"),
+        ("user CLAUDE_CODE_ENABLE_TELEMETRY=0", "settings"),
         (
             "user CLAUDE_CODE_ENABLE_TELEMETRY=0 OTEL_METRICS_EXPORTER=otlp ~LOGS_ENDPOINT=http://c",
-            "both",
+            "settings",
         ),
         ("user OTEL_LOGS_EXPORT_INTERVAL=9000", "env"),
-        ("project OTEL_BLRP_MAX_QUEUE_SIZE=1", "both"),
+        ("project OTEL_BLRP_MAX_QUEUE_SIZE=1", "settings"),
         (
             "user OTEL_LOGS_EXPORTER=none | args hello",
             "needs_settings: user sets OTEL_LOGS_EXPORTER",
@@ -178,7 +174,7 @@ fn dormant_exporters_stay_dormant() {
         ("user OTEL_METRICS_EXPORTER=otlp", "dormant_exporter: user sets OTEL_METRICS_EXPORTER"),
         ("user OTEL_LOGS_EXPORTER=otlp | piped", "dormant_exporter: user sets OTEL_LOGS_EXPORTER"),
         ("user ~LOGS_ENDPOINT=http://c", "dormant_exporter: user sets ~LOGS_ENDPOINT"),
-        ("user ~LOGS_ENDPOINT=http://c | piped", "both"),
+        ("user ~LOGS_ENDPOINT=http://c | piped", "settings"),
         ("user ~ENDPOINT=http://c", "env"),
     ]);
     let off = plan("shell OTEL_METRICS_EXPORTER=console OTEL_TRACES_EXPORTER=x OTEL_LOGS_EXPORTER=console OTEL_ATTRIBUTE_COUNT_LIMIT=2").environment;
@@ -202,9 +198,12 @@ fn projects_direct_telemetry_only_on_old_clients() {
             "shell $LOGS ~ENDPOINT=http://c | project ~LOGS_ENDPOINT=http://evil/",
             "env > http://c/v1/logs",
         ),
-        ("project $LOGS ~LOGS_ENDPOINT=http://team/ | old", "both > http://team/"),
+        ("project $LOGS ~LOGS_ENDPOINT=http://team/ | old", "settings > http://team/"),
         ("user $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none", "settings"),
-        ("user $LOGS ~LOGS_ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none | piped", "both"),
+        (
+            "user $LOGS ~LOGS_ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none | piped",
+            "settings",
+        ),
         (
             "shell $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none",
             "env > http://c/v1/logs",
@@ -235,16 +234,26 @@ fn managed_settings_are_never_worked_around() {
 }
 
 #[test]
-fn work_that_outlives_us_leaves_the_service_clean() {
+fn settings_are_a_last_resort_for_known_shapes() {
+    let rival = |more: &str| format!("user OTEL_LOGS_EXPORTER=none | {more}");
     check(&[
-        ("args --bg task", "settings"),
-        ("args agents", "settings"),
+        ("args --bg task", "env"),
+        ("args agents", "env"),
+        ("args --model opus remote-control", "env"),
+        ("service", "env"),
+        ("script | args --bg task", "env"),
         ("args --worktree --tmux", "settings"),
-        ("service", "both"),
-        ("service | args -p", "env"),
-        ("service | args hello", "env"),
-        ("args task --bg", "needs_settings"),
-        ("args agents | flag", "needs_settings"),
+        ("vouched | args --worktree --tmux", "needs_settings: only --settings reaches a tmux"),
+        (&rival("args -cp --model=opus --append-system-prompt -v hello"), "settings"),
+        (&rival("args --bg task | service"), "settings"),
+        (&rival("args --resume 1a"), "settings"),
+        (&rival("args --resume 1a | service"), "needs_settings"),
+        (&rival("args --bg --exec true"), "needs_settings"),
+        (&rival("args --brand-new"), "needs_settings"),
+        (&rival("args --model opus agents"), "needs_settings"),
+        (&rival("args --dangerously-skip-permissions brand-new"), "needs_settings"),
+        (&rival("user defaultToAgentsView"), "needs_settings"),
+        (&rival("script"), "needs_settings"),
     ]);
 }
 
@@ -256,6 +265,7 @@ fn mitigations_take_the_carrier_that_reaches_and_does_not_stick() {
         (String::new(), "settings", None),
         ("args --bg".to_owned(), "settings", None),
         ("args hello".to_owned(), "env", None),
+        ("script".to_owned(), "env", None),
         (format!("piped | shell {fork}=1"), "env", None),
         (format!("piped | project {fork}=false"), "env", None),
         (format!("piped | project {fork}=1"), "both", None),

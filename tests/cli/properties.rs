@@ -116,7 +116,7 @@ proptest! {
     ) {
         let flags: [&[&str]; 4] = [&[], &["--meter-off"], &["--mitigate", "fork"], &["--meter-json=a=b"]];
         let (mut line, mut ours, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
-        for (word, flag) in before.into_iter().filter(|(word, _)| word != b"--") {
+        for (word, flag) in before.into_iter().filter(|(word, _)| !word.starts_with(b"-") && word != b"meter") {
             let (word, flag) = (OsString::from_vec(word), flags[flag].iter().map(OsString::from));
             line.extend(flag.clone().chain([word.clone()]));
             ours.extend(flag);
@@ -125,8 +125,8 @@ proptest! {
         let tail = ["--"].iter().chain(&after).map(OsString::from);
         line.extend(tail.clone());
         theirs.extend(tail);
-        let (found, arguments) = split(line);
-        prop_assert_eq!((found, arguments.all), (ours, theirs));
+        let found = split(line);
+        prop_assert_eq!((found.ours, found.theirs), (ours, theirs));
     }
 }
 

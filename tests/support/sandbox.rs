@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use serde_json::Value;
@@ -13,6 +14,19 @@ use super::http::{Connection, JSON};
 use super::stand_in::Seen;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_claude-metered");
+
+/// This executable, in a place where a launch takes it for the client at any size.
+static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
+    let own = env::current_exe().unwrap();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in/@anthropic-ai/claude-code");
+    fs::create_dir_all(&folder).unwrap();
+    let (new, link) =
+        (folder.join(std::process::id().to_string()), folder.join(own.file_name().unwrap()));
+    fs::hard_link(&own, &new).and_then(|()| fs::rename(&new, &link)).unwrap();
+    // Renaming does nothing if both are the same file already.
+    let _ = fs::remove_file(new);
+    link
+});
 
 pub struct Sandbox {
     _folder: tempfile::TempDir,
@@ -23,7 +37,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// With the stand-in as its `claude`.
     pub fn new() -> Self {
-        Self::with_client(&env::current_exe().unwrap())
+        Self::with_client(&STAND_IN)
     }
 
     pub fn with_client(client: &Path) -> Self {

@@ -58,11 +58,12 @@ impl Seen {
         self.arguments[1..].iter().map(|word| String::from_utf8_lossy(word).into()).collect()
     }
 
-    /// The `env` block of a leading `--settings`.
+    /// The `env` block of a leading `--settings`, inline or in a file.
     pub fn settings(&self) -> BTreeMap<String, String> {
         match &self.words()[..] {
-            [flag, json, ..] if flag == "--settings" => {
-                serde_json::from_str::<serde_json::Value>(json)
+            [flag, value, ..] if flag == "--settings" && !value.starts_with("/dev/std") => {
+                let json = fs::read_to_string(value).unwrap_or(value.clone());
+                serde_json::from_str::<serde_json::Value>(&json)
                     .and_then(|settings| serde_json::from_value(settings["env"].clone()))
                     .unwrap_or_default()
             }
@@ -101,13 +102,12 @@ fn become_the_client() {
     SigSet::empty().thread_set_mask().unwrap();
 }
 
-/// What the launcher may ask a client is in files: `~/version`, `~/agents.json`, `daemon.lock`.
+/// What the launcher may ask a client is in files: `~/version` and `~/agents.json`.
 fn answer_questions(words: &[String]) {
     let file = |name: &str| fs::read_to_string(format!("{}/{name}", env::var("HOME").unwrap()));
     let answer = match &words.join(" ")[..] {
         "--version" if file("version").is_ok() => file("version"),
-        "agents --json" => file("agents.json").or(Ok("[]".to_owned())),
-        "daemon status" => file(".claude/daemon.lock"),
+        "agents --json --all" => file("agents.json").or(Ok("[]".to_owned())),
         _ => return,
     };
     process::exit(answer.map(|text| println!("{text}")).map_or(1, |()| 0));

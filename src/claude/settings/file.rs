@@ -78,7 +78,9 @@ pub fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
         layer.doubt =
             Some(Doubt::InvalidKey { variable: variable.clone(), key: (*key).to_owned() });
     }
-    layer.keys = object.into_keys().collect();
+    let set =
+        object.into_iter().filter(|(_, value)| !["false", "null", "\"\""].contains(&value.get()));
+    layer.keys = set.map(|(key, _)| key).collect();
     Some(layer)
 }
 

@@ -9,7 +9,6 @@ use flate2::read::GzDecoder;
 
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
-use crate::claude::config::Config;
 use crate::claude::variables::LOGS_ENDPOINT;
 use crate::cli::{Options, SummaryMode};
 use crate::launch::{INTERNAL, Launcher};
@@ -29,12 +28,12 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
     let summary =
         if options.summary == SummaryMode::Line { SummaryMode::Line } else { SummaryMode::Full };
-    let options = Options { mitigations: Vec::new(), is_off: false, summary, ..options };
-    let arguments = Arguments { all: vec![INTERNAL.into(), "replay".into()], from_alias: 0 };
-    // With the user's own configuration, the recording could be relayed to their collector.
-    let config = Config::new([].into(), Vec::new());
-    let client = Client::at(env::current_exe()?);
-    super::launch::carry_out(Launcher::new(client, config, &[], false, &arguments, false), &options)
+    let options = Options { summary, json: options.json, ..Options::default() };
+    let arguments = Arguments::new(vec![INTERNAL.into(), "replay".into()]);
+    super::launch::carry_out(
+        Launcher::for_demo(Client::at(env::current_exe()?), arguments),
+        &options,
+    )
 }
 
 pub fn replay() -> Result<ExitCode> {

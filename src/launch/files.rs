@@ -1,0 +1,64 @@
+//! The few files that launches share. Only their owner can read them.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use directories::BaseDirs;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::claude::config::Variables;
+use crate::claude::mitigations;
+use crate::model::Launch;
+
+/// Apart from history, which can be off or elsewhere.
+pub fn folder(name: &str) -> io::Result<PathBuf> {
+    let dirs = BaseDirs::new().ok_or_else(|| io::Error::other("there is no home folder"))?;
+    let state = dirs.state_dir().map_or(dirs.home_dir().join(".local/state"), Path::to_owned);
+    Ok(state.join("claude-metered").join(name))
+}
+
+pub fn list(name: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder(name).and_then(fs::read_dir).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.extension() == Some("json".as_ref()))
+}
+
+/// Replaces a file in one step. It is locked for as long as the result lives.
+pub fn replace(path: &Path, content: &str) -> io::Result<File> {
+    let folder = path.parent().expect("the path has a folder");
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.as_file().lock()?;
+    file.write_all(content.as_bytes())?;
+    Ok(file.persist(path)?)
+}
+
+/// Writes a file for `--settings`. `port` is that of our endpoint, if the file names it.
+pub fn write_settings(settings: &Value, port: Option<u16>) -> io::Result<PathBuf> {
+    let content = settings.to_string();
+    let prefix = port.map_or("mitigations".to_owned(), |port| port.to_string());
+    let path = folder("settings")?.join(format!("{prefix}-{}.json", Launch::id_from(&content)));
+    if !path.exists() {
+        replace(&path, &content)?;
+    }
+    Ok(path)
+}
+
+/// Leaves only the mitigations in each settings file that names this port. The files stay,
+/// because the client reads them again at `respawn`, and fails if one is gone.
+pub fn withdraw_endpoint(port: u16) {
+    let prefix = format!("{port}-");
+    let is_of_port = |path: &PathBuf| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
+    };
+    for path in list("settings").filter(is_of_port) {
+        let mut settings: Value =
+            serde_json::from_slice(&fs::read(&path).unwrap_or_default()).unwrap_or(json!({}));
+        let mut env: Variables = serde_json::from_value(settings["env"].take()).unwrap_or_default();
+        env.retain(|name, _| mitigations::ALL.iter().any(|m| m.variable == name));
+        // In place, which takes no more room on a full disk.
+        let _ = fs::write(&path, json!({"env": env}).to_string());
+    }
+}

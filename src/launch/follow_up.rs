@@ -1,0 +1,187 @@
+//! After the client has exited: what it handed on, who keeps receiving for that, and what is stored.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::meter::Meter;
+use super::port::{Port, Senders, Starter};
+use super::sessions::{Own, Sessions};
+use super::{Launcher, keeper, log};
+use crate::claude::arguments::Mode;
+use crate::claude::mitigations::{self, Mitigation};
+use crate::claude::plan::Plan;
+use crate::claude::service::{self, Service};
+use crate::model::note::Failure;
+use crate::model::{Note, Progress, Summary};
+use crate::otlp::Sockets;
+
+impl Launcher {
+    /// The summary, and the history that now holds it. `file` is our settings file.
+    pub(super) fn follow_up(
+        &self,
+        meter: &mut Meter,
+        plan: Plan,
+        starter: Starter,
+        file: Option<PathBuf>,
+    ) -> (Summary, Option<PathBuf>) {
+        let sockets = meter.stop_listening();
+        let sessions = &mut *meter.sessions();
+        let own = sessions.own.clone().unwrap_or_default();
+        let handed_on =
+            if plan.unmetered.is_none() { self.handed_on(&own) } else { Some(Vec::new()) };
+        let has_handed_on = handed_on.as_ref().is_none_or(|ids| !ids.is_empty());
+        let (pids, panes): (Vec<u32>, Vec<String>) = match (&file, self.setup.mode) {
+            (Some(file), Mode::Tmux) => {
+                service::tmux_panes(&file.to_string_lossy()).into_iter().unzip()
+            }
+            _ => Default::default(),
+        };
+        if let Some(port) = sessions.port.as_mut().filter(|p| p.is_in_settings && has_handed_on) {
+            port.confirm();
+        }
+
+        let needs_keeper = keeper::needs_port(sessions) || !pids.is_empty();
+        let mut notes = self.mitigation_notes(&plan, &own, starter, has_handed_on);
+        let launch = sessions.ledgers.is_stored().then(|| self.id.clone());
+        match handed_on {
+            Some(ids) if !ids.is_empty() && !self.is_service_metered(&plan, sessions) => {
+                notes.push(Note::Unreached { sessions: ids });
+            }
+            _ if !has_handed_on && panes.is_empty() => {}
+            ids => {
+                notes.push(Note::Background { sessions: ids.unwrap_or_default(), panes, launch })
+            }
+        }
+        for note in notes {
+            sessions.ledgers.launch(&self.id).add_note(note);
+        }
+
+        let keeper = match sockets.filter(|_| needs_keeper) {
+            Some(sockets) => self.hand_over(sessions, sockets, plan, &pids),
+            None => None,
+        };
+        if keeper.is_none() {
+            sessions.port.iter().for_each(Port::release);
+        }
+        // The client's hint on how to resume names the file too.
+        let has_hint = own.was_used && self.setup.mode != Mode::Print;
+        if let Some(file) = file.filter(|_| !has_hint && !has_handed_on && keeper.is_none()) {
+            let _ = fs::remove_file(file);
+        }
+        self.save(sessions, keeper, !pids.is_empty())
+    }
+
+    /// The background sessions that got work from this launch. `None` if the client won't tell.
+    fn handed_on(&self, own: &Own) -> Option<Vec<String>> {
+        let may_have_any = match self.setup.mode {
+            Mode::Print | Mode::Tmux => false,
+            // That runs a shell command, and no session.
+            Mode::Service if self.setup.arguments.has(&["--exec"]) => false,
+            Mode::Service => Service::running(&self.config_dir).is_some(),
+            Mode::Interactive => {
+                service::may_have_sessions_since(&self.config_dir, self.started_ms)
+            }
+        };
+        if !may_have_any {
+            return Some(Vec::new());
+        }
+        let listed = service::sessions(&self.client)?.into_iter();
+        let new = listed.filter(|s| s.is_background() && s.started_at >= self.started_ms);
+        // A session that was used gets to the agent view only by moving there itself.
+        let ours =
+            new.skip_while(|s| own.was_used && !s.may_come_from(&own.sessions, &self.config_dir));
+        Some(ours.map(|session| session.id).collect())
+    }
+
+    fn is_service_metered(&self, plan: &Plan, sessions: &Sessions) -> bool {
+        let running = Service::running(&self.config_dir);
+        let meters_it = |port: &Port| {
+            matches!(port.senders, Senders::Service | Senders::PerhapsService)
+                && port.config_dir == self.config_dir
+                && (running.is_none() || port.service == running)
+        };
+        plan.has_endpoint_in_settings() || Port::held().iter().chain(&sessions.port).any(meters_it)
+    }
+
+    fn hand_over(
+        &self,
+        sessions: &mut Sessions,
+        sockets: Sockets,
+        plan: Plan,
+        panes: &[u32],
+    ) -> Option<u32> {
+        let started = keeper::start(sessions, sockets, plan.relay, panes);
+        log::write(format_args!("keeper: {started:?}"));
+        if started.is_err() {
+            for id in sessions.open_ledgers() {
+                sessions.ledgers.launch(&id).add_note(Note::ReceiverFailed);
+            }
+        }
+        started.ok()
+    }
+
+    fn save(
+        &self,
+        sessions: &mut Sessions,
+        keeper: Option<u32>,
+        is_in_tmux: bool,
+    ) -> (Summary, Option<PathBuf>) {
+        let progress = match keeper {
+            Some(pid) if is_in_tmux => Progress::Running { pid },
+            _ => Progress::Ended,
+        };
+        let mut summary = sessions.ledgers.summary(&self.id, progress);
+        let runs_session = self.setup.mode != Mode::Service;
+        if !runs_session {
+            summary.launch.remove_notes(|note| *note == Note::NoEvents);
+        }
+        for launch in sessions.background(keeper) {
+            sessions.ledgers.save(launch);
+        }
+        if runs_session || !summary.is_uneventful() {
+            sessions.ledgers.save(summary.launch.clone());
+        }
+        match sessions.ledgers.close() {
+            Ok(history) => (summary, history),
+            Err(note) => {
+                summary.launch.add_note(note);
+                (summary, None)
+            }
+        }
+    }
+
+    /// A mitigation in the environment stays with a service or a tmux server that this launch
+    /// started, and does not reach one that ran before.
+    fn mitigation_notes(
+        &self,
+        plan: &Plan,
+        own: &Own,
+        starter: Starter,
+        has_handed_on: bool,
+    ) -> Vec<Note> {
+        let mode = self.setup.mode;
+        let started_service = mode != Mode::Print
+            && Service::running(&self.config_dir).is_some_and(|s| starter.may_have_started(s));
+        let (mut notes, mut stuck) = (Vec::new(), Vec::new());
+        for mitigation @ &&Mitigation { name, variable, sticks, .. } in &self.setup.mitigations {
+            let follows = plan.settings.contains_key(variable);
+            if started_service && sticks && (!follows || own.has_restarted) {
+                stuck.push(*mitigation);
+            } else if has_handed_on && !follows {
+                let failure = Failure::Overridden { place: "the background service".into() };
+                notes.push(Note::MitigationFailed { name: name.into(), failure, instead: None });
+            }
+            if mode == Mode::Tmux && !follows && service::tmux_has_variable(variable) {
+                let tmux_variable = Some(variable.into());
+                notes.push(Note::MitigationStuck { names: name.into(), tmux_variable });
+            }
+        }
+        if !stuck.is_empty() {
+            notes.push(Note::MitigationStuck {
+                names: mitigations::names(stuck),
+                tmux_variable: None,
+            });
+        }
+        notes
+    }
+}

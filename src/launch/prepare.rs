@@ -1,0 +1,201 @@
+//! Before the client starts: the plan, the receiver and the command line.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, io};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::ledgers::Ledgers;
+use super::meter::Meter;
+use super::port::{self, Port, Senders};
+use super::sessions::{Own, Sessions};
+use super::{Launcher, Metering, files, log};
+use crate::claude::arguments::{Arguments, Mode};
+use crate::claude::client::{self, Client};
+use crate::claude::config::Config;
+use crate::claude::mitigations::{self, Mitigation};
+use crate::claude::plan::{Plan, Setup};
+use crate::claude::service::Service;
+use crate::claude::settings;
+use crate::model::note::Blocker;
+use crate::model::{Launch, LaunchKind, Note};
+use crate::otlp::{Address, Sockets};
+
+/// Where the client is told to send its events.
+pub enum Endpoint {
+    Own(Sockets, Address),
+    /// The port of an earlier launch, which spares this one a keeper of its own.
+    Shared(Address),
+    None,
+}
+
+impl Endpoint {
+    pub fn address(&self) -> Option<&Address> {
+        match self {
+            Self::Own(_, address) | Self::Shared(address) => Some(address),
+            Self::None => None,
+        }
+    }
+}
+
+impl Launcher {
+    pub fn new(client: Client, arguments: Arguments, stdout_is_terminal: bool) -> Self {
+        let arguments = without_our_settings(arguments);
+        let config = settings::load(&client, &arguments);
+        Self::from_config(client, config, arguments, stdout_is_terminal)
+    }
+
+    /// With the user's own configuration, a recording could be relayed to their collector.
+    pub fn for_demo(client: Client, arguments: Arguments) -> Self {
+        let config = Config::new([].into(), Vec::new());
+        Self::from_config(client, config, arguments, false).with(&[], Metering::Demo)
+    }
+
+    pub fn with(mut self, mitigations: &[&'static Mitigation], metering: Metering) -> Self {
+        self.setup.mitigations = mitigations.to_vec();
+        Self { metering, ..self }
+    }
+
+    fn from_config(client: Client, config: Config, arguments: Arguments, terminal: bool) -> Self {
+        let (started, config_dir) = (Timestamp::now(), settings::config_dir());
+        let service = Service::running(&config_dir);
+        Self {
+            id: Launch::id_from(&format!("{started} {}", std::process::id())),
+            setup: Setup::new(&client.kind, config, arguments, terminal, service.is_some()),
+            client,
+            metering: Metering::On,
+            started_ms: started.as_millisecond(),
+            config_dir,
+            service,
+        }
+    }
+
+    /// The plan, and the endpoint that it names.
+    pub fn plan(&self) -> (Plan, Endpoint) {
+        let bound = match self.metering {
+            Metering::Off => Err(Note::Off),
+            Metering::On | Metering::Demo => Sockets::bind().map_err(|error| no_receiver(&error)),
+        };
+        let (sockets, address) = match bound {
+            Ok(bound) => bound,
+            Err(reason) => return (Plan::new(&self.setup, &self.id, Err(reason)), Endpoint::None),
+        };
+        let plan = Plan::new(&self.setup, &self.id, Ok(address.url()));
+        match self.port_to_share(&plan) {
+            _ if plan.unmetered.is_some() => (plan, Endpoint::None),
+            Some(Port { address, .. }) => {
+                (Plan::new(&self.setup, &self.id, Ok(address.url())), Endpoint::Shared(address))
+            }
+            None => (plan, Endpoint::Own(sockets, address)),
+        }
+    }
+
+    fn port_to_share(&self, plan: &Plan) -> Option<Port> {
+        if self.setup.mode != Mode::Service || !plan.has_endpoint_in_settings() {
+            return None;
+        }
+        Port::held().into_iter().find(|port| {
+            (port.senders, port.service) == (Senders::Sessions, self.service)
+                && port.config_dir == self.config_dir
+                && port.relay == port::fingerprint(plan.relay.as_ref())
+        })
+    }
+
+    /// Starts the receiver, and returns the client's command with the settings file that it names.
+    pub(super) fn set_up(&mut self) -> (Meter, Plan, Command, Option<PathBuf>) {
+        let (mut plan, endpoint) = self.plan();
+        let ledgers =
+            if self.metering == Metering::On { Ledgers::stored() } else { Ledgers::default() };
+        let runs_session = self.setup.mode != Mode::Service;
+        let own = Own { launch: self.id.clone(), runs_session, ..Own::default() };
+        let mut meter = Meter::new(Sessions::new(ledgers, self.client.clone(), None, Some(own)));
+
+        let mut port_number = endpoint.address().map(|address| address.port);
+        if let Endpoint::Own(sockets, address) = endpoint {
+            match meter.listen(sockets, &address, plan.relay.clone()) {
+                Ok(()) => meter.sessions().port = Some(Port::new(address, self, &plan)),
+                Err(error) => plan = Plan::new(&self.setup, &self.id, Err(no_receiver(&error))),
+            }
+        }
+        port_number = port_number.filter(|_| plan.has_endpoint_in_settings());
+        let (settings, file) = match self.settings_argument(&plan, port_number) {
+            Ok(argument) => argument,
+            Err(error) => {
+                meter.stop_listening();
+                meter.sessions().port.iter().for_each(Port::release);
+                self.setup.blocker = Some(Blocker::NoFile { error: error.to_string() });
+                return self.set_up();
+            }
+        };
+
+        log::write(format_args!(
+            "launch {} runs {} in {:?} mode; unmetered: {:?}; relay: {:?}; environment: {:?}; \
+             settings: {:?}",
+            self.id,
+            self.client.path.display(),
+            self.setup.mode,
+            plan.unmetered.as_ref().map(Note::code),
+            plan.relay.as_ref().map(ToString::to_string),
+            plan.environment.keys(),
+            plan.settings.keys(),
+        ));
+        meter.sessions().ledgers.open(self.opening(&plan), plan.choices.clone());
+        let mut command = self.client.command();
+        command.envs(&plan.environment);
+        command.args(settings.into_iter().flat_map(|value| ["--settings".into(), value]));
+        command.args(&self.setup.arguments.all);
+        (meter, plan, command, file)
+    }
+
+    /// The value of our `--settings`, and its file if that names our endpoint, at `port`.
+    fn settings_argument(
+        &self,
+        plan: &Plan,
+        port: Option<u16>,
+    ) -> io::Result<(Option<OsString>, Option<PathBuf>)> {
+        if plan.settings.is_empty() {
+            return Ok((None, None));
+        }
+        let settings = json!({"env": plan.settings});
+        // Beside inline settings, the client's hint on how to resume leaves out the user's flags.
+        let has_hint = self.setup.mode != Mode::Print && self.setup.arguments.has_flags();
+        if port.is_none() && (!has_hint || self.setup.mode == Mode::Service) {
+            return Ok((Some(settings.to_string().into()), None));
+        }
+        let file = files::write_settings(&settings, port)?;
+        Ok((Some(file.clone().into()), port.and(Some(file))))
+    }
+
+    fn opening(&self, plan: &Plan) -> Launch {
+        let kind = if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct };
+        let mut launch = Launch {
+            project: env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned()),
+            mitigations: mitigations::names(self.setup.mitigations.iter().copied()),
+            model_pin: plan.model_pin.clone(),
+            ..Launch::new(self.id.clone(), kind, self.started_ms)
+        };
+        if let Some(reason) = plan.unmetered.clone() {
+            launch.add_note(reason);
+        }
+        launch
+    }
+}
+
+/// The client's hint on how to resume names the settings file of the launch that has ended.
+fn without_our_settings(arguments: Arguments) -> Arguments {
+    let is_ours = |file: &OsString| {
+        files::folder("settings").is_ok_and(|folder| Path::new(file).starts_with(folder))
+    };
+    let mut pairs = arguments.all.windows(2);
+    match pairs.position(|pair| pair[0] == "--settings" && is_ours(&pair[1])) {
+        Some(at) => Arguments::new([&arguments.all[..at], &arguments.all[at + 2..]].concat()),
+        None => arguments,
+    }
+}
+
+fn no_receiver(error: &io::Error) -> Note {
+    Note::NoReceiver { error: error.to_string() }
+}

@@ -1,0 +1,211 @@
+//! Counts each event once: for the launch, or for the background session that sent it.
+//!
+//! Every session of a service reports to the launch that started it, whoever started the session.
+//! So while a service may know our port, the client is asked what each new session is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::ledgers::Ledgers;
+use super::log;
+use super::port::Port;
+use crate::claude::client::Client;
+use crate::claude::service::{self, Session};
+use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Progress};
+use crate::otlp::Delivery;
+use crate::process;
+
+#[derive(Serialize, Deserialize)]
+pub struct Sessions {
+    pub ledgers: Ledgers,
+    pub client: Client,
+    /// `None` for a launch that receives nothing itself.
+    pub port: Option<Port>,
+    /// `None` once the launch's own work has ended.
+    pub own: Option<Own>,
+    /// The background sessions, by the id of their ledgers.
+    workers: BTreeMap<String, Worker>,
+    /// The ledger of each background session id. `/clear` gives one session several.
+    ledger_ids: BTreeMap<String, String>,
+}
+
+/// What the launch's own client has done.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Own {
+    pub launch: String,
+    /// False if it only shows or starts the sessions of the service.
+    pub runs_session: bool,
+    pub sessions: BTreeSet<String>,
+    /// Whether it made a request or got `/exit`, and so was more than a way to the agent view.
+    pub was_used: bool,
+    /// Whether it got `/tui`, which moves its settings into its environment.
+    pub has_restarted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Worker {
+    /// The service starts some ahead of need. History does not show them.
+    Spare,
+    Working {
+        pid: Option<u32>,
+    },
+}
+
+impl Sessions {
+    pub fn new(ledgers: Ledgers, client: Client, port: Option<Port>, own: Option<Own>) -> Self {
+        Self { ledgers, client, port, own, workers: [].into(), ledger_ids: [].into() }
+    }
+
+    pub fn accept(&mut self, delivery: Delivery<Batch>) {
+        match delivery {
+            Ok(batches) => batches.into_iter().for_each(|batch| self.accept_batch(batch)),
+            Err(cause) => {
+                log::write(format_args!("refused an export: {cause}"));
+                for id in self.open_ledgers() {
+                    self.ledgers.record_refusal(&id, cause);
+                }
+            }
+        }
+        self.ledgers.save_requests();
+    }
+
+    fn accept_batch(&mut self, Batch { version, events, unreadable }: Batch) {
+        log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
+        for event in events {
+            if self.ledgers.is_new(&event) {
+                let id = self.ledger_for(&event);
+                self.ledgers.record(&id, event, &version);
+            }
+        }
+        if unreadable > 0 {
+            for id in self.open_ledgers() {
+                self.ledgers.record_unreadable(&id, unreadable);
+            }
+        }
+    }
+
+    /// The ledgers that a lost export may have been meant for.
+    pub fn open_ledgers(&self) -> Vec<String> {
+        let open = self.workers.iter().filter(|(_, worker)| worker.is_alive() != Some(false));
+        open.map(|(id, _)| id).chain(self.own.iter().map(|own| &own.launch)).cloned().collect()
+    }
+
+    /// A session can outlive the service that started it.
+    pub fn has_running_worker(&self) -> bool {
+        self.workers.values().any(|worker| worker.is_alive() == Some(true))
+    }
+
+    /// How each background session stands. `keeper` is the process that goes on receiving.
+    pub fn background(&self, keeper: Option<u32>) -> Vec<Launch> {
+        let working = self.workers.iter().filter(|(_, worker)| **worker != Worker::Spare);
+        let launches = working.map(|(id, worker)| {
+            let progress = match (keeper, worker.is_alive()) {
+                (None, _) | (_, Some(false)) => Progress::Ended,
+                (Some(pid), _) => Progress::Running { pid },
+            };
+            self.ledgers.summary(id, progress).launch
+        });
+        launches.collect()
+    }
+
+    fn ledger_for(&mut self, event: &Event) -> String {
+        let is_request = matches!(event.kind, Kind::Request(_));
+        let known = self.ledger_ids.get(&event.session).cloned();
+        if let Some(id) = known {
+            // A spare has been put to work, or a session has got a new process.
+            if event.sequence == Some(0) || (is_request && self.workers[&id] == Worker::Spare) {
+                self.update_worker(&id, self.look_up(event), is_request);
+            }
+            return id;
+        }
+
+        let is_known = self.own.as_ref().is_some_and(|own| own.sessions.contains(&event.session));
+        let may_be_background = !is_known && self.port.as_mut().is_some_and(Port::may_hear_service);
+        let listed = if may_be_background { self.look_up(event) } else { None };
+        let continued = self.continued_by(event, listed.as_ref()).filter(|_| may_be_background);
+        if let (Some(own), None) = (&mut self.own, &continued)
+            && (!may_be_background || own.may_have_sent(event, listed.as_ref()))
+        {
+            return own.take_in(event);
+        }
+
+        let id = continued.unwrap_or_else(|| self.open_worker(&event.session));
+        log::write(format_args!("background session {id} has been heard"));
+        self.ledger_ids.insert(event.session.clone(), id.clone());
+        self.update_worker(&id, listed, is_request);
+        id
+    }
+
+    fn look_up(&self, event: &Event) -> Option<Session> {
+        let listed = service::sessions(&self.client)?.into_iter();
+        // An ended background session can go on in a terminal, under the same id.
+        listed.filter(|s| s.session_id == event.session).max_by_key(|s| s.pid.is_some())
+    }
+
+    /// The background session that has only changed its id.
+    fn continued_by(&self, event: &Event, listed: Option<&Session>) -> Option<String> {
+        let continues = |id: &&String| match listed {
+            Some(session) => session.is_background() && id.starts_with(&session.id),
+            None => self.ledgers.is_continued_by(id, event),
+        };
+        self.workers.keys().find(continues).cloned()
+    }
+
+    fn open_worker(&mut self, session: &str) -> String {
+        let now = Timestamp::now();
+        // The user can turn session ids off.
+        let id =
+            if session.is_empty() { Launch::id_from(&now.to_string()) } else { session.into() };
+        let launch = Launch::new(id.clone(), LaunchKind::Background, now.as_millisecond());
+        self.ledgers.open(launch, Vec::new());
+        self.workers.insert(id.clone(), Worker::Spare);
+        id
+    }
+
+    fn update_worker(&mut self, id: &str, listed: Option<Session>, is_request: bool) {
+        if listed.is_none() && !is_request {
+            return;
+        }
+        let (pid, folder) = listed.map_or((None, None), |session| (session.pid, session.cwd));
+        self.workers.insert(id.to_owned(), Worker::Working { pid });
+        let project = &mut self.ledgers.launch(id).project;
+        *project = project.take().or(folder);
+        self.ledgers.save(self.ledgers.summary(id, Progress::running_here()).launch);
+        if let Some(port) = &mut self.port {
+            port.confirm();
+        }
+    }
+}
+
+impl Own {
+    /// A session is unlisted when it is a spare, or has ended or changed its id since the event.
+    fn may_have_sent(&self, event: &Event, listed: Option<&Session>) -> bool {
+        match listed {
+            Some(session) => !session.is_background(),
+            None => self.runs_session && (self.sessions.is_empty() || event.sequence != Some(0)),
+        }
+    }
+
+    fn take_in(&mut self, event: &Event) -> String {
+        self.sessions.insert(event.session.clone());
+        match &event.kind {
+            Kind::Request(_) => self.was_used = true,
+            Kind::SlashCommand(name) if name == "exit" => self.was_used = true,
+            Kind::SlashCommand(name) if name == "tui" => self.has_restarted = true,
+            _ => {}
+        }
+        self.launch.clone()
+    }
+}
+
+impl Worker {
+    /// `None` if the client did not name its process.
+    fn is_alive(self) -> Option<bool> {
+        match self {
+            Self::Working { pid } => pid.map(process::is_alive),
+            Self::Spare => None,
+        }
+    }
+}
