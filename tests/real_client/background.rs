@@ -1,6 +1,8 @@
-//! Work that moves to the background service or to tmux, with and without a service beforehand.
+//! Work that moves to the background service or to tmux: history holds what the API served.
 
-use serde_json::Value;
+use std::process::Command;
+
+use serde_json::{Value, json};
 
 use crate::rig::*;
 use crate::support::sandbox::standing;
@@ -10,203 +12,212 @@ use crate::support::*;
 const SHOW_SWITCH: &str =
     "printenv CLAUDE_CODE_FORK_SUBAGENT > ../switch.part; mv ../switch.part ../switch";
 
-fn rig(with_service: bool) -> (Rig, usize) {
-    let rig = Rig::new(NEW);
-    if with_service {
-        assert_eq!(rig.command("claude").args(["--bg", "unwrapped work"]).run().code(), 0);
-        settle(&rig, |rig| rig.api.count("main") == 1);
-    }
-    let unmetered = rig.api.served().len();
-    (rig, unmetered)
-}
-
-/// Waits for the work, and then until the client's own follow-up requests have ceased.
-fn settle(rig: &Rig, is_done: impl Fn(&Rig) -> bool) {
-    eventually("the work", || is_done(rig).then_some(()));
-    let mut before = usize::MAX;
-    while std::mem::replace(&mut before, rig.api.served().len()) != before {
-        std::thread::sleep(std::time::Duration::from_secs(4));
-    }
-}
-
-/// Stops the service, sees our processes go, and checks history against the API.
-fn wind_up(rig: &Rig, unmetered: usize) -> Value {
-    let keepers = rig.keepers();
-    assert!(!keepers.is_empty());
-    rig.command("claude").args(["daemon", "stop", "--any"]).run();
+/// Stops the service, sees the keepers go, and checks history against the API.
+fn wind_up(rig: &Rig, keepers: usize) -> Value {
+    let running = rig.keepers();
+    assert_eq!(running.len(), keepers);
+    rig.stop_service();
     rig.command("tmux").arg("kill-server").run();
-    keepers.iter().for_each(|keeper| await_exit(keeper["pid"].as_u64().unwrap() as u32));
+    running.iter().for_each(|keeper| await_exit(keeper["pid"].as_u64().unwrap() as u32));
     let report = rig.meter("report --by launch --format json").json;
-    assert_eq!(report["total"]["requests"], rig.api.served().len() - unmetered, "{report:#}");
-    assert_eq!(report["launches"]["partial"], 0);
+    rig.assert_served(&report["total"]);
     report
 }
 
-fn switch_in_background(rig: &Rig, launcher: &mut std::process::Command) -> String {
+fn switch_in_background(rig: &Rig, launcher: &mut Command) -> String {
     let _ = std::fs::remove_file(rig.path("switch"));
     launcher.args(["--bg", &format!("RUN<<{SHOW_SWITCH}>>")]).run();
-    settle(rig, |rig| rig.path("switch").exists());
-    rig.read("switch")
+    eventually("the command", || std::fs::read_to_string(rig.path("switch")).ok())
 }
 
-fn two_bg_launches(with_service: bool) {
-    sealed(|| {
-        let (rig, unmetered) = rig(with_service);
-        let mut expected = Vec::new();
-        for (mitigation, switch) in [("fork", "0\n"), ("none", "")] {
-            let before = rig.api.served().len();
-            assert_eq!(
-                switch_in_background(&rig, &mut rig.launcher(&["--mitigate", mitigation])),
-                switch
-            );
-            assert_eq!(standing(&rig.json("summary")), "partial background");
-            expected.push((rig.json("summary")["launch"].clone(), rig.api.served().len() - before));
-        }
-        // The service stayed clean, so this one is neither mitigated nor metered.
-        let before = rig.api.served().len();
-        assert_eq!(switch_in_background(&rig, &mut rig.command("claude")), "");
-        wind_up(&rig, unmetered + rig.api.served().len() - before);
-        for (launch, requests) in expected {
-            let last =
-                rig.meter(&format!("last --format json --launch {}", launch.as_str().unwrap()));
-            assert_eq!((last.requests(), &*last.standing()), (requests as u64, "complete"));
-        }
-    });
+/// The one session that the last launch names, by way of the command that it gives.
+fn named_session(rig: &Rig) -> String {
+    let summary = rig.json("summary");
+    assert_eq!(standing(&summary), "partial background");
+    let text = summary["notes"][0]["text"].as_str().unwrap();
+    let [_, command, ""] = text.split('`').collect::<Vec<_>>()[..] else { panic!("{text}") };
+    command.strip_prefix("claude-metered meter last --launch ").unwrap().to_owned()
 }
 
-#[test]
-fn two_bg_launches_start_the_service() {
-    two_bg_launches(false);
-}
-
-#[test]
-fn two_bg_launches_find_the_service() {
-    two_bg_launches(true);
+fn row(rig: &Rig, session: &str) -> Finished {
+    rig.meter(&format!("last --format json --launch {session}"))
 }
 
 fn quit_agent_view(terminal: &mut Terminal) {
-    while terminal.child.try_wait().unwrap().is_none() {
+    terminal.until("the exit", |terminal| {
         terminal.send("\x03");
         terminal.idle(0.3);
         terminal.send("\x03");
-        terminal.idle(3.0);
+        terminal.idle(1.5);
+        terminal.child.try_wait().unwrap().is_some()
+    });
+}
+
+fn confirm_the_move(terminal: &mut Terminal) {
+    if terminal.screen().contains("Background this session?") {
+        terminal.send("\r");
+        terminal.idle(1.5);
     }
 }
 
 fn press_left(terminal: &mut Terminal) {
-    while !terminal.screen().contains("describe a task") {
+    terminal.until("the agent view", |terminal| {
         terminal.send("\x1b[D");
         terminal.idle(1.5);
-    }
-    quit_agent_view(terminal);
+        confirm_the_move(terminal);
+        terminal.screen().contains("describe a task")
+    });
 }
 
 fn type_background(terminal: &mut Terminal) {
     submit(terminal, "/background");
-    while terminal.child.try_wait().unwrap().is_none() {
+    terminal.until("the exit", |terminal| {
         terminal.idle(1.0);
-        if terminal.screen().contains("Background this session?") {
-            terminal.send("\r");
-        }
-    }
-}
-
-/// Moves a session with a running agent, and then starts an unwrapped one beside it.
-fn moved(with_service: bool, arguments: &[&str], leave: fn(&mut Terminal)) {
-    sealed(|| {
-        let (rig, mut unmetered) = rig(with_service);
-        let mut terminal = rig.interactive(arguments);
-        converse(&rig, &mut terminal, "AGENTS 1 STEPS 3");
-        leave(&mut terminal);
-        assert_eq!(standing(&rig.json("summary")), "partial background");
-        settle(&rig, |rig| rig.api.finished_agents() == 1);
-        let own = rig.api.served().len() - unmetered;
-
-        assert_eq!(switch_in_background(&rig, &mut rig.command("claude")), "");
-        if with_service {
-            unmetered = rig.api.served().len() - own;
-        }
-        let report = wind_up(&rig, unmetered);
-        assert_eq!(report["groups"].as_array().unwrap().len(), if with_service { 1 } else { 2 });
-        let last = rig.meter("last --format json");
-        assert_eq!((last.requests(), &*last.standing()), (own as u64, "complete"));
+        confirm_the_move(terminal);
+        terminal.child.try_wait().unwrap().is_some()
     });
 }
 
 #[test]
-fn left_starts_the_service() {
-    moved(false, &[], press_left);
+fn four_bg_launches_and_two_terminals_share_one_keeper() {
+    sealed(|| {
+        let rig = Rig::new(NEW);
+        let mut sessions = Vec::new();
+        for (mitigation, switch) in [("fork", "0\n"), ("none", ""), ("fork", "0\n"), ("none", "")] {
+            let mut launcher = rig.launcher(&["--mitigate", mitigation]);
+            assert_eq!(switch_in_background(&rig, &mut launcher), switch);
+            sessions.push(named_session(&rig));
+        }
+        let [mut first, mut second] = [(); 2].map(|()| rig.interactive(&[]));
+        converse(&rig, &mut second, "hello there");
+        type_background(&mut second);
+        sessions.push(named_session(&rig));
+        converse(&rig, &mut first, "AGENTS 1 STEPS 2");
+        press_left(&mut first);
+        quit_agent_view(&mut first);
+        sessions.push(named_session(&rig));
+        assert_eq!(switch_in_background(&rig, &mut rig.command("claude")), "");
+
+        settle(&rig, |rig| rig.api.finished_agents() == 1);
+        wind_up(&rig, 1);
+        for session in sessions {
+            assert_eq!(row(&rig, &session).standing(), "complete");
+        }
+    });
 }
 
+/// Another terminal's session reports to this launch while it is still in the agent view.
 #[test]
 fn left_starts_the_service_and_no_mitigation_sticks() {
-    moved(false, &["--mitigate=fork,summaries"], press_left);
-}
-
-#[test]
-fn left_finds_the_service() {
-    moved(true, &[], press_left);
-}
-
-#[test]
-fn slash_background_starts_the_service() {
-    moved(false, &[], type_background);
-}
-
-#[test]
-fn slash_background_finds_the_service() {
-    moved(true, &[], type_background);
-}
-
-#[test]
-fn a_dispatch_from_agent_view() {
     sealed(|| {
-        let (rig, unmetered) = rig(true);
+        let rig = Rig::new(NEW);
+        let mut terminal = rig.interactive(&["--mitigate=fork,summaries", "--model", "opus"]);
+        converse(&rig, &mut terminal, "hello there");
+        press_left(&mut terminal);
+        settle(&rig, |_| true);
+        let own = rig.api.served().len();
+
+        assert_eq!(switch_in_background(&rig, &mut rig.launcher(&[])), "");
+        let other = named_session(&rig);
+        settle(&rig, |_| true);
+        quit_agent_view(&mut terminal);
+        let summary = rig.json("summary");
+        assert_eq!(standing(&summary), "partial background");
+        assert_eq!(summary["total"]["requests"], own);
+        wind_up(&rig, 1);
+        assert_eq!(row(&rig, &other).requests() as usize, rig.api.served().len() - own);
+    });
+}
+
+#[test]
+fn a_dispatch_from_the_agent_view_and_a_clear_inside_it() {
+    sealed(|| {
+        let rig = Rig::new(NEW);
         let mut terminal = rig.interactive(&["agents"]);
         converse(&rig, &mut terminal, "a new task");
         quit_agent_view(&mut terminal);
-        assert_eq!(standing(&rig.json("summary")), "partial background");
+        let session = named_session(&rig);
+
+        let mut terminal = rig.interactive(&["attach", &session]);
+        submit(&mut terminal, "/clear");
+        terminal.idle(2.0);
+        converse(&rig, &mut terminal, "and another");
         settle(&rig, |_| true);
-        wind_up(&rig, unmetered);
+        wind_up(&rig, 1);
+        let row = row(&rig, &session);
+        rig.assert_served(&row.json["total"]);
+        assert_eq!(row.standing(), "complete");
     });
 }
 
 #[test]
-fn a_foreground_launch_beside_the_service_is_complete_and_leaves_nothing() {
+fn under_an_unmetered_service_only_the_launch_that_moves_is_partial() {
     sealed(|| {
-        let (rig, _) = rig(true);
-        let mut terminal = rig.interactive(&[]);
-        converse(&rig, &mut terminal, "hello there");
-        rig.command("claude").args(["--bg", "more unwrapped work"]).run();
-        exit(&mut terminal);
-        assert_eq!((&*standing(&rig.json("summary")), rig.keepers()), ("complete", vec![]));
+        for version in [OLD, NEW] {
+            let rig = Rig::new(version);
+            let [mut stays, mut moves] = [(); 2].map(|()| rig.interactive(&[]));
+            converse(&rig, &mut stays, "hello there");
+            converse(&rig, &mut moves, "hello again");
+            rig.command("claude").args(["--bg", "unwrapped work"]).run();
+            quit_agent_view(&mut stays);
+            assert_eq!(standing(&rig.json("summary")), "complete");
+            press_left(&mut moves);
+            quit_agent_view(&mut moves);
+            assert_eq!(
+                (&*standing(&rig.json("summary")), rig.keepers()),
+                ("partial unreached", vec![])
+            );
+        }
+    });
+}
+
+#[test]
+fn after_the_keeper_a_respawned_session_reports_to_the_users_collector() {
+    sealed(|| {
+        for in_settings in [false, true] {
+            let (mut rig, collector) = (Rig::new(NEW), Server::collector());
+            let endpoint = format!("{}/v1/logs", collector.url);
+            rig.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
+            rig.set("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
+                .set("OTEL_LOGS_EXPORT_INTERVAL", 250);
+            match in_settings {
+                true => {
+                    rig.settings(json!({"env": {"OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": endpoint}}))
+                }
+                false => _ = rig.set("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", endpoint),
+            }
+            for _ in 0..2 {
+                rig.launcher(&["--bg", "some work"]).run();
+            }
+            let session = named_session(&rig);
+            settle(&rig, |rig| rig.api.count("main") == 2);
+            wind_up(&rig, 1);
+
+            let before = collector.received().len();
+            assert_eq!(rig.command("claude").args(["respawn", &session]).run().code(), 0);
+            eventually("its events", || (collector.received().len() > before).then_some(()));
+        }
     });
 }
 
 /// The second launch finds the tmux server that the first one started.
-fn two_worktrees_in_tmux(with_service: bool) {
+#[test]
+fn two_worktrees_in_tmux() {
     sealed(|| {
-        let (rig, unmetered) = rig(with_service);
-        let commit = "git init -q && git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m start";
-        assert_eq!(rig.command("sh").args(["-c", commit]).run().code(), 0);
+        let rig = Rig::new(NEW);
+        rig.make_repository();
+        rig.start_service();
         for (done, name) in ["one", "two"].into_iter().enumerate() {
             let mut terminal = rig.interactive(&["--worktree", name, "--tmux"]);
-            converse(&rig, &mut terminal, "RUN<<sleep 6>>");
+            converse(&rig, &mut terminal, "RUN<<sleep 4>>");
             rig.command("tmux").arg("detach-client").run();
             terminal.finish();
-            assert_says(&terminal.screen(), &["Still running: tmux session", name]);
-            settle(&rig, |rig| rig.api.count("main") == usize::from(with_service) + 2 * done + 2);
+            assert_eq!(standing(&rig.json("summary")), "partial background");
+            settle(&rig, |rig| rig.api.count("main") == 2 * done + 2);
         }
-        assert_eq!(wind_up(&rig, unmetered)["groups"].as_array().unwrap().len(), 2);
+        assert_eq!(
+            wind_up(&rig, 2)["launches"],
+            json!({"total": 2, "partial": 0, "unmeasured": 0})
+        );
     });
-}
-
-#[test]
-fn tmux_without_the_service() {
-    two_worktrees_in_tmux(false);
-}
-
-#[test]
-fn tmux_beside_the_service() {
-    two_worktrees_in_tmux(true);
 }

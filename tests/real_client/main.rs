@@ -7,6 +7,7 @@
 mod support;
 
 mod api;
+mod arguments;
 mod background;
 mod endings;
 mod rig;

@@ -3,12 +3,13 @@
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, thread};
 
 use serde_json::{Value, json};
 
 use crate::api::Api;
-use crate::support::{Finished, Run, Sandbox, Terminal, install};
+use crate::support::{Finished, Run, Sandbox, Terminal, eventually, install};
 
 pub const NEW: &str = "2.1.358";
 pub const OLD: &str = "2.1.312";
@@ -127,6 +128,24 @@ impl Rig {
         terminal
     }
 
+    pub fn make_repository(&self) {
+        let commit =
+            "git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m a";
+        assert_eq!(
+            self.command("sh").args(["-c", &format!("git init -q && {commit}")]).run().code(),
+            0
+        );
+    }
+
+    /// Starts the background service unmetered, without a request.
+    pub fn start_service(&self) {
+        assert_eq!(self.command("claude").args(["--bg", "--exec", "sleep 600"]).run().code(), 0);
+    }
+
+    pub fn stop_service(&self) {
+        self.command("claude").args(["daemon", "stop", "--any"]).run();
+    }
+
     /// Asserts that a `total` equals what the API served, in requests and in each kind of token.
     #[track_caller]
     pub fn assert_served(&self, total: &Value) {
@@ -145,6 +164,16 @@ impl Rig {
             );
         }
     }
+}
+
+/// Waits for the work, and then until the client's own follow-up requests have ceased.
+pub fn settle(rig: &Rig, is_done: impl Fn(&Rig) -> bool) {
+    eventually("the work", || is_done(rig).then_some(()));
+    eventually("a pause", || {
+        let before = rig.api.served().len();
+        thread::sleep(Duration::from_secs(3));
+        (rig.api.served().len() == before).then_some(())
+    });
 }
 
 pub fn await_prompt(terminal: &mut Terminal) {
