@@ -8,6 +8,7 @@ pub mod events;
 pub mod flags;
 pub mod mitigations;
 pub mod plan;
+pub mod repository;
 pub mod service;
 pub mod settings;
 pub mod sources;

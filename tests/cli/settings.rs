@@ -51,6 +51,13 @@ fn the_config_folder_and_the_repository_root_are_followed() {
     assert!(!heeds(&sandbox, &[]));
     sandbox.write(".git/HEAD", "");
     assert!(heeds(&sandbox, &[]));
+
+    let sandbox = Sandbox::new();
+    sandbox.write("main/.claude/settings.local.json", RIVAL);
+    sandbox.write("project/.git", "gitdir: ../main/.git/worktrees/project\n");
+    assert!(!heeds(&sandbox, &[]));
+    sandbox.write("main/.git/worktrees/project/commondir", "../..\n");
+    assert!(heeds(&sandbox, &[]));
 }
 
 #[test]

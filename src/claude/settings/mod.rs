@@ -15,6 +15,7 @@ use file::{MAX_SETTINGS_BYTES, doubtful, file_layer, parse, read, telemetry_key}
 use super::arguments::Arguments;
 use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
+use super::repository;
 use super::variables::{ENABLE_TELEMETRY, EXPORTERS};
 use crate::model::Version;
 use crate::model::note::Doubt;
@@ -101,14 +102,11 @@ fn doubt_projects(config: &mut Config) {
 fn project_files(arguments: &Arguments) -> impl Iterator<Item = PathBuf> {
     let here = env::current_dir().unwrap_or_default();
     let shared = arguments.loads("project").then(|| here.join(".claude/settings.json"));
-    let mut local = Vec::new();
-    if arguments.loads("local") {
-        let repository = here.ancestors().find(|folder| folder.join(".git").exists());
-        local.push(here.as_path());
-        local.extend(repository.filter(|root| *root != here));
-    }
-    let local: Vec<PathBuf> = local.iter().map(|f| f.join(".claude/settings.local.json")).collect();
-    shared.into_iter().chain(local)
+    let mut folders = vec![here.clone()];
+    folders.extend(repository::find(&here).into_iter().flat_map(|r| [r.root, r.main_checkout]));
+    folders.dedup();
+    folders.retain(|_| arguments.loads("local"));
+    shared.into_iter().chain(folders.into_iter().map(|f| f.join(".claude/settings.local.json")))
 }
 
 /// The `env` block of `.claude.json`, or of its predecessor while that exists.
