@@ -185,7 +185,7 @@ fn work_that_goes_to_an_unmetered_service_is_named_with_the_way_out() {
             "Mitigation `fork` failed: the background service overrides CLAUDE_CODE_FORK_SUBAGENT.",
         ]
     );
-    assert_eq!(sandbox.keepers(), [json!(0); 0]);
+    assert!(sandbox.keepers().is_empty());
 }
 
 #[test]
