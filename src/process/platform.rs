@@ -84,6 +84,8 @@ mod linux {
 mod macos {
     use std::{env, io};
 
+    use nix::errno::Errno;
+    use nix::libc;
     use nix::sys::signal::{SigSet, Signal};
 
     use super::*;
@@ -91,7 +93,16 @@ mod macos {
     pub const CURRENT: Platform = MACOS;
 
     pub(in crate::process) fn next_signal(set: &SigSet) -> nix::Result<(Signal, Sender)> {
-        Ok((set.wait()?, Sender::Unknown))
+        // An interrupted `sigwait` reports success and writes nothing, so nix's would read garbage.
+        let mut number = 0;
+        while number == 0 {
+            // SAFETY: both pointers are to live values of the right types.
+            let error = unsafe { libc::sigwait(set.as_ref(), &mut number) };
+            if error != 0 {
+                return Err(Errno::from_raw(error));
+            }
+        }
+        Ok((number.try_into()?, Sender::Unknown))
     }
 
     /// macOS has no such request: if we are killed outright, the child runs on.

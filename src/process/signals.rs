@@ -1,7 +1,7 @@
 //! Takes our signals one at a time, and decides which ones the child has not had.
 //!
-//! They are blocked and waited for, never handled, so the child inherits every disposition that
-//! we were given: under `nohup` it ignores HUP as it would bare.
+//! They are blocked and waited for. The child gets back the mask and every action that we were
+//! given: under `nohup` it ignores HUP as it would bare.
 
 use nix::libc::c_int;
 use nix::sys::signal::Signal::{self, *};
@@ -16,11 +16,16 @@ const FORWARDED: [Signal; 5] = [SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
 /// We stop when the child stops, and not before.
 const JOB_CONTROL: [Signal; 4] = [SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU];
 
+/// macOS discards a signal whose action is to ignore it, even a blocked one, and that is the
+/// default action of CHLD and WINCH. Anywhere, an ignored CHLD discards the child's status.
+const HANDLED: [Signal; 9] =
+    [SIGCHLD, SIGWINCH, SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
+
 #[derive(Clone, Copy)]
 pub struct Signals {
     awaited: SigSet,
     inherited_mask: SigSet,
-    inherited_on_child: SigAction,
+    inherited_actions: [SigAction; HANDLED.len()],
 }
 
 impl Signals {
@@ -31,18 +36,23 @@ impl Signals {
         // Under `ulimit -f`, a write to history must fail instead of killing us.
         let inherited_mask = (awaited | SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
 
-        // An ignored CHLD discards the child's status, and macOS drops one that has no handler.
+        // Without `SA_RESTART`, macOS's `sigwait` loses a signal that another follows closely.
         extern "C" fn do_nothing(_: c_int) {}
-        let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::empty(), awaited);
-        // SAFETY: the handler does nothing, and the old action is only ever passed back.
-        let inherited_on_child = unsafe { sigaction(SIGCHLD, &action) }?;
-        Ok(Self { awaited, inherited_mask, inherited_on_child })
+        let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::SA_RESTART, awaited);
+        let mut inherited_actions = [action; HANDLED.len()];
+        for (signal, inherited) in HANDLED.into_iter().zip(&mut inherited_actions) {
+            // SAFETY: the handler does nothing, and the old action is only ever passed back.
+            *inherited = unsafe { sigaction(signal, &action) }?;
+        }
+        Ok(Self { awaited, inherited_mask, inherited_actions })
     }
 
     /// Undoes `block`. Safe to call between `fork` and `exec`.
     pub(super) fn restore(&self) -> nix::Result<()> {
-        // SAFETY: this is the action that the process started with, so it has no handler.
-        unsafe { sigaction(SIGCHLD, &self.inherited_on_child) }?;
+        for (signal, inherited) in HANDLED.into_iter().zip(&self.inherited_actions) {
+            // SAFETY: this is the action that the process started with, so it has no handler.
+            unsafe { sigaction(signal, inherited) }?;
+        }
         self.inherited_mask.thread_set_mask()
     }
 
