@@ -10,6 +10,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, getpid, getppid};
 
+use super::waker::Waker;
 use super::{Signals, platform, signals};
 
 pub struct Child {
@@ -45,6 +46,7 @@ impl Child {
                 Some(status) if status.continued() => is_stopped = false,
                 Some(status) => {
                     let Some(stop) = status.stopped_signal() else { return Ok(status) };
+                    let _waker = Waker::start(self.pid);
                     signals::stop_by(Signal::try_from(stop).unwrap_or(Signal::SIGSTOP));
                     is_stopped = true;
                 }

@@ -9,6 +9,7 @@ pub mod detach;
 pub mod platform;
 mod signals;
 pub mod terminal;
+mod waker;
 
 use std::io::Read;
 use std::process::{Command, Stdio};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{User, getuid};
+use nix::unistd::{Pid, User, getuid};
 
 #[cfg(target_os = "linux")]
 pub use linux::*;
@@ -44,7 +44,9 @@ pub(super) enum Sender {
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::{fs, io, mem};
+    use std::fs::{self, File};
+    use std::os::unix::fs::FileExt;
+    use std::{io, mem, process};
 
     use nix::errno::Errno;
     use nix::libc;
@@ -73,16 +75,34 @@ mod linux {
         Ok("/proc/self/exe".into())
     }
 
+    /// A check of whether a process is stopped, which is safe to make after `fork`.
+    pub(in crate::process) fn stop_check(pid: Pid) -> Option<impl Fn() -> bool> {
+        // A `/proc` of another namespace has other processes under our numbers.
+        if fs::read_link("/proc/self").ok()? != Path::new(&process::id().to_string()) {
+            return None;
+        }
+        let file = File::open(format!("/proc/{pid}/stat")).ok()?;
+        Some(move || {
+            let mut stat = [0; 128];
+            file.read_at(&mut stat, 0).is_ok() && matches!(state(&stat), Some(b'T' | b't'))
+        })
+    }
+
+    /// The letter after the name in `/proc/PID/stat`.
+    fn state(stat: &[u8]) -> Option<u8> {
+        let end_of_name = stat.iter().rposition(|byte| *byte == b')')?;
+        stat.get(end_of_name + 2).copied()
+    }
+
     /// In a container, often nobody reaps an orphan.
     pub(in crate::process) fn is_zombie(pid: u32) -> bool {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-        stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('Z'))
+        fs::read(format!("/proc/{pid}/stat")).is_ok_and(|stat| state(&stat) == Some(b'Z'))
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 mod macos {
-    use std::{env, io};
+    use std::{env, io, mem};
 
     use nix::errno::Errno;
     use nix::libc;
@@ -112,6 +132,24 @@ mod macos {
 
     pub fn own_executable() -> io::Result<PathBuf> {
         env::current_exe()
+    }
+
+    /// A check of whether a process is stopped, which is safe to make after `fork`.
+    pub(in crate::process) fn stop_check(pid: Pid) -> Option<impl Fn() -> bool> {
+        let status = move || {
+            let size = size_of::<libc::proc_bsdinfo>() as libc::c_int;
+            // SAFETY: all zeroes are a valid `proc_bsdinfo`, and the call writes at most `size`.
+            unsafe {
+                let mut info: libc::proc_bsdinfo = mem::zeroed();
+                let buffer = (&raw mut info).cast();
+                let read =
+                    libc::proc_pidinfo(pid.as_raw(), libc::PROC_PIDTBSDINFO, 0, buffer, size);
+                (read == size).then_some(info.pbi_status)
+            }
+        };
+        // A sandbox may refuse the call.
+        status()?;
+        Some(move || status() == Some(libc::SSTOP))
     }
 
     /// launchd reaps orphans at once.

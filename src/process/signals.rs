@@ -11,10 +11,10 @@ use super::platform::{self, Sender};
 use super::terminal::{self, Keyboard};
 
 /// The terminal sends these to the whole foreground group, child included.
-const FROM_TERMINAL: [Signal; 3] = [SIGINT, SIGQUIT, SIGWINCH];
+const FROM_TERMINAL: [Signal; 4] = [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH];
 const FORWARDED: [Signal; 5] = [SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM];
 /// We stop when the child stops, and not before.
-const JOB_CONTROL: [Signal; 4] = [SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU];
+const JOB_CONTROL: [Signal; 3] = [SIGCHLD, SIGTTIN, SIGTTOU];
 
 /// macOS discards a signal whose action is to ignore it, even a blocked one, and that is the
 /// default action of CHLD and WINCH. Anywhere, an ignored CHLD discards the child's status.
@@ -99,7 +99,7 @@ mod tests {
     #[test]
     fn macos_drops_only_what_the_terminal_could_have_sent() {
         let forwards = |signal, keyboard| should_forward(signal, Sender::Unknown, || keyboard);
-        for signal in [SIGINT, SIGQUIT] {
+        for signal in [SIGINT, SIGQUIT, SIGTSTP] {
             assert!(!forwards(signal, Keyboard::SendsSignals));
             assert!(forwards(signal, Keyboard::Raw));
             assert!(forwards(signal, Keyboard::Elsewhere));

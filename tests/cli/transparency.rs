@@ -6,10 +6,12 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Stdio;
+use std::process::{Child, ExitStatus, Stdio};
 
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigHandler, SigSet};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
 
 use crate::support::stand_in::Seen;
 use crate::support::terminal::PROMPT;
@@ -221,17 +223,62 @@ fn ctrl_z_stops_the_job_and_fg_continues_the_child_once() {
     assert_eq!(log, [SIGCONT]);
 }
 
+/// Starts a job that runs `steps` when its input is closed.
+fn job(sandbox: &Sandbox, program: &str, steps: &str) -> (Child, Seen) {
+    let mut command = sandbox.command(program);
+    command.env("STAND_IN", format!("save ../seen; wait; {steps}")).process_group(0);
+    let child = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    (child, sandbox.started())
+}
+
+fn await_stop(child: &Child) -> Signal {
+    let flags = WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG;
+    eventually("a stop", || match waitpid(Pid::from_raw(child.id() as i32), Some(flags)) {
+        Ok(WaitStatus::Stopped(_, signal)) => Some(signal),
+        _ => None,
+    })
+}
+
+fn await_end(mut child: Child) -> ExitStatus {
+    drop(child.stdin.take());
+    eventually("the end", || child.try_wait().unwrap())
+}
+
 #[test]
-fn a_cont_to_our_pid_alone_continues_the_child() {
-    let sandbox = Sandbox::new();
-    let mut command = sandbox.metered(&["--meter-summary=off"]);
-    let steps = format!("raise {}; exit 9", SIGSTOP as i32);
-    let mut launcher = command.env("STAND_IN", steps).spawn().unwrap();
-    let pid = nix::unistd::Pid::from_raw(launcher.id() as i32);
-    let stop = nix::sys::wait::waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WUNTRACED));
-    assert_eq!(stop, Ok(nix::sys::wait::WaitStatus::Stopped(pid, SIGSTOP)));
-    signal(launcher.id(), SIGCONT);
-    assert_eq!(launcher.wait().unwrap().code(), Some(9));
+fn a_stop_and_a_cont_work_by_either_pid() {
+    const JOB: usize = 0;
+    const CLIENT: usize = 1;
+    let cases = [
+        (SIGSTOP, CLIENT, CLIENT),
+        (SIGSTOP, CLIENT, JOB),
+        (SIGTSTP, CLIENT, CLIENT),
+        (SIGTSTP, JOB, JOB),
+        (SIGTSTP, JOB, CLIENT),
+    ];
+    for (stop, stopped, continued) in cases {
+        let outcome = twice(|sandbox, program| {
+            let body = sandbox.write("body", export("2.1.358", &[request("sdk", 0.5)]));
+            let (child, client) = job(sandbox, program, &format!("post {body}; exit 9"));
+            let pids = [child.id(), client.pid];
+            signal(pids[stopped], stop);
+            let seen = await_stop(&child);
+            signal(pids[continued], SIGCONT);
+            (seen, await_end(child).code())
+        });
+        assert_eq!(outcome, (stop, Some(9)));
+    }
+}
+
+#[test]
+fn a_client_that_is_killed_while_stopped_ends_the_job() {
+    let status = twice(|sandbox, program| {
+        let (child, client) = job(sandbox, program, "exit 9");
+        signal(client.pid, SIGSTOP);
+        await_stop(&child);
+        signal(client.pid, SIGKILL);
+        await_end(child)
+    });
+    assert_eq!(status.signal(), Some(SIGKILL as i32));
 }
 
 #[test]
