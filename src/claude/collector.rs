@@ -1,6 +1,7 @@
 //! Where and how the client would export its logs, so that the relay can do the same. No I/O.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use hyper::Uri;
 use percent_encoding::percent_decode_str;
@@ -12,6 +13,7 @@ use crate::model::note::Obstacle;
 use crate::otlp::{Collector, ENDPOINT_PREFIX, Transport};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Options that change a connection in ways that the relay does not reproduce.
 const TLS_OPTIONS: [&str; 4] = [
@@ -34,6 +36,7 @@ pub fn from_config(config: &Config) -> Result<Collector, Note> {
     let mut collector = Collector {
         url: uri.to_string(),
         transport: if is_grpc { grpc_transport(config) } else { Transport::Http },
+        timeout: timeout(config),
         proxy: proxy(config, &uri, is_grpc)?,
         authorities: Vec::new(),
         trusts_public: true,
@@ -42,6 +45,15 @@ pub fn from_config(config: &Config) -> Result<Collector, Note> {
         add_trust(&mut collector, config)?;
     }
     Ok(collector)
+}
+
+fn timeout(config: &Config) -> Duration {
+    let settings = [config.logs_option("TIMEOUT"), config.get("OTEL_EXPORTER_OTLP_TIMEOUT")];
+    let mut numbers = settings.iter().flatten().flat_map(|s| s.value.trim().parse::<f64>());
+    match numbers.find(|milliseconds| milliseconds.is_finite() && *milliseconds > 0.0) {
+        Some(milliseconds) => Duration::from_millis((milliseconds as u32).into()),
+        None => DEFAULT_TIMEOUT,
+    }
 }
 
 fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Note> {
@@ -89,7 +101,8 @@ fn grpc_uri(config: &Config) -> Result<Uri, Note> {
     let Some(endpoint) = config.logs_option("ENDPOINT") else {
         return Ok(format!("http://localhost:4317{GRPC_METHOD}").parse().expect("a valid URL"));
     };
-    let is_insecure = config.logs_option("INSECURE").is_some_and(|s| s.value.trim() == "true");
+    let is_insecure =
+        config.logs_option("INSECURE").is_some_and(|s| s.value.trim().eq_ignore_ascii_case("true"));
     let url = endpoint.value.trim();
     let implied = if is_insecure { "http" } else { "https" };
     let (scheme, rest) = url.split_once("://").unwrap_or((implied, url));
@@ -116,18 +129,29 @@ fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, Note> {
 fn grpc_transport(config: &Config) -> Transport {
     let lists = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_LOGS_HEADERS"];
     let pairs = lists.iter().filter_map(|name| config.get(name)).flat_map(|s| s.value.split(','));
-    let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
-    let pairs = pairs.filter_map(|pair| pair.split_once('='));
-    let metadata = pairs.map(|(name, value)| (decode(name).to_lowercase(), decode(value)));
-    Transport::Grpc { metadata: metadata.collect() }
+    Transport::Grpc { metadata: pairs.filter_map(grpc_header).collect() }
+}
+
+/// The client reads these as W3C baggage: it cuts a pair at `;`, and drops an empty or broken one.
+fn grpc_header(pair: &str) -> Option<(String, String)> {
+    let decode = |text: &str| {
+        let is_escape = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 2;
+        let is_valid = !text.is_empty() && text.split('%').skip(1).all(is_escape);
+        let decoded = percent_decode_str(text).decode_utf8().ok()?;
+        is_valid.then(|| decoded.into_owned())
+    };
+    let (name, value) = pair.split(';').next()?.split_once('=')?;
+    Some((decode(name.trim())?.to_lowercase(), decode(value.trim())?))
 }
 
 /// The client's HTTP and gRPC exporters each have their own rules, and neither looks at the scheme.
 fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>, Note> {
     let (proxies, exceptions): (&[&str], _) = if is_grpc {
-        (&["grpc_proxy", "https_proxy", "http_proxy"], ["no_grpc_proxy", "no_proxy"])
+        let exceptions = [config.first_of(&["no_grpc_proxy", "no_proxy"]), None];
+        (&["grpc_proxy", "https_proxy", "http_proxy"], exceptions)
     } else {
-        (&["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"], ["no_proxy", "NO_PROXY"])
+        let exceptions = [config.get("no_proxy"), config.get("NO_PROXY")];
+        (&["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"], exceptions)
     };
     let Some(proxy) = config.first_of(proxies) else { return Ok(None) };
     let host = target.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
@@ -136,21 +160,26 @@ fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>,
         return Ok(None);
     }
 
-    if let Some(list) = config.first_of(&exceptions) {
-        let default_port = if target.scheme_str() == Some("https") { 443 } else { 80 };
-        let with_port = format!("{host}:{}", target.port_u16().unwrap_or(default_port));
-        let entries = list.value.to_lowercase();
-        let exempts = |entry: &str| match entry.strip_prefix('.') {
-            _ if is_grpc => host.ends_with(entry),
-            Some(domain) => host == domain || host.ends_with(entry),
-            None => entry == "*" || entry == host || entry == with_port,
-        };
-        if entries.split([',', ' ']).filter(|entry| !entry.is_empty()).any(exempts) {
+    let default_port = if target.scheme_str() == Some("https") { 443 } else { 80 };
+    let with_port = format!("{host}:{}", target.port_u16().unwrap_or(default_port));
+    let exempts = |entry: &str| match entry.strip_prefix('.') {
+        _ if is_grpc => host.ends_with(entry),
+        Some(domain) => host == domain || host.ends_with(entry),
+        None => entry == host || entry == with_port,
+    };
+    let mut unclear = None;
+    for list in exceptions.into_iter().flatten() {
+        let text = list.value.to_lowercase();
+        let mut entries = text.split([',', ' ']).filter(|entry| !entry.is_empty());
+        if (text == "*" && !is_grpc) || entries.any(exempts) {
             return Ok(None);
         }
-        if entries.contains('*') || (address.is_some() && entries.contains('/')) {
-            return Err(cannot_relay(list, Obstacle::ProxyPattern));
+        if text.contains('*') || (address.is_some() && text.contains('/')) {
+            unclear = Some(list);
         }
+    }
+    if let Some(list) = unclear {
+        return Err(cannot_relay(list, Obstacle::ProxyPattern));
     }
     let uri = checked_uri(users_own(proxy)?, proxy.value.trim())?;
     Ok(Some(uri.to_string()))

@@ -40,15 +40,18 @@ pub async fn read(mut body: Incoming) -> Result<Bytes, Refusal> {
     Err(TOO_LARGE)
 }
 
-pub fn decode<B: Builder>(headers: &HeaderMap, mut body: Bytes) -> Result<Vec<B::Batch>, Refusal> {
-    if is_gzipped(headers) {
-        body = unpack(&body)?;
-    }
+pub fn decode<B: Builder>(headers: &HeaderMap, body: Bytes) -> Result<Vec<B::Batch>, Refusal> {
+    let body = plain(headers, body)?;
     if is_json(headers) {
         json::decode::<B>(&body).map_err(|_| bad("a body was not valid OTLP JSON"))
     } else {
         protobuf::decode::<B>(body).map_err(|_| bad("a body was not valid OTLP protobuf"))
     }
+}
+
+/// The body without its content encoding.
+pub fn plain(headers: &HeaderMap, body: Bytes) -> Result<Bytes, Refusal> {
+    if is_gzipped(headers) { unpack(&body) } else { Ok(body) }
 }
 
 pub fn is_json(headers: &HeaderMap) -> bool {
@@ -65,7 +68,7 @@ fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
 }
 
 /// Measures first and keeps nothing, so that a gzip bomb is never in memory.
-fn unpack(packed: &[u8]) -> Result<Bytes, Refusal> {
+pub fn unpack(packed: &[u8]) -> Result<Bytes, Refusal> {
     let broken = |_| bad("a body was not valid gzip");
     let decoder = || MultiGzDecoder::new(packed).take(MAX_BODY_BYTES as u64 + 1);
     let size = io::copy(&mut decoder(), &mut io::sink()).map_err(broken)? as usize;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use hyper::Uri;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Collector {
     pub url: String,
     pub transport: Transport,
+    /// How long the client would keep at one export.
+    pub timeout: Duration,
     /// An HTTP proxy to tunnel through.
     pub proxy: Option<String>,
     /// PEM files of authorities to trust.

@@ -8,7 +8,7 @@ use hyper::{Method, Request, StatusCode};
 use tokio::sync::watch;
 
 use super::Builder;
-use super::answer::{Answer, accepted, plain};
+use super::answer::{Answer, accepted, refused};
 use super::body;
 use super::relay::Relay;
 
@@ -30,7 +30,7 @@ impl<B: Builder> Endpoint<B> {
 
     pub async fn answer(&self, request: Request<Incoming>) -> Answer {
         if !self.admits(&request) {
-            let mut answer = plain(StatusCode::NOT_FOUND);
+            let mut answer = refused(request.headers(), StatusCode::NOT_FOUND, "no such endpoint");
             answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             return answer;
         }
@@ -40,7 +40,7 @@ impl<B: Builder> Endpoint<B> {
         let decoded = bytes.clone().and_then(|bytes| body::decode::<B>(&head.headers, bytes));
         let own_answer = match &decoded {
             Ok(_) => accepted(&head.headers),
-            Err(refusal) => plain(refusal.status),
+            Err(refusal) => refused(&head.headers, refusal.status, refusal.cause),
         };
         receipt.delivery = Some(decoded.map_err(|refusal| refusal.cause));
         drop(receipt);

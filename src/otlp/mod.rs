@@ -6,6 +6,7 @@ mod client;
 mod collector;
 mod export;
 pub mod file;
+mod grpc;
 pub mod json;
 pub mod protobuf;
 mod receiver;

@@ -1,124 +1,152 @@
-//! Sends one export to the user's collector, over HTTP or gRPC, as the client would have.
+//! Makes one attempt to send an export to the user's collector, as the client would have.
 
 use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::Full;
-use hyper::header::{self, HeaderName, HeaderValue};
-use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
+use http_body_util::{Collected, Full};
+use hyper::header::{AUTHORIZATION, HeaderValue, RETRY_AFTER};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode, Uri};
+use hyper_util::client::legacy;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822;
 
 use super::answer::{self, Answer};
 use super::client::{AnyError, Client, split_credentials};
-use super::{Collector, Transport, body};
-
-type Outgoing = Request<Full<Bytes>>;
+use super::{Collector, Transport, body, grpc};
 
 /// Headers that describe one connection, and so are not passed on.
 const HOP_BY_HOP: [&str; 6] =
     ["connection", "content-length", "expect", "host", "keep-alive", "transfer-encoding"];
 
+const PARTIAL: &str = "it rejected some of their records";
+
 pub struct Route {
     uri: Uri,
     /// From a user name and password in the URL.
     credentials: Option<HeaderValue>,
-    grpc_metadata: Option<HeaderMap>,
+    transport: Transport,
     client: Client,
 }
 
-pub struct Failure {
-    /// It names no URL and quotes nothing that the collector said.
-    pub cause: String,
-    pub answer: Box<Answer>,
+pub struct Attempt {
+    /// What to tell the client. With `None`, there is nothing that it should act on.
+    pub answer: Option<Answer>,
+    pub outcome: Outcome,
 }
 
-impl Failure {
-    /// Bare, the client retries neither a failed connection nor a gRPC error. Nor does it a 500.
-    pub fn unanswered(cause: String) -> Self {
-        Self { cause, answer: Box::new(answer::plain(StatusCode::INTERNAL_SERVER_ERROR)) }
+/// A cause names no URL and quotes nothing that the collector said.
+pub enum Outcome {
+    Taken,
+    /// Another attempt may succeed, after at least this pause.
+    Later {
+        cause: String,
+        pause: Duration,
+    },
+    Lost {
+        cause: String,
+    },
+}
+
+impl Attempt {
+    /// The client retries neither a broken connection nor a gRPC error. Nor does it a 500.
+    pub fn lost(export: &HeaderMap, cause: String) -> Self {
+        let answer = answer::refused(export, StatusCode::INTERNAL_SERVER_ERROR, &cause);
+        Self { answer: Some(answer), outcome: Outcome::Lost { cause } }
     }
 }
 
 impl Route {
     pub fn to(collector: &Collector) -> Result<Self, String> {
-        Self::build(collector).map_err(|error| root_cause(&*error))
+        let describe = |error: AnyError| root_cause(&*error).to_string();
+        let (uri, credentials) = split_credentials(&collector.url).map_err(describe)?;
+        let client = Client::new(collector).map_err(describe)?;
+        Ok(Self { uri, credentials, transport: collector.transport.clone(), client })
     }
 
-    fn build(collector: &Collector) -> Result<Self, AnyError> {
-        let (uri, credentials) = split_credentials(&collector.url)?;
-        let grpc_metadata = match &collector.transport {
-            Transport::Http => None,
-            Transport::Grpc { metadata } => {
-                let pairs = metadata.iter().filter_map(|(name, value)| {
-                    Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?))
-                });
-                Some(pairs.collect())
-            }
-        };
-        Ok(Self { uri, credentials, grpc_metadata, client: Client::new(collector)? })
-    }
-
-    pub async fn send(&self, headers: &HeaderMap, body: Bytes) -> Result<Answer, Failure> {
-        let mut request = match &self.grpc_metadata {
-            Some(metadata) => grpc_request(metadata.clone(), headers, &body),
-            None => self.http_request(headers, body),
+    pub async fn send(&self, export: &HeaderMap, body: Bytes) -> Attempt {
+        let mut request = match &self.transport {
+            Transport::Http => self.http_request(export, body),
+            Transport::Grpc { metadata } => grpc::request(metadata, export, &body),
         };
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.uri.clone();
 
-        let (mut head, body) = match self.client.send(request).await {
-            Ok(response) => response.into_parts(),
-            Err(error) => return Err(Failure::unanswered(root_cause(&*error))),
-        };
-        if self.grpc_metadata.is_some() && head.status.is_success() {
-            let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
-            return match status.and_then(|code| code.to_str().ok()?.parse::<u8>().ok()) {
-                Some(0) => Ok(answer::accepted(headers)),
-                Some(code) => Err(Failure::unanswered(format!("it answered gRPC status {code}"))),
-                None => Err(Failure::unanswered("its answer was not gRPC".to_owned())),
-            };
+        match (self.client.send(request).await, &self.transport) {
+            (Err(error), _) => unanswered(export, &*error),
+            (Ok(response), Transport::Http) => answered(export, response),
+            (Ok(response), Transport::Grpc { .. }) => match grpc::result(response) {
+                Ok(message) => Attempt { answer: None, outcome: success(export, &message) },
+                Err(cause) => Attempt::lost(export, cause),
+            },
         }
-        strip_hop_by_hop(&mut head.headers);
-        let mut answer = Answer::new(body.to_bytes().into());
-        (*answer.status_mut(), *answer.headers_mut()) = (head.status, head.headers);
-        if head.status.is_success() {
-            return Ok(answer);
-        }
-        Err(Failure { cause: format!("it answered {}", head.status), answer: Box::new(answer) })
     }
 
-    fn http_request(&self, headers: &HeaderMap, body: Bytes) -> Outgoing {
-        let mut request = Outgoing::new(body.into());
-        *request.headers_mut() = headers.clone();
-        strip_hop_by_hop(request.headers_mut());
+    fn http_request(&self, export: &HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
+        let mut request = Request::new(body.into());
+        *request.headers_mut() = end_to_end(export.clone());
         if let Some(credentials) = &self.credentials {
-            request.headers_mut().entry(header::AUTHORIZATION).or_insert(credentials.clone());
+            request.headers_mut().entry(AUTHORIZATION).or_insert(credentials.clone());
         }
         request
     }
 }
 
-/// A unary gRPC call is the same protobuf message behind a flag and a length.
-fn grpc_request(mut metadata: HeaderMap, headers: &HeaderMap, message: &[u8]) -> Outgoing {
-    let is_gzipped = body::is_gzipped(headers);
-    metadata.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    metadata.insert(header::TE, HeaderValue::from_static("trailers"));
-    metadata.extend(headers.get(header::USER_AGENT).map(|ua| (header::USER_AGENT, ua.clone())));
-    if is_gzipped {
-        metadata.insert("grpc-encoding", HeaderValue::from_static("gzip"));
-    }
-    let length = (message.len() as u32).to_be_bytes();
-    let mut request =
-        Outgoing::new([&[u8::from(is_gzipped)], &length[..], message].concat().into());
-    *request.headers_mut() = metadata;
-    request
+fn answered(export: &HeaderMap, response: Response<Collected<Bytes>>) -> Attempt {
+    let (head, body) = response.into_parts();
+    let body = body.to_bytes();
+    let cause = format!("it answered {}", head.status);
+    let outcome = match head.status.as_u16() {
+        200..300 => success(export, &body::plain(&head.headers, body.clone()).unwrap_or_default()),
+        429 | 502 | 503 | 504 => {
+            Outcome::Later { cause, pause: retry_after(&head.headers).unwrap_or_default() }
+        }
+        _ => Outcome::Lost { cause },
+    };
+    let mut answer = Answer::new(body.into());
+    *answer.status_mut() = head.status;
+    *answer.headers_mut() = end_to_end(head.headers);
+    Attempt { answer: Some(answer), outcome }
 }
 
-fn strip_hop_by_hop(headers: &mut HeaderMap) {
+fn success(export: &HeaderMap, answer: &[u8]) -> Outcome {
+    match answer::is_partial(export, answer) {
+        true => Outcome::Lost { cause: PARTIAL.to_owned() },
+        false => Outcome::Taken,
+    }
+}
+
+fn unanswered(export: &HeaderMap, error: &(dyn Error + 'static)) -> Attempt {
+    let root = root_cause(error);
+    let cause = root.to_string();
+    // A failed TLS handshake is `Other`, and won't mend by itself.
+    let is_unreachable = error.downcast_ref().is_some_and(legacy::Error::is_connect)
+        && root.downcast_ref().is_some_and(|root: &io::Error| root.kind() != ErrorKind::Other);
+    if !is_unreachable {
+        return Attempt::lost(export, cause);
+    }
+    // A 503 would make the client retry too, but also hold up its exit, which it does not bare.
+    Attempt { answer: None, outcome: Outcome::Later { cause, pause: Duration::ZERO } }
+}
+
+/// The header holds seconds or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    if let Ok(seconds) = value.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+    Timestamp::now().duration_until(date).try_into().ok()
+}
+
+fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     for name in HOP_BY_HOP {
         headers.remove(name);
     }
+    headers
 }
 
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
 }

@@ -10,6 +10,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
+use webpki::EndEntityCert;
 
 use super::Collector;
 
@@ -41,9 +42,9 @@ fn is_https(url: &&String) -> bool {
     url.starts_with("https:")
 }
 
-/// The standard checks, with one case more: a server that presents the very certificate that the
-/// user trusts. `openssl req -x509` marks such a certificate as an authority, which the client
-/// accepts from a server and webpki does not.
+/// The standard checks, with two cases more that `openssl req -x509` makes and the client accepts:
+/// a server that presents the very authority that the user trusts, and one that has its name only
+/// in the subject.
 #[derive(Debug)]
 struct Verifier {
     chains: Arc<WebPkiServerVerifier>,
@@ -59,17 +60,27 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
-            // webpki has checked the dates by the time that it raises this objection.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(objection)))
-                if objection.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
-                    && self.authorities.contains(certificate) =>
-            {
-                verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
-                Ok(ServerCertVerified::assertion())
+        let verdict = self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now);
+        let Err(rustls::Error::InvalidCertificate(objection)) = &verdict else { return verdict };
+        let only_name_is_open = match objection {
+            // The name is checked last.
+            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+                true
             }
-            verdict => verdict,
+            // webpki has checked the dates by the time that it raises this objection.
+            CertificateError::Other(other) => {
+                other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
+                    && self.authorities.contains(certificate)
+            }
+            _ => false,
+        };
+        if !only_name_is_open {
+            return verdict;
         }
+        if !is_named_by_subject(certificate, name) {
+            verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -93,4 +104,33 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.chains.supported_verify_schemes()
     }
+}
+
+/// The common name counts only for a host name, and only if the certificate lists no others.
+fn is_named_by_subject(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+    let (ServerName::DnsName(host), Ok(certificate)) = (name, EndEntityCert::try_from(certificate))
+    else {
+        return false;
+    };
+    let Some(common) = common_name(certificate.subject()) else { return false };
+    let host = host.as_ref();
+    let is_match = match (common.strip_prefix(b"*."), host.split_once('.')) {
+        (Some(domain), Some((_, parent))) => {
+            parent.contains('.') && domain.eq_ignore_ascii_case(parent.as_bytes())
+        }
+        _ => common.eq_ignore_ascii_case(host.as_bytes()),
+    };
+    is_match && certificate.valid_dns_names().next().is_none()
+}
+
+/// In DER, a subject is a row of `SET { SEQUENCE { OID, text } }`, and 2.5.4.3 is the common name.
+fn common_name(mut subject: &[u8]) -> Option<&[u8]> {
+    while let [0x31, length @ ..0x80, rest @ ..] = subject {
+        let (part, rest) = rest.split_at_checked(usize::from(*length))?;
+        if let [0x30, _, 0x06, 3, 0x55, 4, 3, _, _, text @ ..] = part {
+            return Some(text);
+        }
+        subject = rest;
+    }
+    None
 }

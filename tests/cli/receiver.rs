@@ -147,6 +147,18 @@ fn a_broken_body_gets_400_and_makes_coverage_partial() {
 }
 
 #[test]
+fn an_error_carries_a_status_in_the_encoding_of_the_request() {
+    let sandbox = Sandbox::new();
+    let launch = sandbox.hold(&[]);
+    let mut connection = launch.connect();
+    connection.post(JSON, "[");
+    assert!(connection.answer.ends_with(r#"{"message":"a body was not valid OTLP JSON"}"#));
+    connection.post(PROTOBUF, b"\x0a\xff");
+    assert!(connection.answer.ends_with("\r\n\x12\x22a body was not valid OTLP protobuf"));
+    launch.finish();
+}
+
+#[test]
 fn a_request_without_the_token_counts_for_nothing() {
     let sandbox = Sandbox::new();
     let launch = sandbox.hold(&[]);

@@ -58,13 +58,99 @@ fn a_refusal_reaches_the_client_whose_retry_counts_once() {
     });
     let sandbox = exporting_to(&collector.url, "http/json");
     let launch = sandbox.hold(&[]);
-    let mut connection = launch.connect();
-    assert_eq!(connection.post(JSON, one()), 429);
+    let (mut connection, body) = (launch.connect(), one());
+    assert_eq!(connection.post(JSON, &body), 429);
     assert!(connection.answer.contains("retry-after: 3"));
-    assert_eq!(connection.post(JSON, one()), 200);
+    assert_eq!(connection.post(JSON, &body), 200);
     let run = launch.finish();
-    assert_eq!((run.requests(), &*run.standing()), (1, "complete collector"));
-    assert_says(&run.stderr, &["did not take 1 of 2 exports", "429"]);
+    assert_eq!((run.requests(), &*run.standing()), (1, "complete"));
+}
+
+#[test]
+fn an_export_that_is_refused_each_time_is_lost_once() {
+    let collector = Server::start(|_| Reply::status(503));
+    let sandbox = exporting_to(&collector.url, "http/json");
+    let launch = sandbox.hold(&[]);
+    let body = one();
+    assert_eq!([launch.post(&body), launch.post(&body)], [503; 2]);
+    assert_says(&launch.finish().stderr, &["did not take 1 of 1 export", "503"]);
+}
+
+#[test]
+fn a_collector_that_comes_back_gets_what_it_missed() {
+    for (protocol, is_at_exit) in
+        [("http/protobuf", false), ("http/protobuf", true), ("grpc", true)]
+    {
+        let port = Server::free_port();
+        let sandbox = exporting_to(&format!("http://127.0.0.1:{port}"), protocol);
+        let launch = sandbox.hold(&[]);
+        assert_eq!(launch.connect().post(PROTOBUF, MESSAGE), 200);
+        let collector = Server::collector_on(port);
+        eventually("the retry", || (is_at_exit || collector.received().len() == 1).then_some(()));
+        assert_eq!((&*launch.finish().standing(), collector.received().len()), ("complete", 1));
+    }
+}
+
+#[test]
+fn a_late_refusal_that_asks_for_a_long_pause_is_not_retried() {
+    for pause in ["60", "Fri, 01 Jan 2100 00:00:00 GMT", "18446744073709551615"] {
+        let collector =
+            Server::start(|_| Reply::status(429).header("retry-after", pause).after(0.7));
+        let standing = relay_message(&exporting_to(&collector.url, "http/protobuf"));
+        assert_eq!((&*standing, collector.received().len()), ("complete collector", 1));
+    }
+}
+
+#[test]
+fn the_users_timeout_decides_how_long_a_pause_may_be() {
+    let collector = Server::start(|_| Reply::status(429).header("retry-after", "60").after(0.7));
+    let mut sandbox = exporting_to(&collector.url, "http/protobuf");
+    sandbox.set("OTEL_EXPORTER_OTLP_TIMEOUT", "9e4").set("OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", 0);
+    let launch = sandbox.hold(&[]);
+    launch.connect().post(PROTOBUF, MESSAGE);
+    launch.finish();
+    assert_eq!(collector.received().len(), 2, "the last try at exit");
+}
+
+#[test]
+fn a_partial_success_is_a_loss_and_a_warning_is_none() {
+    let (lost, whole) = ("complete collector", "complete");
+    let cases = [
+        ("http/json", r#"{"partialSuccess":{"rejectedLogRecords":"2"}}"#, lost),
+        ("http/json", r#"{"partialSuccess":{"rejectedLogRecords":2}}"#, lost),
+        ("http/json", r#"{"partialSuccess":{"errorMessage":"mind"}}"#, whole),
+        ("http/protobuf", "\x0a\x02\x08\x02", lost),
+        ("grpc", "\0\0\0\0\x04\x0a\x02\x08\x02", lost),
+        ("grpc", "\0\0\0\0\x02\x0a\0", whole),
+    ];
+    for (protocol, answer, standing) in cases {
+        let reply = Reply { body: answer.into(), ..Reply::status(200).header("grpc-status", "0") };
+        let collector = Server::start(move |_| reply.clone());
+        let sandbox = exporting_to(&collector.url, protocol);
+        let seen = match protocol {
+            "http/json" => sandbox.launch(&[], &one()).standing(),
+            _ => relay_message(&sandbox),
+        };
+        assert_eq!(seen, standing, "{protocol} {answer:?}");
+    }
+}
+
+#[test]
+fn either_list_of_exceptions_keeps_http_off_the_proxy() {
+    for (lower, upper, is_direct) in
+        [("x", "0.0.0.0", true), ("0.0.0.0", "x", true), ("x", "*", true), ("x", "y", false)]
+    {
+        let collector = Server::collector();
+        let proxy = Proxy::to(collector.port);
+        let mut sandbox =
+            exporting_to(&format!("http://0.0.0.0:{}", collector.port), "http/protobuf");
+        sandbox.set("https_proxy", format!("http://127.0.0.1:{}", proxy.port));
+        assert_eq!(
+            relay_message(sandbox.set("no_proxy", lower).set("NO_PROXY", upper)),
+            "complete"
+        );
+        assert_eq!(proxy.heads.lock().unwrap().is_empty(), is_direct, "{lower} {upper}");
+    }
 }
 
 #[test]
@@ -115,15 +201,17 @@ fn a_backlog_is_bounded() {
 #[test]
 fn grpc_gets_the_same_message_with_its_own_reading_of_the_headers() {
     let collector = Server::collector();
-    let mut sandbox = exporting_to(&collector.url, "grpc");
+    let mut sandbox = exporting_to(&collector.url["http://".len()..], "grpc");
     sandbox
-        .set("OTEL_EXPORTER_OTLP_HEADERS", "A=b%20c,z=1")
+        .set("OTEL_EXPORTER_OTLP_INSECURE", "True")
+        .set("OTEL_EXPORTER_OTLP_HEADERS", "A=b%20c;d=e,z=1,empty=,broken=%zz")
         .set("OTEL_EXPORTER_OTLP_LOGS_HEADERS", "z=2");
     assert_eq!(relay_message(&sandbox), "complete");
     let got = &collector.received()[0];
     assert_eq!(got.path, "/opentelemetry.proto.collector.logs.v1.LogsService/Export");
     assert_eq!(got.body, [&[0][..], &(MESSAGE.len() as u32).to_be_bytes(), MESSAGE].concat());
     assert_eq!(["a", "z"].map(|name| got.headers[name].to_str().unwrap()), ["b c", "2"]);
+    assert!(!["d", "empty", "broken"].iter().any(|name| got.headers.contains_key(*name)));
 
     let refusing = Server::start(|_| Reply::status(200).header("grpc-status", "16"));
     assert_eq!(relay_message(&exporting_to(&refusing.url, "grpc")), "complete collector");
@@ -136,7 +224,17 @@ fn tls_trusts_what_the_client_would_and_nothing_else() {
     let (node, otel) = ("NODE_EXTRA_CA_CERTS", "OTEL_EXPORTER_OTLP_CERTIFICATE");
     let (private, self_signed) =
         (Identity::from_private_authority(), Identity::self_signed(|_| {}));
+    let by_subject = |common: &'static str, keeps_other_names: bool| {
+        Identity::self_signed(move |params| {
+            params.distinguished_name.push(rcgen::DnType::CommonName, common);
+            params.subject_alt_names.truncate(usize::from(keeps_other_names));
+        })
+    };
     let cases = [
+        (&by_subject("LocalHost", false), "localhost", "http/protobuf", node, true),
+        (&by_subject("localhost", false), "localhost", "http/protobuf", "UNRELATED", false),
+        (&by_subject("localhost", true), "localhost", "http/protobuf", node, false),
+        (&by_subject("elsewhere", false), "localhost", "http/protobuf", node, false),
         (&private, "localhost", "http/protobuf", node, true),
         (&private, "localhost", "grpc", otel, true),
         (&private, "localhost", "http/protobuf", otel, false),

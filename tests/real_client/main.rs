@@ -10,6 +10,7 @@ mod api;
 mod arguments;
 mod background;
 mod endings;
+mod relay;
 mod rig;
 mod summaries;
 mod telemetry;

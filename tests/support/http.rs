@@ -55,7 +55,9 @@ impl Connection {
         let head = self.answer.to_lowercase();
         let length =
             head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        (&mut self.stream).take(length.unwrap_or(0)).read_to_string(&mut self.answer).unwrap();
+        let mut body = vec![0; length.unwrap_or(0)];
+        self.stream.read_exact(&mut body).unwrap();
+        self.answer.push_str(&String::from_utf8_lossy(&body));
         head[9..12].parse().unwrap()
     }
 }

@@ -65,6 +65,11 @@ impl Server {
         Self::bind(port, None, Arc::new(accept))
     }
 
+    /// A port that nothing listens on yet.
+    pub fn free_port() -> u16 {
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    }
+
     pub fn secure_collector(identity: &Identity) -> Self {
         Self::bind(0, Some(identity.server.clone().into()), Arc::new(accept))
     }
