@@ -100,9 +100,9 @@ pub enum Command {
     Report(ReportOptions),
     /// Print this launch's figures so far, for the status line of Claude Code
     Status,
-    /// Add OTLP JSON files from a collector to history
+    /// Add the files of an OpenTelemetry collector to history
     Import {
-        /// Files of exports, gzipped or not; - is standard input
+        /// Files or folders of exports; - is standard input
         #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
         files: Vec<PathBuf>,
     },

@@ -21,7 +21,7 @@ mod tls;
 pub use collector::{Collector, Transport};
 pub use export::Delivery;
 pub use receiver::{Receiver, Stopped};
-pub use record::{Attributes, Builder, Value};
+pub use record::{Attributes, Builder, Content, Document, Value};
 pub use relay::Trouble;
 pub use sockets::{Address, ENDPOINT_PREFIX, Sockets};
 

@@ -8,19 +8,34 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use prost::{DecodeError, Message};
 
-use super::record::{Attributes, Builder, Value};
+use super::record::{Attributes, Builder, Content, Document, Value};
 
 pub fn decode<B: Builder>(body: Bytes) -> Result<Vec<B::Batch>, DecodeError> {
-    let mut batches = Vec::new();
-    for ResourceLogs { resource, scope_logs } in Export::decode(body)?.resource_logs {
-        let resource = attributes::<B>(resource.unwrap_or_default().attributes);
-        let mut builder = B::default();
-        for record in scope_logs.into_iter().flat_map(|scope| scope.log_records) {
-            add_record(&mut builder, record);
-        }
-        batches.extend(builder.finish(&resource));
+    let resources = Export::decode(body)?.resource_logs;
+    Ok(resources.into_iter().filter_map(batch::<B>).collect())
+}
+
+/// Decodes one resource's part of an export in a file, where metrics and traces have the same
+/// outer fields as logs.
+pub(super) fn decode_resource<B: Builder>(part: Bytes) -> Result<Document<B::Batch>, DecodeError> {
+    let resource = ResourceLogs::decode(part)?;
+    let first = resource.scope_logs.iter().find_map(|scope| scope.log_records.first());
+    // A log record starts with a number, a span with its two ids, and a metric with its name.
+    let content = match first.map(|record| &record[..]) {
+        Some([0x0a, 16, rest @ ..]) if rest.get(16..18) == Some(&[0x12, 8]) => Content::Traces,
+        Some([0x0a, ..]) => Content::Metrics,
+        _ => Content::Logs,
+    };
+    let batch = if content == Content::Logs { batch::<B>(resource) } else { None };
+    Ok(Document { batches: batch.into_iter().collect(), content })
+}
+
+fn batch<B: Builder>(ResourceLogs { resource, scope_logs }: ResourceLogs) -> Option<B::Batch> {
+    let mut builder = B::default();
+    for record in scope_logs.into_iter().flat_map(|scope| scope.log_records) {
+        add_record(&mut builder, record);
     }
-    Ok(batches)
+    builder.finish(&attributes::<B>(resource.unwrap_or_default().attributes))
 }
 
 fn add_record<B: Builder>(builder: &mut B, record: Bytes) {

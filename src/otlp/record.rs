@@ -22,6 +22,23 @@ pub trait Builder: Default + 'static {
     fn finish(self, resource: &Attributes) -> Option<Self::Batch>;
 }
 
+/// One export, or some other JSON object.
+#[derive(Debug)]
+pub struct Document<Batch> {
+    pub batches: Vec<Batch>,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    Logs,
+    Metrics,
+    Traces,
+    /// It has the builder's `LOOKALIKE_KEY`.
+    Lookalike,
+    Other,
+}
+
 /// Clients send numbers as ints, doubles and strings.
 #[derive(Clone, Debug)]
 pub enum Value<'a> {

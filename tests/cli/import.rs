@@ -79,7 +79,7 @@ fn a_file_without_requests_says_what_it_held() {
         (r#"{"resourceMetrics":[]}"#, "OTLP metrics"),
         (r#"{"resourceSpans":[]}"#, "OTLP traces"),
         (r#"{"name":"x"}"#, "not an OTLP export"),
-        ("date,cost\n2027-01-02,1\n", "not OTLP JSON"),
+        ("date,cost\n2027-01-02,1\n", "not OTLP (line 1"),
         (&export("2.1.358", &[event("a"), event("b")]), "2 log events"),
         (&timeless, "left out 1 record"),
         (
@@ -102,7 +102,7 @@ fn a_bad_file_does_not_stop_the_others() {
     assert_eq!(run.code(), 1);
     assert_says(
         &(run.stderr + &run.stdout),
-        &["missing: No such file", "it is a folder", "added 26"],
+        &["missing: No such file", ".: it is empty", "added 26"],
     );
 }
 

@@ -8,6 +8,7 @@ mod doctor;
 mod finding;
 mod history;
 mod import;
+mod import_forms;
 mod launch;
 mod layout;
 mod manual;

@@ -8,40 +8,12 @@ use claude_metered::claude::events::BatchBuilder;
 use claude_metered::cli::split::split;
 use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary};
 use claude_metered::otlp::{json, protobuf};
-use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
-use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use prost::Message;
 
+use crate::support::protobuf::as_protobuf;
 use crate::support::{Record, export, request};
-
-/// The same records, written by the reference implementation.
-fn as_protobuf(records: &[Record]) -> Vec<u8> {
-    let attribute = |(key, value): &(String, serde_json::Value)| {
-        let value = match (value.as_str(), value.as_i64()) {
-            (Some(text), _) => any_value::Value::StringValue(text.into()),
-            (_, Some(int)) => any_value::Value::IntValue(int),
-            _ => any_value::Value::DoubleValue(value.as_f64().unwrap()),
-        };
-        KeyValue {
-            key: key.clone(),
-            value: Some(AnyValue { value: Some(value) }),
-            ..Default::default()
-        }
-    };
-    let record = |record: &Record| LogRecord {
-        time_unix_nano: record.time_ms as u64 * 1_000_000,
-        attributes: record.attributes.iter().map(attribute).collect(),
-        ..Default::default()
-    };
-    let scope =
-        ScopeLogs { log_records: records.iter().map(record).collect(), ..Default::default() };
-    let resource = ResourceLogs { scope_logs: vec![scope], ..Default::default() };
-    ExportLogsServiceRequest { resource_logs: vec![resource] }.encode_to_vec()
-}
 
 fn summarise(records: &[Record]) -> Summary {
     let mut ledger = Ledger::new(Launch::new(String::new(), LaunchKind::Direct, 0), Vec::new());
@@ -69,9 +41,17 @@ proptest! {
 
     #[test]
     fn both_encodings_give_the_same_events(records in records()) {
-        let from_json = json::decode::<BatchBuilder>(export("", &records).as_bytes()).unwrap();
+        let from_json = json::decode::<BatchBuilder>(export("2.1.358", &records).as_bytes()).unwrap();
         prop_assert_eq!(from_json[0].events.len(), records.len());
         prop_assert_eq!(from_json, protobuf::decode::<BatchBuilder>(as_protobuf(&records).into()).unwrap());
+    }
+
+    #[test]
+    fn compact_and_spaced_json_give_the_same_events(records in records()) {
+        let compact = export("", &records);
+        let spaced = compact.replace(r#"{"key":"#, r#"{ "key":"#);
+        let [compact, spaced] = [compact, spaced].map(|text| json::decode::<BatchBuilder>(text.as_bytes()).unwrap());
+        prop_assert_eq!(compact, spaced);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 pub mod events;
 pub mod http;
 pub mod install;
+pub mod protobuf;
 pub mod sandbox;
 pub mod server;
 pub mod snapshot;

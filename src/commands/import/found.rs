@@ -1,12 +1,13 @@
 //! What a file held, and what of that the user must be told.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::path::Path;
 
 use anyhow::Result;
 
 use crate::history;
-use crate::otlp::file::Damage;
-use crate::otlp::json::Content;
+use crate::otlp::Content;
 use crate::render::figures::counted;
 
 const MAX_DAMAGE_REPORTS: usize = 10;
@@ -19,32 +20,32 @@ pub struct Found {
     /// Records that are malformed, or requests without a time or a cost.
     pub unusable: u64,
     pub contents: BTreeSet<Content>,
-    damage: Vec<Damage>,
+    damage: Vec<String>,
     more_damage: u64,
 }
 
 impl Found {
-    pub fn add_damage(&mut self, damage: Damage) {
+    /// `name` is the file's name in the folder, if a folder is imported.
+    pub fn add_damage(&mut self, name: &Path, damage: impl Display) {
         match self.damage.len() {
             MAX_DAMAGE_REPORTS => self.more_damage += 1,
-            _ => self.damage.push(damage),
+            _ if name.as_os_str().is_empty() => self.damage.push(damage.to_string()),
+            _ => self.damage.push(format!("{}: {damage}", name.display())),
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.contents.is_empty() && self.damage.is_empty()
     }
 
     pub fn problems(self, result: Result<()>) -> Vec<String> {
         if let Err(error) = result {
             return vec![history::explain(&error)];
         }
-        if let Some(Damage { line, cause }) =
-            self.damage.first().filter(|_| self.contents.is_empty())
-        {
-            return vec![format!("no requests: it is not OTLP JSON (line {line}: {cause})")];
+        if let Some(damage) = self.damage.first().filter(|_| self.contents.is_empty()) {
+            return vec![format!("no requests: it is not OTLP ({damage})")];
         }
-        let mut problems: Vec<String> = self
-            .damage
-            .iter()
-            .map(|Damage { line, cause }| format!("line {line}: {cause}"))
-            .collect();
+        let mut problems = self.damage.clone();
         if self.more_damage > 0 {
             problems.push(format!("and {} like those", counted(self.more_damage, "more place")));
         }

@@ -1,15 +1,13 @@
 //! `meter import`: adds a collector's files to history.
 
+mod files;
 mod found;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
+use anyhow::{Context, Result};
 
 use found::Found;
 
@@ -22,14 +20,16 @@ use crate::render::text::inert;
 
 /// Requests per transaction: few enough that a running launch gets its turn at the file.
 const REQUESTS_PER_WRITE: usize = 5_000;
-const PROGRESS_FROM_BYTES: u64 = 20 << 20;
 
-pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
+pub fn run(paths: &[PathBuf]) -> Result<ExitCode> {
     let mut history = None;
     let mut all_is_well = true;
-    for path in files {
-        let name =
-            if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() };
+    for path in paths {
+        let name = if files::is_standard_input(path) {
+            "standard input".into()
+        } else {
+            path.to_string_lossy()
+        };
         let mut import =
             Import { history: &mut history, pending: BTreeMap::new(), found: Found::default() };
         let result = import.read(path);
@@ -37,6 +37,11 @@ pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
         if found.requests > 0 {
             let (new, known) = (counted(found.new, "request"), grouped(found.requests - found.new));
             super::print(&format!("{}: added {new}, {known} already in history\n", inert(&name)))?;
+        }
+        // Among rotated files, the newest is often empty.
+        if result.is_ok() && found.is_empty() && paths.len() > 1 {
+            super::print(&format!("{}: it is empty\n", inert(&name)))?;
+            continue;
         }
         for problem in found.problems(result) {
             super::complain(&format!("{name}: {problem}"));
@@ -46,7 +51,7 @@ pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
     Ok(if all_is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The import of one file.
+/// The import of one file or folder.
 struct Import<'a> {
     /// Opened at the first request, so that a wrong file leaves nothing behind.
     history: &'a mut Option<History>,
@@ -57,15 +62,28 @@ struct Import<'a> {
 
 impl Import<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
-        let (input, progress) = open(path)?;
+        let files = files::list(path)?;
+        let progress = files::progress(&files)?;
+        for file in &files {
+            let name = file.strip_prefix(path).unwrap_or(file);
+            match files::open(file).and_then(|input| Documents::new(progress.wrap_read(input))) {
+                Ok(documents) => self.read_file(name, documents)?,
+                Err(error) if file == path => return Err(error.into()),
+                Err(error) => self.found.add_damage(name, error),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, name: &Path, documents: Documents<BatchBuilder>) -> Result<()> {
         let mut waiting = 0;
-        for document in Documents::<BatchBuilder>::new(progress.wrap_read(input))? {
+        for document in documents {
             match document {
                 Ok(document) => {
                     self.found.contents.insert(document.content);
                     waiting += document.batches.into_iter().map(|b| self.add(b)).sum::<usize>();
                 }
-                Err(damage) => self.found.add_damage(damage),
+                Err(damage) => self.found.add_damage(name, damage),
             }
             if waiting >= REQUESTS_PER_WRITE {
                 waiting = 0;
@@ -124,26 +142,4 @@ fn imported(session: &str, version: String, events: Vec<Event>) -> Entry {
     launch.version = Some(version).filter(|version| !version.is_empty());
     launch.add_note(Note::Imported);
     Entry { launch, events }
-}
-
-/// The bar draws only on a terminal.
-fn open(path: &Path) -> Result<(Box<dyn Read>, ProgressBar)> {
-    let (input, size): (Box<dyn Read>, _) = if path == Path::new("-") {
-        (Box::new(io::stdin().lock()), None)
-    } else {
-        let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        if metadata.is_dir() {
-            bail!("it is a folder; name the files in it");
-        }
-        (Box::new(file), metadata.is_file().then_some(metadata.len()))
-    };
-    let (progress, template) = match size {
-        Some(..PROGRESS_FROM_BYTES) => (ProgressBar::hidden(), ""),
-        Some(size) => {
-            (ProgressBar::new(size), "importing {wide_bar} {bytes}/{total_bytes}, {eta} left")
-        }
-        None => (ProgressBar::no_length(), "importing {bytes}"),
-    };
-    Ok((input, progress.with_style(ProgressStyle::with_template(template)?)))
 }

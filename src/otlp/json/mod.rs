@@ -2,49 +2,27 @@
 //!
 //! Inside a record, a value of the wrong shape is passed over and costs nothing else.
 
+mod compact;
 mod reader;
 
 pub use reader::Fault;
-use reader::{Reader, Result, text_of, without_lone_surrogates};
+use reader::{Reader, Result, text_of};
 
-use super::record::{Attributes, Builder, Value};
-
-/// One top-level JSON object.
-#[derive(Debug)]
-pub struct Document<Batch> {
-    pub batches: Vec<Batch>,
-    pub content: Content,
-    /// How many bytes of the text it took.
-    pub length: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Content {
-    Logs,
-    Metrics,
-    Traces,
-    /// It has the builder's `LOOKALIKE_KEY`.
-    Lookalike,
-    Other,
-}
+use super::record::{Attributes, Builder, Content, Document, Value};
 
 /// Decodes a whole request body.
 pub fn decode<B: Builder>(body: &[u8]) -> Result<Vec<B::Batch>> {
-    let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(body);
-    let document = decode_first::<B>(&text)?;
-    text[document.length..].trim().is_empty().then_some(document.batches).ok_or(Fault::Invalid)
+    let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let (document, length) = decode_first::<B>(text)?;
+    demand(text[length..].trim_ascii().is_empty())?;
+    Ok(document.batches)
 }
 
-/// Decodes the object at the start of `text`.
-pub fn decode_first<B: Builder>(text: &str) -> Result<Document<B::Batch>> {
+/// Decodes the object at the start of `text`, and says how many bytes it took.
+pub(super) fn decode_first<B: Builder>(text: &[u8]) -> Result<(Document<B::Batch>, usize)> {
     let mut reader = Reader::new(text);
-    match reader.export::<B>() {
-        // JavaScript writes half a surrogate pair when it cuts a string short.
-        Err(Fault::Invalid) if reader.stands_at_surrogate() => {
-            Reader::new(&without_lone_surrogates(text)).export::<B>()
-        }
-        result => result,
-    }
+    let document = reader.export::<B>()?;
+    Ok((document, text.len() - reader.rest().len()))
 }
 
 impl<'a> Reader<'a> {
@@ -67,7 +45,7 @@ impl<'a> Reader<'a> {
             }
         })?;
         demand(is_object)?;
-        Ok(Document { batches, content, length: self.position() })
+        Ok(Document { batches, content })
     }
 
     fn resource_logs<B: Builder>(&mut self, batches: &mut Vec<B::Batch>) -> Result {
@@ -107,18 +85,11 @@ impl<'a> Reader<'a> {
 
     fn attributes<B: Builder>(&mut self, attributes: &mut Attributes<'a>) -> Result {
         let is_array = self.array(|reader| {
-            let (mut name, mut value) = (None, None);
-            reader.object(|reader, key| match key {
-                b"key" => reader.raw().map(|raw| name = Some(raw.trim_matches('"'))),
-                b"value" => reader.any_value().map(|raw| value = raw),
-                _ => reader.skip(),
-            })?;
-            match name.map(|name| B::slot(name.as_bytes())) {
-                Some(Some(key)) => {
-                    attributes.set(key, value.and_then(text_of).map_or(Value::Odd, Value::Text));
-                }
-                Some(None) => {}
-                None => attributes.is_damaged = true,
+            match compact::attributes(reader.rest(), |name, raw| {
+                set::<B>(attributes, name, Some(raw))
+            }) {
+                0 => reader.attribute::<B>(attributes)?,
+                length => reader.advance(length),
             }
             Ok(())
         })?;
@@ -128,8 +99,22 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    fn attribute<B: Builder>(&mut self, attributes: &mut Attributes<'a>) -> Result {
+        let (mut name, mut value) = (None, None);
+        self.object(|reader, key| match key {
+            b"key" => reader.raw().map(|raw| name = text_of(raw)),
+            b"value" => reader.any_value().map(|raw| value = raw),
+            _ => reader.skip(),
+        })?;
+        match name {
+            Some(name) => set::<B>(attributes, name.as_bytes(), value),
+            None => attributes.is_damaged = true,
+        }
+        Ok(())
+    }
+
     /// The string or number in an `AnyValue`, as it is written.
-    fn any_value(&mut self) -> Result<Option<&'a str>> {
+    fn any_value(&mut self) -> Result<Option<&'a [u8]>> {
         let mut scalar = None;
         self.object(|reader, key| match key {
             b"stringValue" | b"intValue" | b"doubleValue" | b"string_value" | b"int_value"
@@ -137,6 +122,13 @@ impl<'a> Reader<'a> {
             _ => reader.skip(),
         })?;
         Ok(scalar)
+    }
+}
+
+#[inline]
+fn set<'a, B: Builder>(attributes: &mut Attributes<'a>, name: &[u8], raw: Option<&'a [u8]>) {
+    if let Some(slot) = B::slot(name) {
+        attributes.set(slot, raw.and_then(text_of).map_or(Value::Odd, Value::Text));
     }
 }
 

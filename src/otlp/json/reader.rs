@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use serde::de::IgnoredAny;
+
+const MAX_DEPTH: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -30,13 +33,23 @@ impl From<JiterError> for Fault {
 pub type Result<T = ()> = std::result::Result<T, Fault>;
 
 pub struct Reader<'a> {
-    text: &'a str,
+    /// What `json` reads.
+    text: &'a [u8],
     json: Jiter<'a>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, json: Jiter::new(text.as_bytes()).with_allow_inf_nan() }
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, json: Jiter::new(text).with_allow_inf_nan() }
+    }
+
+    pub fn rest(&self) -> &'a [u8] {
+        &self.text[self.json.current_index()..]
+    }
+
+    /// Passes over a value that was read by other means. The parser keeps no state but its place.
+    pub fn advance(&mut self, bytes: usize) {
+        *self = Self::new(&self.rest()[bytes..]);
     }
 
     /// Like `object`, for a single field that has these spellings.
@@ -57,7 +70,7 @@ impl<'a> Reader<'a> {
             return self.skip().map(|()| false);
         }
         // The parser lends a key only until its next step, so take the same bytes from the text.
-        let text = self.text.as_bytes();
+        let text = self.text;
         let in_text = |key: &[u8]| &text[key.as_ptr().addr() - text.as_ptr().addr()..][..key.len()];
         let mut next = self.json.next_object_bytes()?.map(in_text);
         while let Some(key) = next {
@@ -81,52 +94,52 @@ impl<'a> Reader<'a> {
         Ok(true)
     }
 
-    pub fn raw(&mut self) -> Result<&'a str> {
-        let kind = self.json.peek()?;
-        let start = self.json.current_index();
-        match kind {
-            Peek::String => self.json.known_bytes().map(drop)?,
-            _ => self.json.known_skip(kind)?,
-        }
-        Ok(&self.text[start..self.json.current_index()])
+    /// The next value as it is written.
+    pub fn raw(&mut self) -> Result<&'a [u8]> {
+        self.json.peek()?;
+        let text = self.rest();
+        self.skip()?;
+        Ok(&text[..text.len() - self.rest().len()])
     }
 
     pub fn skip(&mut self) -> Result {
-        self.raw().map(drop)
+        self.skip_within(MAX_DEPTH)
     }
 
-    pub fn position(&self) -> usize {
-        self.json.current_index()
+    fn skip_within(&mut self, depth: usize) -> Result {
+        let depth = depth.checked_sub(1).ok_or(Fault::Invalid)?;
+        match self.json.peek()? {
+            Peek::String => self.skip_string(),
+            Peek::Object => self.object(|reader, _| reader.skip_within(depth)).map(drop),
+            Peek::Array => self.array(|reader| reader.skip_within(depth)).map(drop),
+            kind => Ok(self.json.known_skip(kind)?),
+        }
     }
 
-    pub fn stands_at_surrogate(&self) -> bool {
-        let rest = &self.text[self.text.floor_char_boundary(self.json.current_index())..];
-        rest.lines().next().is_some_and(|line| line.contains("\\ud") || line.contains("\\uD"))
+    fn skip_string(&mut self) -> Result {
+        let text = self.rest();
+        if self.json.known_bytes().is_ok() {
+            return Ok(());
+        }
+        // JavaScript writes half a surrogate pair when it cuts a string short. jiter refuses that.
+        let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+        match values.next() {
+            Some(Ok(_)) => *self = Self::new(&text[values.byte_offset()..]),
+            Some(Err(error)) if error.is_eof() => return Err(Fault::Unfinished),
+            _ => return Err(Fault::Invalid),
+        }
+        Ok(())
     }
 }
 
 /// A string's content, or any other value as it is written.
-pub fn text_of(raw: &str) -> Option<Cow<'_, str>> {
-    match raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(escaped) if escaped.contains('\\') => serde_json::from_str(raw).ok().map(Cow::Owned),
-        plain => Some(Cow::Borrowed(plain.unwrap_or(raw))),
-    }
-}
-
-/// Of the same length, with U+FFFD for each escape that is half a surrogate pair.
-pub fn without_lone_surrogates(text: &str) -> String {
-    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut resume) = (text.to_owned(), 0);
-    for (at, _) in text.match_indices('\\') {
-        resume = match (unit(at), unit(at + 6)) {
-            _ if at < resume => resume,
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at + 12,
-            (Some(0xd800..0xe000), _) => {
-                mended.replace_range(at..at + 6, "\\ufffd");
-                at + 6
-            }
-            _ => at + 2,
-        };
-    }
-    mended
+#[inline]
+pub fn text_of(raw: &[u8]) -> Option<Cow<'_, str>> {
+    let plain = match raw {
+        [b'"', content @ .., b'"'] if !content.contains(&b'\\') => content,
+        [b'"', ..] => return serde_json::from_slice(raw).ok().map(Cow::Owned),
+        _ => raw,
+    };
+    // `from_utf8_lossy` alone is much slower.
+    Some(str::from_utf8(plain).map_or_else(|_| String::from_utf8_lossy(plain), Cow::Borrowed))
 }

@@ -1,0 +1,162 @@
+//! Every form that the Collector's file exporter writes, whole and damaged.
+
+use claude_metered::claude::events::BatchBuilder;
+use claude_metered::otlp::file::Documents;
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::tonic::{metrics::v1 as metrics, trace::v1 as trace};
+use prost::Message;
+
+use crate::support::events::gzip;
+use crate::support::protobuf::as_protobuf;
+use crate::support::*;
+
+type Form = fn(&[Record]) -> Vec<u8>;
+
+const FORMS: [(&str, Form); 9] = [
+    ("json", |records| line(json(records))),
+    ("json, prefixed", |records| prefixed(json(records))),
+    ("json, each in zstd", |records| prefixed(zstd(json(records)))),
+    ("json in zstd frames", |records| zstd(line(json(records)))),
+    ("protobuf", as_protobuf),
+    ("protobuf, prefixed", |records| prefixed(as_protobuf(records))),
+    ("protobuf by an encoding extension", |records| line(as_protobuf(records))),
+    ("protobuf, each in zstd", |records| prefixed(zstd(as_protobuf(records)))),
+    ("protobuf in zstd frames", |records| zstd(prefixed(as_protobuf(records)))),
+];
+
+fn json(records: &[Record]) -> Vec<u8> {
+    export("2.1.358", records).into_bytes()
+}
+
+fn line(message: Vec<u8>) -> Vec<u8> {
+    [message, vec![b'\n']].concat()
+}
+
+fn prefixed(message: Vec<u8>) -> Vec<u8> {
+    [(message.len() as u32).to_be_bytes().into(), message].concat()
+}
+
+/// With a checksum, like the exporter's.
+fn zstd(message: Vec<u8>) -> Vec<u8> {
+    let mut compressor = zstd::bulk::Compressor::new(3).unwrap();
+    compressor.include_checksum(true).unwrap();
+    compressor.compress(&message).unwrap()
+}
+
+fn session(name: &str) -> Vec<Record> {
+    (0..2)
+        .map(|n| request("sdk", 0.25).with("session.id", name).with("event.sequence", n))
+        .collect()
+}
+
+/// The session of each export that was read, and how many places were damaged.
+fn read(file: &[u8]) -> (Vec<String>, usize) {
+    let (mut sessions, mut damage) = (Vec::new(), 0);
+    for document in Documents::<BatchBuilder>::new(file).unwrap() {
+        match document {
+            Ok(document) => {
+                sessions.extend(document.batches.iter().map(|b| b.events[0].session.clone()))
+            }
+            Err(_) => damage += 1,
+        }
+    }
+    (sessions, damage)
+}
+
+#[test]
+fn every_form_imports_alone_mixed_and_packed_again() {
+    let each = FORMS.map(|(name, form)| [form(&session(name)), form(&session("shared"))].concat());
+    let mixed = each.concat();
+    let whole = [gzip(&mixed), mixed, zstd([&each[0][..], &each[5]].concat())];
+    let cases = each.iter().map(|file| (file, 4)).chain(whole.iter().zip([20, 20, 6]));
+    for (index, (file, requests)) in cases.enumerate() {
+        let sandbox = Sandbox::new();
+        let run = sandbox.meter(&format!("import {}", sandbox.write("file", file)));
+        assert_eq!(run.code(), 0, "case {index}: {run:?}");
+        let total = &sandbox.meter("report --since all --format json").json["total"];
+        assert_eq!(total["requests"], requests, "case {index}");
+        assert_eq!(total["cost_usd"], f64::from(requests) * 0.25, "case {index}");
+    }
+}
+
+#[test]
+fn an_export_torn_anywhere_costs_only_itself() {
+    for (name, form) in FORMS {
+        let [a, torn, b, c] = ["a", "torn", "b", "c"].map(|name| form(&session(name)));
+        // A tear within a prefix's length of either end takes nothing from the records.
+        for cut in 5..torn.len() - 5 {
+            for after in [[&b[..], &c].concat(), Vec::new()] {
+                let (sessions, damage) = read(&[&a, &torn[..cut], &after].concat());
+                let expected = if after.is_empty() { &["a"][..] } else { &["a", "b", "c"] };
+                assert!(sessions == expected && damage > 0, "{name} at {cut}: {sessions:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn runs_of_nuls_are_no_damage() {
+    for (name, form) in FORMS {
+        for length in (1..9).chain([1021, (1 << 20) - 2]) {
+            let nuls = vec![0; length];
+            let file = [nuls.clone(), form(&session("a")), nuls.clone(), form(&session("b")), nuls];
+            assert_eq!(read(&file.concat()), (vec!["a".into(), "b".into()], 0), "{name} {length}");
+        }
+    }
+}
+
+#[test]
+fn a_long_file_reads_across_chunks_and_frames() {
+    let names: Vec<String> = (0..1500u64).map(|n| format!("{:x}", n.pow(5)).repeat(12)).collect();
+    for (name, form) in [FORMS[0], FORMS[5]] {
+        let plain: Vec<u8> = names.iter().flat_map(|name| form(&session(name))).collect();
+        let frames = plain.chunks(70_001).flat_map(|chunk| zstd(chunk.into())).collect();
+        for file in [zstd(plain.clone()), frames, plain] {
+            assert!(read(&file) == (names.clone(), 0), "{name}");
+        }
+    }
+}
+
+#[test]
+fn protobuf_metrics_and_traces_are_told_from_logs() {
+    let resource = Some(Resource::default());
+    let metric = metrics::Metric { name: "claude_code.cost.usage".into(), ..Default::default() };
+    let scope = metrics::ScopeMetrics { metrics: vec![metric], ..Default::default() };
+    let part = metrics::ResourceMetrics {
+        resource: resource.clone(),
+        scope_metrics: vec![scope],
+        ..Default::default()
+    };
+    let metrics = metrics::MetricsData { resource_metrics: vec![part] };
+    let span = trace::Span { trace_id: vec![1; 16], span_id: vec![2; 8], ..Default::default() };
+    let scope = trace::ScopeSpans { spans: vec![span], ..Default::default() };
+    let part = trace::ResourceSpans { resource, scope_spans: vec![scope], ..Default::default() };
+    let traces = trace::TracesData { resource_spans: vec![part] };
+    let others = [metrics.encode_to_vec(), traces.encode_to_vec()].map(prefixed).concat();
+
+    let sandbox = Sandbox::new();
+    let alone = sandbox.meter(&format!("import {}", sandbox.write("alone", &others)));
+    assert_says(&alone.stderr, &["OTLP metrics", "OTLP traces"]);
+    let mixed = sandbox.write("mixed", [others, prefixed(as_protobuf(&session("a")))].concat());
+    assert_eq!(sandbox.meter(&format!("import {mixed}")).code(), 0);
+}
+
+#[test]
+fn a_folder_of_rotated_files_is_one_import() {
+    let sandbox = Sandbox::new();
+    sandbox.write("project/logs/logs.json", "");
+    sandbox.write("project/logs/.DS_Store", "junk");
+    sandbox.write("project/logs/logs-2027-01-01T00-00-00.000.json", json(&session("a")));
+    sandbox.write("project/logs/logs-2027-01-02T00-00-00.000.json", r#"{"resourceMetrics":[]}"#);
+    sandbox.write("project/logs/team/logs.zst", zstd(json(&session("b"))));
+    std::os::unix::fs::symlink(".", sandbox.path("project/logs/loop")).unwrap();
+    let run = sandbox.meter("import logs");
+    assert_eq!((run.code(), &*run.stdout), (0, "logs: added 4 requests, 0 already in history\n"));
+    assert_eq!(sandbox.meter("import logs/logs.json logs/team").code(), 0);
+
+    let message = prefixed(as_protobuf(&session("c")));
+    sandbox.write("project/logs/torn", [&message, &message[..99]].concat());
+    let run = sandbox.meter("import logs");
+    assert_eq!((run.code(), &*run.stdout), (1, "logs: added 2 requests, 4 already in history\n"));
+    assert_says(&run.stderr, &["logs: torn: after export 1: the file ends in the middle"]);
+}
