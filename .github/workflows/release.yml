@@ -8,28 +8,40 @@ permissions:
   contents: read
 
 jobs:
+  test:
+    uses: ./.github/workflows/test.yml
+
   build:
+    needs: test
     strategy:
       matrix:
         include:
-          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
-          - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
+          # Static, so that they run wherever Claude Code does, Alpine and old distributions included.
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-musl }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl }
           - { runner: macos-latest, target: aarch64-apple-darwin }
-          - { runner: macos-15-intel, target: x86_64-apple-darwin }
+          - { runner: macos-26-intel, target: x86_64-apple-darwin }
     runs-on: ${{ matrix.runner }}
     env:
+      TARGET: ${{ matrix.target }}
       NAME: claude-metered-${{ github.ref_name }}-${{ matrix.target }}
     steps:
-      - uses: actions/checkout@v5
-      - run: rustup update stable
-      - run: cargo build --release --locked
-      - run: target/release/claude-metered meter demo
+      - uses: actions/checkout@v7
+      - run: rustup update stable && rustup target add "$TARGET"
+      - name: Get a C compiler for musl
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq musl-tools
+          echo "CC_${TARGET//-/_}=musl-gcc" >> "$GITHUB_ENV"
+      - run: cargo build --release --locked --target "$TARGET"
       - name: Pack
         run: |
           mkdir "$NAME"
-          cp -R target/release/claude-metered README.md CHANGELOG.md LICENSE docs "$NAME"
+          cp -R "target/$TARGET/release/claude-metered" README.md CHANGELOG.md LICENSE docs "$NAME"
+          "$NAME/claude-metered" meter demo
           tar czf "$NAME.tar.gz" "$NAME"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.target }}
           path: "*.tar.gz"
@@ -40,10 +52,19 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
-      - run: sha256sum -- *.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes ./*
+          path: release
+      - name: Add the checksums, and an installer that knows this release
+        working-directory: release
+        run: |
+          sha256sum -- *.tar.gz > SHA256SUMS
+          address=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME
+          sed "s|^published_at=''|published_at='$address'|" ../install.sh > install.sh
+          grep -qF "$address" install.sh
+          CLAUDE_METERED_BIN_DIR=$RUNNER_TEMP sh install.sh .
+      - run: gh release create "$GITHUB_REF_NAME" --generate-notes release/*
         env:
           GH_TOKEN: ${{ github.token }}

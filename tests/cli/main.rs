@@ -9,6 +9,7 @@ mod finding;
 mod history;
 mod import;
 mod import_forms;
+mod install;
 mod launch;
 mod layout;
 mod manual;

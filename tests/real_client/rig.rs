@@ -11,7 +11,11 @@ use serde_json::{Value, json};
 use crate::api::Api;
 use crate::support::{Finished, Run, Sandbox, Terminal, eventually, install};
 
-pub const NEW: &str = "2.1.358";
+/// The daily workflow names the newest release in this variable.
+pub const NEW: &str = match option_env!("CLAUDE_CODE_TEST_VERSION") {
+    Some(version) => version,
+    None => "2.1.358",
+};
 pub const OLD: &str = "2.1.312";
 /// It still takes telemetry variables from a project's settings.
 pub const ANCIENT: &str = "2.1.227";
