@@ -85,9 +85,7 @@ impl<'a> Reader<'a> {
 
     fn attributes<B: Builder>(&mut self, attributes: &mut Attributes<'a>) -> Result {
         let is_array = self.array(|reader| {
-            match compact::attributes(reader.rest(), |name, raw| {
-                set::<B>(attributes, name, Some(raw))
-            }) {
+            match compact::attributes::<B>(reader.rest(), attributes) {
                 0 => reader.attribute::<B>(attributes)?,
                 length => reader.advance(length),
             }
@@ -106,8 +104,11 @@ impl<'a> Reader<'a> {
             b"value" => reader.any_value().map(|raw| value = raw),
             _ => reader.skip(),
         })?;
-        match name {
-            Some(name) => set::<B>(attributes, name.as_bytes(), value),
+        match name.map(|name| B::slot(name.as_bytes())) {
+            Some(Some(slot)) => {
+                attributes.set(slot, value.and_then(text_of).map_or(Value::Odd, Value::Text))
+            }
+            Some(None) => {}
             None => attributes.is_damaged = true,
         }
         Ok(())
@@ -122,13 +123,6 @@ impl<'a> Reader<'a> {
             _ => reader.skip(),
         })?;
         Ok(scalar)
-    }
-}
-
-#[inline]
-fn set<'a, B: Builder>(attributes: &mut Attributes<'a>, name: &[u8], raw: Option<&'a [u8]>) {
-    if let Some(slot) = B::slot(name) {
-        attributes.set(slot, raw.and_then(text_of).map_or(Value::Odd, Value::Text));
     }
 }
 
