@@ -9,6 +9,11 @@ pub use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub use macos::*;
 
+/// musl's own allocator maps and unmaps memory for each export, and triples the cost of one.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 /// Where a platform keeps an administrator's settings. Plain data, so each is testable on both.
 pub struct Platform {
     pub managed_folder: &'static str,
