@@ -2,18 +2,24 @@
 
 #![no_main]
 
-use claude_metered::ledger::{Circumstances, Ledger};
+use claude_metered::analysis::Ledger;
+use claude_metered::claude::events::BatchBuilder;
+use claude_metered::model::{Launch, LaunchKind, Progress};
 use claude_metered::otlp::{file::Documents, json, protobuf};
 use claude_metered::render::{summary, text::Screen};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let bodies = [json::decode(bytes).ok(), protobuf::decode(bytes.to_vec().into()).ok()];
-    let documents = Documents::new(bytes).unwrap().flatten().map(|document| document.batches);
-    let mut ledger = Ledger::default();
-    for batch in bodies.into_iter().flatten().chain(documents).flatten() {
+    let bodies = [
+        json::decode::<BatchBuilder>(bytes).ok(),
+        protobuf::decode::<BatchBuilder>(bytes.to_vec().into()).ok(),
+    ];
+    let documents = Documents::<BatchBuilder>::new(bytes).unwrap();
+    let from_file = documents.flatten().map(|document| document.batches);
+    let mut ledger = Ledger::new(Launch::new(String::new(), LaunchKind::Direct, 0), Vec::new());
+    for batch in bodies.into_iter().flatten().chain(from_file).flatten() {
         batch.events.iter().for_each(|event| ledger.record(event, &batch.version));
     }
     let screen = Screen { columns: Some(30 + bytes.len() % 60), has_colour: false };
-    let text = summary::full(&ledger.summary(&Circumstances::default()), screen);
+    let text = summary::full(&ledger.summary(Progress::Ended), screen);
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
 });
