@@ -8,6 +8,9 @@ fn main() -> ExitCode {
     let invocation =
         cli::parse(env::args_os().skip(1).collect()).unwrap_or_else(|error| error.exit());
     commands::run(invocation).unwrap_or_else(|error| {
+        if let Some(wrong_call) = error.downcast_ref::<clap::Error>() {
+            wrong_call.exit();
+        }
         // `| head` has seen enough.
         if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;

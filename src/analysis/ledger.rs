@@ -1,67 +1,57 @@
-//! The running account of one launch.
-
-use std::collections::BTreeMap;
+//! The running account of one launch: what arrived, what is missing, and what that shows.
 
 use serde::{Deserialize, Serialize};
 
 use super::sequences::Sequences;
-use super::{summarise, verdict};
+use super::verdict::Evidence;
+use crate::claude::sources::AUTO_MODE;
 use crate::model::{Choice, Coverage, Event, Judgement, Kind, Launch, Note, Progress};
-use crate::model::{Row, Summary, Totals};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ledger {
-    /// As far as it is known without the events.
+    /// Without what can be told only from all of the events.
     pub launch: Launch,
     choices: Vec<Choice>,
-    by_source_and_model: BTreeMap<String, BTreeMap<String, Totals>>,
+    evidence: Evidence,
     sequences: Sequences,
     events: u64,
     unreadable_records: u64,
     refused_exports: u64,
     first_refusal: Option<String>,
-    pub(super) longest_agent_ms: u64,
-    pub(super) typed_recaps: u64,
+    classified_tools: u64,
 }
 
 impl Ledger {
     pub fn new(launch: Launch, choices: Vec<Choice>) -> Self {
         Self {
-            launch,
+            launch: Launch { failed: Some(0), ..launch },
             choices,
-            by_source_and_model: BTreeMap::new(),
+            evidence: Evidence::default(),
             sequences: Sequences::default(),
             events: 0,
             unreadable_records: 0,
             refused_exports: 0,
             first_refusal: None,
-            longest_agent_ms: 0,
-            typed_recaps: 0,
+            classified_tools: 0,
         }
     }
 
     /// Counts an event, which must not be a resent copy.
     pub fn record(&mut self, event: &Event, version: &str) {
         self.events += 1;
+        self.unreadable_records += u64::from(event.is_flawed);
         if self.launch.version.is_none() && !version.is_empty() {
             self.launch.version = Some(version.to_owned());
         }
         if let Some(number) = event.sequence {
             self.sequences.insert(number);
         }
+        self.evidence.add(&event.kind);
         match &event.kind {
-            Kind::Request(request) => {
-                self.unreadable_records += u64::from(request.flawed);
-                let by_model = entry(&mut self.by_source_and_model, &request.source);
-                *entry(by_model, &request.model) += request.totals;
-            }
-            Kind::AgentFinished { duration_ms } => {
-                self.longest_agent_ms = self.longest_agent_ms.max(*duration_ms);
-            }
-            Kind::SlashCommand(name) => {
-                self.typed_recaps += u64::from(name == "recap");
-            }
-            Kind::Other => {}
+            Kind::Request(_) => self.launch.counted += 1,
+            Kind::RequestFailed => *self.launch.failed.get_or_insert(0) += 1,
+            Kind::Classified => self.classified_tools += 1,
+            _ => {}
         }
     }
 
@@ -79,31 +69,20 @@ impl Ledger {
         event.sequence.is_some_and(|number| self.sequences.expects(number))
     }
 
-    pub fn summary(&self, progress: Progress) -> Summary {
-        let rows: Vec<Row> = self.rows().collect();
-        let counted = rows.iter().map(|row| row.totals.requests).sum();
-        let mut summary = summarise(Launch { progress, counted, ..self.launch.clone() }, rows);
+    /// The launch with its coverage and its verdicts.
+    pub fn balance(&self, progress: Progress) -> Launch {
+        let mut launch = Launch { progress, ..self.launch.clone() };
         for loss in self.losses(progress) {
-            summary.launch.add_note(loss);
+            launch.add_note(loss);
         }
         for choice in &self.choices {
-            let (verdict, note) = verdict::judge(choice, self, &summary);
-            summary.launch.verdicts.push(Judgement { name: choice.name.clone(), verdict });
+            let (verdict, note) = self.evidence.judge(choice, &launch);
+            launch.verdicts.push(Judgement { name: choice.name.clone(), verdict });
             if let Some(note) = note {
-                summary.launch.add_note(note);
+                launch.add_note(note);
             }
         }
-        summary
-    }
-
-    fn rows(&self) -> impl Iterator<Item = Row> {
-        self.by_source_and_model.iter().flat_map(|(source, by_model)| {
-            by_model.iter().map(|(model, &totals)| Row {
-                source: source.clone(),
-                model: model.clone(),
-                totals,
-            })
-        })
+        launch
     }
 
     fn losses(&self, progress: Progress) -> Vec<Note> {
@@ -121,14 +100,9 @@ impl Ledger {
         if self.sequences.has_gap() {
             losses.push(Note::Gap);
         }
+        if self.classified_tools > 0 && self.evidence.requests(AUTO_MODE) == 0 {
+            losses.push(Note::UnreportedClassifier);
+        }
         losses
     }
-}
-
-/// Like `BTreeMap::entry`, but copies the key only when it is new.
-fn entry<'a, V: Default>(map: &'a mut BTreeMap<String, V>, key: &str) -> &'a mut V {
-    if !map.contains_key(key) {
-        map.insert(key.to_owned(), V::default());
-    }
-    map.get_mut(key).expect("the key is present")
 }

@@ -1,24 +1,28 @@
-//! Totals, coverage, verdicts and advice. No I/O.
+//! Totals, cache rebuilds, rates, findings, verdicts and advice. No I/O.
 
 pub mod advice;
+pub mod findings;
+mod least_squares;
 mod ledger;
+pub mod list;
+pub mod rates;
+pub mod rebuilds;
+pub mod report;
 mod seen;
 mod sequences;
+pub mod steps;
+pub mod summary;
 mod verdict;
-
-use std::cmp::Reverse;
 
 pub use ledger::Ledger;
 pub use seen::Seen;
 
-use crate::claude::sources;
-use crate::model::{Launch, Row, Summary, Tally};
+use std::collections::BTreeMap;
 
-pub fn summarise(launch: Launch, mut rows: Vec<Row>) -> Summary {
-    rows.sort_by_key(|row| Reverse(row.totals.cost));
-    let mut tally = Tally::default();
-    for row in &rows {
-        tally.add(sources::purpose(&row.source), row.totals);
+/// Like `BTreeMap::entry`, but copies the key only when it is new.
+fn entry<'a, V: Default>(map: &'a mut BTreeMap<String, V>, key: &str) -> &'a mut V {
+    if !map.contains_key(key) {
+        map.insert(key.to_owned(), V::default());
     }
-    Summary { launch, rows, tally }
+    map.get_mut(key).expect("the key is present")
 }

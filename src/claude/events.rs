@@ -1,11 +1,13 @@
 //! Turns the client's log records into events.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::model::{Batch, Event, Kind, Request, Totals, Usd};
+use super::cache::AFTER_COMPACTION;
+use crate::model::{Batch, Event, Kind, Request, Tags, Totals, Usd};
 use crate::otlp::{Attributes, Builder, Value};
 
 /// Bounds far above real use, which keep every sum and every name in proportion.
@@ -32,6 +34,16 @@ enum Key {
     CacheCreationTokens,
     Duration,
     Command,
+    ShortTokens,
+    HourTokens,
+    Effort,
+    Speed,
+    CacheOutcome,
+    MissCause,
+    Prompt,
+    Success,
+    Status,
+    Verdict,
     Version,
 }
 
@@ -54,6 +66,16 @@ impl Key {
             b"cache_creation_tokens" => Self::CacheCreationTokens,
             b"duration_ms" => Self::Duration,
             b"command_name" => Self::Command,
+            b"cache_creation_5m_tokens" => Self::ShortTokens,
+            b"cache_creation_1h_tokens" => Self::HourTokens,
+            b"effort" => Self::Effort,
+            b"speed" => Self::Speed,
+            b"cache_outcome" => Self::CacheOutcome,
+            b"cache_miss_cause" => Self::MissCause,
+            b"prompt.id" => Self::Prompt,
+            b"success" => Self::Success,
+            b"request_status" => Self::Status,
+            b"classifier_verdict" => Self::Verdict,
             b"service.version" => Self::Version,
             _ => return None,
         })
@@ -84,29 +106,56 @@ impl Fields<'_> {
         exact.or_else(micros).map(Usd::from_dollars)
     }
 
-    fn request(&self, time_ms: Option<i64>) -> Request {
-        let cost = self.cost();
-        let mut flawed = cost.is_none();
-        let mut tokens = |key: Key| {
-            let count = self.count(key);
-            flawed |= count.is_none() && (self.get(key).is_some() || self.0.is_damaged);
-            count.unwrap_or(0)
+    /// The figures of a request, and whether any of them is missing or unreadable.
+    fn totals(&self) -> (Totals, bool) {
+        let keys =
+            [Key::InputTokens, Key::OutputTokens, Key::CacheReadTokens, Key::CacheCreationTokens];
+        let (counts, cost) = (keys.map(|key| self.count(key)), self.cost());
+        let is_lost = |(key, count): (Key, Option<u64>)| {
+            count.is_none() && (self.get(key).is_some() || self.0.is_damaged)
         };
+        let is_flawed = cost.is_none() || keys.into_iter().zip(counts).any(is_lost);
+        let [input_tokens, output_tokens, cache_read_tokens, cache_creation_tokens] =
+            counts.map(Option::unwrap_or_default);
         let totals = Totals {
-            input_tokens: tokens(Key::InputTokens),
-            output_tokens: tokens(Key::OutputTokens),
-            cache_read_tokens: tokens(Key::CacheReadTokens),
-            cache_creation_tokens: tokens(Key::CacheCreationTokens),
+            input_tokens,
+            output_tokens,
+            cache_read_tokens,
+            cache_creation_tokens,
             cost: cost.unwrap_or_default(),
             ..Totals::default()
         };
-        Request {
-            time_ms,
-            source: self.text(Key::Source).to_owned(),
-            model: self.text(Key::Model).to_owned(),
-            agent: self.text(Key::Agent).to_owned(),
-            totals: totals.as_one_request(),
-            flawed,
+        (totals.as_one_request(), is_flawed)
+    }
+
+    /// Where the API does not split its writes by lifetime, the client says 0 for both.
+    fn hour_tokens(&self, written: u64) -> Option<u64> {
+        let [short, hour] = [Key::ShortTokens, Key::HourTokens].map(|k| self.count(k).unwrap_or(0));
+        (short + hour == written).then_some(hour)
+    }
+
+    fn miss_cause(&self) -> &str {
+        match self.text(Key::CacheOutcome) {
+            AFTER_COMPACTION => AFTER_COMPACTION,
+            _ => self.text(Key::MissCause),
+        }
+    }
+
+    /// Of any event but a request.
+    fn kind(&self, name: &str) -> Kind {
+        match name {
+            "api_error" if self.text(Key::Status) != "cancelled" => Kind::RequestFailed,
+            "compaction" if self.text(Key::Success) != "false" => {
+                Kind::Compacted { agent: self.text(Key::Agent).to_owned() }
+            }
+            "tool_decision" if !["", "unavailable"].contains(&self.text(Key::Verdict)) => {
+                Kind::Classified
+            }
+            "subagent_completed" => {
+                Kind::AgentFinished { duration_ms: self.count(Key::Duration).unwrap_or(0) }
+            }
+            "user_prompt" => Kind::SlashCommand(self.text(Key::Command).to_owned()),
+            _ => Kind::Other,
         }
     }
 }
@@ -117,6 +166,8 @@ pub struct BatchBuilder {
     batch: Batch,
     /// How often each fingerprint without a sequence number has occurred.
     twins: HashMap<u64, u64>,
+    /// By their hash, so that requests share them.
+    tags: HashMap<u64, Arc<Tags>>,
     scratch: Vec<u8>,
 }
 
@@ -150,17 +201,29 @@ impl Builder for BatchBuilder {
             nanos => Some(nanos),
         };
         let time_ms = nanos.map(|nanos| (nanos / 1_000_000).cast_signed());
-        let kind = match name.strip_prefix("claude_code.").unwrap_or(name) {
-            "api_request" => Kind::Request(attributes.request(time_ms)),
-            "subagent_completed" => {
-                Kind::AgentFinished { duration_ms: attributes.count(Key::Duration).unwrap_or(0) }
-            }
-            "user_prompt" => Kind::SlashCommand(attributes.text(Key::Command).to_owned()),
-            _ => Kind::Other,
+        let name = name.strip_prefix("claude_code.").unwrap_or(name);
+        let figures = (name == "api_request").then(|| attributes.totals());
+        let tokens = figures.map(|(totals, _)| totals.tokens());
+        let fingerprint = self.fingerprint(attributes, time_ms, sequence, tokens);
+        let kind = match figures {
+            None => attributes.kind(name),
+            Some((totals, _)) => Kind::Request(Request {
+                time_ms: time_ms.unwrap_or_default(),
+                sequence,
+                fingerprint,
+                tags: self.tags(attributes),
+                totals,
+                hour_tokens: attributes.hour_tokens(totals.cache_creation_tokens),
+                duration_ms: attributes.count(Key::Duration),
+                turn: match attributes.text(Key::Prompt) {
+                    "" => None,
+                    prompt => Some(xxh3_64(prompt.as_bytes()) as u32),
+                },
+            }),
         };
-        let fingerprint = self.fingerprint(attributes, time_ms, sequence, &kind);
         let session = attributes.text(Key::Session).to_owned();
-        self.batch.events.push(Event { session, sequence, fingerprint, kind });
+        let is_flawed = figures.is_some_and(|(_, is_flawed)| is_flawed);
+        self.batch.events.push(Event { session, time_ms, sequence, fingerprint, is_flawed, kind });
     }
 
     fn finish(self, resource: &Attributes) -> Option<Batch> {
@@ -171,24 +234,34 @@ impl Builder for BatchBuilder {
 }
 
 impl BatchBuilder {
+    fn tags(&mut self, attributes: &Fields) -> Arc<Tags> {
+        let keys = [Key::Session, Key::Agent, Key::Source, Key::Model, Key::Effort, Key::Speed];
+        let (texts, miss_cause) = (keys.map(|key| attributes.text(key)), attributes.miss_cause());
+        join_into(&mut self.scratch, &texts);
+        self.scratch.extend(miss_cause.as_bytes());
+        let tags = self.tags.entry(xxh3_64(&self.scratch)).or_insert_with(|| {
+            let [session, agent, source, model, effort, speed] = texts.map(str::to_owned);
+            let miss_cause = Some(miss_cause.to_owned());
+            Arc::new(Tags { session, agent, source, model, effort, speed, miss_cause })
+        });
+        tags.clone()
+    }
+
     /// History stores fingerprints, so what goes into one must never change.
     fn fingerprint(
         &mut self,
         attributes: &Fields,
         time_ms: Option<i64>,
         sequence: Option<u64>,
-        kind: &Kind,
+        tokens: Option<u64>,
     ) -> u64 {
         let bytes = &mut self.scratch;
-        bytes.clear();
-        for key in [Key::Session, Key::Timestamp, Key::RequestId, Key::Source, Key::Model] {
-            bytes.extend(attributes.text(key).as_bytes());
-            bytes.push(0xff);
-        }
+        let keys = [Key::Session, Key::Timestamp, Key::RequestId, Key::Source, Key::Model];
+        join_into(bytes, &keys.map(|key| attributes.text(key)));
         bytes.extend(time_ms.unwrap_or(-1).to_le_bytes());
         bytes.extend(sequence.unwrap_or(u64::MAX).to_le_bytes());
-        if let Kind::Request(request) = kind {
-            bytes.extend(request.totals.tokens().to_le_bytes());
+        if let Some(tokens) = tokens {
+            bytes.extend(tokens.to_le_bytes());
         }
         // Equal records without a number are separate requests; a resent batch repeats them all.
         if sequence.is_none() {
@@ -197,5 +270,14 @@ impl BatchBuilder {
             bytes.extend(twins.to_le_bytes());
         }
         xxh3_64(bytes)
+    }
+}
+
+/// Ends each text with a byte that no text holds.
+fn join_into(bytes: &mut Vec<u8>, texts: &[&str]) {
+    bytes.clear();
+    for text in texts {
+        bytes.extend(text.as_bytes());
+        bytes.push(0xff);
     }
 }

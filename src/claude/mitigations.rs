@@ -1,7 +1,8 @@
-//! The official switches that stop requests. A new switch is one new row.
+//! The official switches against hidden cost. A new switch is one new row.
 
 use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
-use crate::model::Version;
+use super::variables::is_truthy;
+use crate::model::{Thread, Version};
 
 /// Stands for every mitigation that costs no more than a convenience.
 pub const OVERHEAD: &str = "overhead";
@@ -15,23 +16,31 @@ pub struct Mitigation {
     pub value: &'static str,
     /// The first version that honours it, where an older one is known not to.
     pub since: Option<Version>,
-    /// The source of the requests that it stops.
-    pub stops: &'static str,
-    pub loses: &'static str,
+    pub effect: Effect,
+    /// What it costs the user.
+    pub price: &'static str,
     pub in_overhead: bool,
     /// Whether the background service hands the variable on from its own environment.
     pub sticks: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// It stops the requests of this source.
+    Stops(&'static str),
+    /// It makes this thread's cache last an hour.
+    Lengthens(Thread),
+}
+
 /// Of two switches against the same source, the milder comes first.
-pub static ALL: [Mitigation; 6] = [
+pub static ALL: [Mitigation; 8] = [
     Mitigation {
         name: "summaries",
         variable: "CLAUDE_CODE_DISABLE_AGENT_PROGRESS_SUMMARIES",
         value: "1",
         since: Some(Version(2, 1, 318)),
-        stops: AGENT_SUMMARY,
-        loses: "the live labels",
+        effect: Effect::Stops(AGENT_SUMMARY),
+        price: "you lose the live labels",
         in_overhead: true,
         sticks: false,
     },
@@ -40,8 +49,8 @@ pub static ALL: [Mitigation; 6] = [
         variable: "CLAUDE_CODE_FORK_SUBAGENT",
         value: "0",
         since: None,
-        stops: AGENT_SUMMARY,
-        loses: "the live labels, and forks that Claude starts",
+        effect: Effect::Stops(AGENT_SUMMARY),
+        price: "you lose the live labels, and forks that Claude starts",
         in_overhead: false,
         sticks: true,
     },
@@ -50,8 +59,8 @@ pub static ALL: [Mitigation; 6] = [
         variable: "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
         value: "1",
         since: None,
-        stops: AGENT_SUMMARY,
-        loses: "background agents and shells, and Ctrl+B",
+        effect: Effect::Stops(AGENT_SUMMARY),
+        price: "you lose background agents and shells, and Ctrl+B",
         in_overhead: false,
         sticks: true,
     },
@@ -60,8 +69,8 @@ pub static ALL: [Mitigation; 6] = [
         variable: "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION",
         value: "false",
         since: Some(Version(2, 1, 238)),
-        stops: PROMPT_SUGGESTION,
-        loses: "the greyed-out suggestions",
+        effect: Effect::Stops(PROMPT_SUGGESTION),
+        price: "you lose the greyed-out suggestions",
         in_overhead: true,
         sticks: true,
     },
@@ -70,8 +79,8 @@ pub static ALL: [Mitigation; 6] = [
         variable: "CLAUDE_CODE_ENABLE_AWAY_SUMMARY",
         value: "0",
         since: None,
-        stops: AWAY_SUMMARY,
-        loses: "the recap on your return",
+        effect: Effect::Stops(AWAY_SUMMARY),
+        price: "you lose the recap on your return",
         in_overhead: true,
         sticks: true,
     },
@@ -80,14 +89,50 @@ pub static ALL: [Mitigation; 6] = [
         variable: "CLAUDE_CODE_DISABLE_TERMINAL_TITLE",
         value: "1",
         since: None,
-        stops: SESSION_TITLE,
-        loses: "session and terminal titles",
+        effect: Effect::Stops(SESSION_TITLE),
+        price: "you lose session and terminal titles",
         in_overhead: true,
+        sticks: true,
+    },
+    Mitigation {
+        name: "cache",
+        variable: "CLAUDE_CODE_PROMPT_CACHE_TTL",
+        value: "1h",
+        since: Some(Version(2, 1, 242)),
+        effect: Effect::Lengthens(Thread::Main),
+        price: "you pay more for each cache write",
+        in_overhead: false,
+        sticks: true,
+    },
+    Mitigation {
+        name: "agent-cache",
+        variable: "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL",
+        value: "1h",
+        since: Some(Version(2, 1, 242)),
+        effect: Effect::Lengthens(Thread::Subagent),
+        price: "you pay more for each cache write",
+        in_overhead: false,
         sticks: true,
     },
 ];
 
 impl Mitigation {
+    /// Whether this value of its variable does what ours does.
+    pub fn is_set_by(&self, value: &str) -> bool {
+        match self.effect {
+            Effect::Stops(_) => !value.is_empty() && is_truthy(value) == is_truthy(self.value),
+            Effect::Lengthens(_) => value.trim() == self.value,
+        }
+    }
+
+    /// The source of the requests that it stops.
+    pub fn stops(&self) -> Option<&'static str> {
+        match self.effect {
+            Effect::Stops(source) => Some(source),
+            Effect::Lengthens(_) => None,
+        }
+    }
+
     /// An unknown version is trusted only with the switches that every version has.
     pub fn is_honoured_by(&self, version: Option<Version>) -> bool {
         version >= self.since
@@ -98,12 +143,12 @@ pub fn named(name: &str) -> Option<&'static Mitigation> {
     ALL.iter().find(|mitigation| mitigation.name == name)
 }
 
-/// The switches against `source` that this version honours, the mildest first.
-pub fn against(
-    source: &str,
+/// The switches with this effect that this version honours, the mildest first.
+pub fn with_effect(
+    effect: Effect,
     version: Option<Version>,
 ) -> impl Iterator<Item = &'static Mitigation> {
-    ALL.iter().filter(move |switch| switch.stops == source && switch.is_honoured_by(version))
+    ALL.iter().filter(move |switch| switch.effect == effect && switch.is_honoured_by(version))
 }
 
 /// What a list of names asks for, each once and in the table's order.

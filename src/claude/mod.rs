@@ -1,6 +1,8 @@
 //! All that we know about Claude Code.
 
+pub mod agents;
 pub mod arguments;
+pub mod cache;
 pub mod client;
 pub mod collector;
 pub mod config;

@@ -9,7 +9,7 @@ use super::client::Kind;
 use super::config::{Config, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
-use super::variables::{AGENTS_VIEW, LAUNCH, LOGS_ENDPOINT, MODEL_PINS, is_truthy};
+use super::variables::{AGENTS_VIEW, LAUNCH, LOGS_ENDPOINT, MODEL_PINS};
 use crate::model::note::{Blocker, Need};
 use crate::model::{Choice, Note};
 use crate::otlp::Collector;
@@ -81,8 +81,7 @@ impl Plan {
     fn add_mitigation(&mut self, setup: &Setup, mitigation: &Mitigation) {
         let Mitigation { name, variable, value, sticks, .. } = *mitigation;
         let rival = setup.config.winner(variable).filter(|setting| {
-            let agrees = !setting.value.is_empty() && is_truthy(setting.value) == is_truthy(value);
-            setting.layer.origin != Origin::Shell && !agrees
+            setting.layer.origin != Origin::Shell && !mitigation.is_set_by(setting.value)
         });
         let is_managed = rival.is_some_and(|rival| rival.layer.origin == Origin::Managed);
 

@@ -1,6 +1,6 @@
 //! The values of `query_source`, which says what a request was for. The set is open.
 
-use crate::model::{Purpose, Version};
+use crate::model::{Purpose, Thread, Version};
 
 /// From here on, a summary sends a short note to a small model.
 pub const SHORT_SUMMARIES: Version = Version(2, 1, 328);
@@ -9,16 +9,28 @@ pub const AGENT_SUMMARY: &str = "agent_summary";
 pub const PROMPT_SUGGESTION: &str = "prompt_suggestion";
 pub const AWAY_SUMMARY: &str = "away_summary";
 pub const SESSION_TITLE: &str = "generate_session_title";
+pub const AUTO_MODE: &str = "auto_mode";
+pub const COMPACT: &str = "compact";
 
 pub fn purpose(source: &str) -> Purpose {
     match source {
         AGENT_SUMMARY => Purpose::AgentSummary,
         PROMPT_SUGGESTION | AWAY_SUMMARY | SESSION_TITLE => Purpose::Unasked,
-        "agent_classifier" | "agent_namer" | "auto_dream" | "auto_mode" => Purpose::Unasked,
-        "extract_memories" | "tool_use_summary_generation" => Purpose::Unasked,
+        AUTO_MODE | "agent_classifier" | "subagent_config_classifier" => Purpose::Unasked,
+        "auto_dream" | "extract_memories" | "extract_memories_first_look" => Purpose::Unasked,
+        "agent_namer" | "model_validation" | "tool_use_summary_generation" => Purpose::Unasked,
         _ if source == "sdk" || is_interactive(source) => Purpose::Conversation,
         _ if source.starts_with("agent:") => Purpose::Subagent,
         _ => Purpose::Other,
+    }
+}
+
+/// The kind of conversation that such a request is a turn of.
+pub fn thread(source: &str) -> Option<Thread> {
+    match purpose(source) {
+        Purpose::Conversation => Some(Thread::Main),
+        Purpose::Subagent => Some(Thread::Subagent),
+        _ => None,
     }
 }
 

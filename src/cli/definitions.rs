@@ -1,14 +1,16 @@
 //! The clap definitions: the source of parsing, help, completions and the man page.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
-use super::day::Day;
+use super::when::When;
 use crate::claude::mitigations::{self, NONE, OVERHEAD};
 use crate::model::report::Dimension;
+use crate::render::mitigations::describe;
 use crate::shell::Shell;
 
 const USAGE: &str = "claude-metered [OPTIONS] [CLAUDE'S ARGUMENTS]
@@ -23,7 +25,7 @@ const ENVIRONMENT: &str = "Environment (a flag wins over its variable):
   CLAUDE_METERED_HISTORY=0  Store nothing
   CLAUDE_METERED_LOG        A file to write a debug log to";
 
-/// Runs Claude Code and shows what its hidden requests, such as agent_summary, cost.
+/// Runs Claude Code and shows its hidden cost: cache rebuilds, and requests such as agent_summary.
 ///
 /// Every argument other than those below reaches Claude Code unchanged.
 #[derive(Debug, Parser)]
@@ -38,7 +40,7 @@ pub struct Cli {
 
 #[derive(Debug, Default, Args)]
 pub struct Flags {
-    /// Turn off requests that Claude Code makes by itself (comma-separated)
+    /// Set official switches against hidden cost (comma-separated)
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mitigation_names())]
     pub mitigate: Vec<String>,
     /// How much to print when the session ends
@@ -53,10 +55,9 @@ pub struct Flags {
 }
 
 fn mitigation_names() -> PossibleValuesParser {
-    let switches = mitigations::ALL.iter().map(|mitigation| {
-        let help = format!("Stops {}; you lose {}", mitigation.stops, mitigation.loses);
-        PossibleValue::new(mitigation.name).help(help)
-    });
+    let switches = mitigations::ALL
+        .iter()
+        .map(|mitigation| PossibleValue::new(mitigation.name).help(describe(mitigation)));
     PossibleValuesParser::new(
         switches.chain([
             PossibleValue::new(OVERHEAD)
@@ -68,7 +69,7 @@ fn mitigation_names() -> PossibleValuesParser {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum SummaryMode {
-    /// The table when the overhead matters, otherwise a line (the default)
+    /// A table when hidden cost matters, otherwise a line (the default)
     #[default]
     Auto,
     /// Always the table
@@ -88,16 +89,33 @@ pub enum Word {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Show the full summary of the newest launch
+    /// Show what the launch that ended last cost, and why
     Last {
-        /// Another launch, by its id or the start of it
+        /// Another launch or a session, by its id or the start of it
         #[arg(long, value_name = "ID")]
         launch: Option<String>,
         #[arg(long, default_value = "text")]
         format: TextOrJson,
     },
-    /// Show history, grouped
+    /// List launches, the running ones first (by default the last 7 days)
+    List {
+        #[command(flatten)]
+        range: RangeOptions,
+        /// Only the N dearest
+        #[arg(long, value_name = "N")]
+        top: Option<NonZeroUsize>,
+        #[arg(long, default_value = "text")]
+        format: TextOrJson,
+    },
+    /// Show history, grouped (by default the last 7 days)
     Report(ReportOptions),
+    /// Rank the switches by what they would have saved (by default in the last 30 days)
+    Advice {
+        #[command(flatten)]
+        range: RangeOptions,
+        #[arg(long, default_value = "text")]
+        format: TextOrJson,
+    },
     /// Print this launch's figures so far, for the status line of Claude Code
     Status,
     /// Add the files of an OpenTelemetry collector to history
@@ -110,8 +128,8 @@ pub enum Command {
     #[group(id = "what", required = true, multiple = false, args = ["before", "all"])]
     Forget {
         /// Everything before this day: a date, or 90d to keep the last 90 days
-        #[arg(long, value_name = "DATE", value_parser = bounded_day)]
-        before: Option<Day>,
+        #[arg(long, value_name = "DATE", value_parser = bounded)]
+        before: Option<When>,
         /// Everything
         #[arg(long)]
         all: bool,
@@ -124,7 +142,7 @@ pub enum Command {
         #[arg(last = true, value_name = "ARGUMENT")]
         arguments: Vec<OsString>,
     },
-    /// List the switches that stop hidden requests
+    /// List the switches against hidden cost
     Mitigations,
     /// Print the shell code that makes claude run claude-metered
     Init { shell: Shell },
@@ -133,19 +151,28 @@ pub enum Command {
 }
 
 #[derive(Debug, Args)]
+pub struct RangeOptions {
+    /// The start: a date, today, yesterday, 30d for the last 30 days, 5h, or all
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<When>,
+    /// The last day: a date, today, yesterday, or 7d to leave out the last 7 days
+    #[arg(long, value_name = "WHEN")]
+    pub until: Option<When>,
+    /// Only launches in this folder or below it, or in a folder of this name
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
+    pub project: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
 pub struct ReportOptions {
     /// What to group by
     #[arg(long, default_value = "source")]
     pub by: Dimension,
-    /// The first day: a date, 30d for the last 30 days, or all (by default 7d)
-    #[arg(long, value_name = "DATE")]
-    pub since: Option<Day>,
-    /// The last day: a date, or 7d to leave out the last 7 days
-    #[arg(long, value_name = "DATE")]
-    pub until: Option<Day>,
-    /// Only launches in this folder or below it, or in a folder of this name
-    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
-    pub project: Option<PathBuf>,
+    #[command(flatten)]
+    pub range: RangeOptions,
+    /// Only the N dearest groups
+    #[arg(long, value_name = "N")]
+    pub top: Option<NonZeroUsize>,
     #[arg(long, default_value = "table")]
     pub format: ReportFormat,
     /// Exit with 1 if agent_summary took more than this share of the cost
@@ -153,9 +180,9 @@ pub struct ReportOptions {
     pub fail_over: Option<f64>,
 }
 
-fn bounded_day(text: &str) -> Result<Day, &'static str> {
+fn bounded(text: &str) -> Result<When, &'static str> {
     Some(text.parse()?)
-        .filter(|day| *day != Day::Unbounded)
+        .filter(|when| *when != When::Unbounded)
         .ok_or("to delete everything, use --all")
 }
 
@@ -176,6 +203,7 @@ pub enum ReportFormat {
     Json,
     Csv,
     Html,
+    Markdown,
 }
 
 /// Roles in which we run ourselves, behind `--meter-internal`. They are no interface.
@@ -183,6 +211,8 @@ pub enum ReportFormat {
 pub enum Internal {
     /// Keep receiving for background work
     Keep,
+    /// Take the journals into history
+    Archive,
     /// Stand in for the client in `meter demo`
     Replay,
     /// Rewrite the user's old alias, for the shell integration

@@ -1,8 +1,8 @@
 //! Resolves the command line and our variables, once, into a plain value.
 
-mod day;
 mod definitions;
 pub mod split;
+mod when;
 
 use std::env;
 use std::ffi::OsString;
@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use clap::Parser;
 use clap::error::ContextKind;
 
-pub use day::Day;
 pub use definitions::*;
+pub use when::When;
 
 use crate::claude::arguments::Arguments;
 use crate::claude::client;
@@ -47,8 +47,11 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
     let Cli { flags, word } = parse_ours(ours)?;
     // A slip in one of our variables stops only what would have used it.
     Ok(match word {
-        Some(Word::Meter(command @ (Command::Doctor { .. } | Command::Demo))) => {
-            Invocation::Meter(command, resolve(flags)?, arguments)
+        Some(Word::Meter(
+            command @ (Command::Doctor { .. } | Command::Demo | Command::Advice { .. }),
+        )) => Invocation::Meter(command, resolve(flags)?, arguments),
+        Some(Word::Meter(command @ Command::Report(_))) => {
+            Invocation::Meter(command, resolve(flags).unwrap_or_default(), arguments)
         }
         Some(Word::Meter(command)) => Invocation::Meter(command, Options::default(), arguments),
         None if is_lone_help => Invocation::Help(arguments),

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 
 use anyhow::{Result, ensure};
 
-use crate::analysis::advice;
+use crate::analysis::steps;
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
 use crate::claude::config::Variables;
@@ -74,7 +74,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
         };
         variables.iter().map(|(name, value)| (name.clone(), general(value))).collect()
     };
-    let cause = advice::transcript_cause(version, plan.model_pin.as_deref());
+    let cause = steps::transcript_cause(version, plan.model_pin.as_deref());
     let keeper = |Port { pid, launch, address, .. }| Keeper { pid, launch, port: address.port };
     Diagnosis {
         schema: 1,
@@ -90,7 +90,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
             through_proxy: collector.proxy.is_some(),
         }),
         mitigations: mitigations::ALL.iter().map(|m| switch(m, &plan, version)).collect(),
-        transcript_summaries: cause.as_ref().map(render::advice::because),
+        transcript_summaries: cause.as_ref().map(render::steps::because),
         history: Store {
             enabled: history::is_on(),
             path: history::path().ok().map(|path| path.to_string_lossy().into_owned()),
@@ -106,7 +106,7 @@ fn switch(mitigation: &Mitigation, plan: &Plan, version: Option<Version>) -> Swi
     let honoured = mitigation.is_honoured_by(version);
     Switch {
         name: mitigation.name,
-        stops: mitigation.stops,
+        stops: mitigation.stops(),
         chosen: choice.is_some(),
         honoured: (honoured || version.is_some()).then_some(honoured),
         needs: mitigation.since.map(|since| since.to_string()),
@@ -116,7 +116,7 @@ fn switch(mitigation: &Mitigation, plan: &Plan, version: Option<Version>) -> Swi
 
 fn check_history() -> Result<()> {
     history::check_writable(&history::path()?)?;
-    History::existing().map(drop)
+    History::read().map(drop)
 }
 
 /// Without the relay, so that the user's collector gets nothing made up.

@@ -5,22 +5,24 @@ use std::process::ExitCode;
 use anyhow::Result;
 use jiff::ZonedDateTime;
 
-use crate::cli::Day;
-use crate::history::{self, History};
+use crate::cli::When;
+use crate::history::{self, Forgotten};
 use crate::render::figures::counted;
+use crate::render::times;
 
-/// Without a day, everything goes.
-pub fn run(before: Option<Day>) -> Result<ExitCode> {
+/// Without a time, everything goes.
+pub fn run(before: Option<When>) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
-    let before = before.and_then(|day| day.first(now.date()));
-    let (requests, launches) = match History::existing()? {
-        Some(mut stored) => {
-            history::check_writable(&history::path()?)?;
-            stored.forget(before, now.time_zone())?
-        }
-        None => (0, 0),
-    };
-    let scope = before.map(|day| format!(" from before {day}")).unwrap_or_default();
+    let before_ms = before.and_then(|when| when.start_ms(&now));
+    let Forgotten { requests, launches, is_lingering } =
+        history::forget(before_ms.unwrap_or(i64::MAX))?;
+    if is_lingering {
+        super::complain(
+            "another program is reading history, so the old bytes go when it closes the file.",
+        );
+    }
+    let scope =
+        before_ms.map(|time| format!(" from before {}", times::bound(time, 0, now.time_zone())));
     let (requests, launches) = (counted(requests, "request"), counted(launches, "launch"));
-    super::print(&format!("Deleted {requests} and {launches}{scope}.\n"))
+    super::print(&format!("Deleted {requests} and {launches}{}.\n", scope.unwrap_or_default()))
 }

@@ -1,45 +1,38 @@
-//! `meter last`: the full summary of a stored launch.
+//! `meter last`: one launch or one session, and why it cost what it did.
 
 use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::analysis::summary::detail;
+use crate::claude::agents::AgentTypes;
+use crate::claude::settings;
 use crate::cli::TextOrJson;
 use crate::history::History;
-use crate::model::Summary;
-use crate::render::text::{DIM, Screen, inert};
-use crate::render::{json, summary};
+use crate::render::text::Screen;
+use crate::render::{self, json};
 
 pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
-    let history = History::existing()?.context(super::HOW_TO_START)?;
-    let launch = match id {
-        Some(id) => history.launch(id)?.with_context(|| {
-            format!("no launch has the id `{id}`. `claude meter report --by launch` lists them.")
+    let history = History::read()?.context(super::HOW_TO_START)?;
+    let found = match id {
+        Some(id) => history.find(id)?.with_context(|| {
+            format!("no launch or session has the id `{id}`. `claude-metered meter list` has them.")
         })?,
         None => history.last()?.context(
             "none of your own launches has made a request yet. Run Claude Code through \
-             `claude-metered`, or see imported and nested ones with `claude meter report`.",
+             `claude-metered`, or see the other ones with `claude-metered meter list`.",
         )?,
     };
+    let summary = history.summary(&found);
     match format {
-        TextOrJson::Json => super::write_stdout(|out| json::summary(out, &launch)),
-        TextOrJson::Text => super::print(&text(&launch, Screen::of(&io::stdout()))?),
+        TextOrJson::Json => super::write_stdout(|out| json::summary(out, &summary)),
+        TextOrJson::Text => {
+            let types = AgentTypes::new(settings::config_dir());
+            let detail = detail(&found.work, &found.context, &types);
+            let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
+            super::print(&render::last(&summary, &detail, found.resumes, &time_zone, screen))
+        }
     }
-}
-
-fn text(summary: &Summary, screen: Screen) -> Result<String> {
-    let launch = &summary.launch;
-    let started =
-        Timestamp::from_millisecond(launch.started_ms)?.to_zoned_datetime(TimeZone::system());
-    let facts = [
-        Some(format!("Launch {}, {}", launch.id, started.strftime("%F %R %Z"))),
-        launch.version.as_ref().map(|version| format!("Claude Code {version}")),
-        launch.project.as_ref().map(|project| format!("in {project}")),
-    ];
-    let facts: Vec<String> = facts.into_iter().flatten().collect();
-    let footer = screen.paint(DIM, screen.paragraph(&inert(&facts.join(", "))));
-    Ok(summary::full(summary, screen) + "\n" + &footer)
 }

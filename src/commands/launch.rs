@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::RawFd;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -13,7 +14,7 @@ use crate::cli::{Options, SummaryMode};
 use crate::history;
 use crate::launch::{Launcher, Metering, Outcome};
 use crate::model::{Coverage, Summary};
-use crate::process::terminal;
+use crate::process::{self, terminal};
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
 
@@ -47,9 +48,9 @@ fn deliver(options: &Options, Outcome { summary, stored_in, status }: Outcome) {
         SummaryMode::Off => return,
         // The user knows why nothing was measured, but not what became of a mitigation.
         _ if options.metering == Metering::Off => text::remarks(&summary.launch.notes[1..], screen),
-        SummaryMode::Auto if summary.is_uneventful() => return,
-        SummaryMode::Auto => text::auto(&summary, screen),
-        SummaryMode::Full => text::full(&summary, screen),
+        SummaryMode::Auto if summary.launch.is_uneventful() => return,
+        SummaryMode::Auto => text::auto(&summary, stored_in.is_some(), screen),
+        SummaryMode::Full => text::full(&summary, stored_in.is_some(), screen),
         SummaryMode::Line => text::line(&summary, screen),
     };
     if let Some(path) = stored_in.filter(|path| history::claim_first_notice(path)) {
@@ -64,12 +65,19 @@ fn deliver(options: &Options, Outcome { summary, stored_in, status }: Outcome) {
 }
 
 fn write_json(path: &Path, summary: &Summary) -> io::Result<()> {
-    let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
-    // `/dev/stdout` may be a file that holds the client's answer.
-    let is_stream = path.starts_with("/dev");
-    let mut options = File::options();
-    options.write(true).create(true).append(is_stream).truncate(!is_stream);
-    let mut file = BufWriter::new(options.open(path)?);
+    let mut file = BufWriter::new(match own_descriptor(path) {
+        // Opened anew it would have a position of its own, and a socket can't be opened at all.
+        Some(number) => File::from(process::duplicate(number)?),
+        None => File::create(path)?,
+    });
     json::summary(&mut file, summary)?;
     file.flush()
+}
+
+fn own_descriptor(path: &Path) -> Option<RawFd> {
+    match path.to_str()? {
+        "-" | "/dev/stdout" => Some(1),
+        "/dev/stderr" => Some(2),
+        name => name.strip_prefix("/dev/fd/").or(name.strip_prefix("/proc/self/fd/"))?.parse().ok(),
+    }
 }

@@ -1,12 +1,15 @@
 //! One file a command. They only wire the other modules together.
 
+mod advice;
 mod demo;
 mod doctor;
 mod forget;
 mod import;
 mod last;
 mod launch;
+mod list;
 mod pass_through;
+mod range;
 mod report;
 mod status;
 
@@ -17,13 +20,13 @@ use anyhow::Result;
 use clap::{Args, CommandFactory};
 
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
-use crate::launch::keeper;
+use crate::launch::{archive, keeper};
 use crate::process::terminal;
 use crate::render::mitigations;
 use crate::render::text::{Screen, inert};
 use crate::shell;
 
-/// What `last` and `report` say when there is no history at all.
+/// What a command says when there is no history at all.
 const HOW_TO_START: &str = "History is empty. Run Claude Code through `claude-metered` to start \
     it, or add a collector's files with `claude-metered meter import FILE`.";
 
@@ -34,7 +37,9 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
         Invocation::Help(arguments) => pass_through::help(&arguments),
         Invocation::Meter(command, options, from_alias) => match command {
             Command::Last { launch, format } => last::run(launch.as_deref(), format),
-            Command::Report(options) => report::run(&options),
+            Command::List { range, top, format } => list::run(&range, top, format),
+            Command::Report(report) => report::run(&report, &options.mitigations),
+            Command::Advice { range, format } => advice::run(&range, format, &options.mitigations),
             Command::Status => status::run(),
             Command::Import { files } => import::run(&files),
             Command::Forget { before, .. } => forget::run(before),
@@ -49,6 +54,7 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             Command::Demo => demo::run(options),
         },
         Invocation::Internal(Internal::Keep) => keeper::run().map(|()| ExitCode::SUCCESS),
+        Invocation::Internal(Internal::Archive) => archive::run().map(|()| ExitCode::SUCCESS),
         Invocation::Internal(Internal::Replay) => demo::replay(),
         Invocation::Internal(Internal::Alias { text }) => match shell::rewrite_alias(&text) {
             Some(command) => print(&command),
@@ -64,6 +70,11 @@ pub fn complain(message: &str) {
 
 fn print(text: &str) -> Result<ExitCode> {
     write_stdout(|out| out.write_all(text.as_bytes()))
+}
+
+fn print_prose(text: &str) -> Result<ExitCode> {
+    let screen = Screen::of(&io::stdout());
+    print(&screen.wrap(&screen.prose(text), "", ""))
 }
 
 fn write_stdout(

@@ -1,56 +1,72 @@
-//! `meter report`: history over a range of days, grouped.
+//! `meter report`: history over a range of time, grouped.
 
-use std::io::{self, Write};
-use std::path::{self, Path};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
 
-use crate::cli::{Day, ReportFormat, ReportOptions};
-use crate::history::{History, Query};
-use crate::model::report::Report;
+use super::range;
+use crate::analysis::report::{Reporter, keep_dearest, merge};
+use crate::claude::agents::AgentTypes;
+use crate::claude::mitigations::Mitigation;
+use crate::claude::{settings, sources};
+use crate::cli::{ReportFormat, ReportOptions};
+use crate::history::History;
+use crate::model::report::{Dimension, Report, Scope};
+use crate::render::page::Page;
 use crate::render::text::Screen;
-use crate::render::{csv, html, json, report as text};
+use crate::render::{csv, html, json, markdown, report as text};
 
-const DEFAULT_RANGE: Day = Day::Back(7);
+/// How many groups a terminal, and a section of a page, show unless `--top` says otherwise.
+const ON_A_SCREEN: usize = 20;
+const IN_A_SECTION: usize = 10;
 
-pub fn run(options: &ReportOptions) -> Result<ExitCode> {
-    let query = query(options);
-    if let Some((since, until)) =
-        query.since.zip(query.until).filter(|(since, until)| since > until)
-    {
-        super::complain(&format!("--since ({since}) is after --until ({until})"));
-        return Ok(2.into());
-    }
-    let history = History::existing()?.filter(|history| !history.is_empty());
-    let report = history.as_ref().map_or_else(|| Ok(query.empty_report()), |h| h.report(&query))?;
+pub fn run(options: &ReportOptions, chosen: &[&Mitigation]) -> Result<ExitCode> {
+    let now = ZonedDateTime::now();
+    let scope = range::scope(&options.range, range::WEEK, &now)?;
+    let (history, screen) = (History::read()?, Screen::of(&io::stdout()));
+    let history = history.as_ref();
+    let mut dimensions = vec![options.by];
+    dimensions.extend(html::SECTIONS.iter().filter(|_| options.format == ReportFormat::Html));
+    let mut report = gather(history, &scope, &dimensions)?;
+    fit(&mut report, options, screen);
 
-    let screen = Screen::of(&io::stdout());
-    let absence = report.groups.is_empty().then(|| absence(&report, history.is_some()));
-    let printed = super::write_stdout(|out| match (options.format, &absence) {
-        (ReportFormat::Table, Some(why)) => {
-            write!(out, "{}", screen.wrap(&screen.prose(why), "", ""))
+    let (share, is_empty) = (report.tally.share().cost, report.tally.total.requests == 0);
+    let has_gaps = report.launches.partial + report.launches.unmeasured > 0;
+    let launches = text::launches(&report.launches);
+    let absence = || range::absence(history, &scope, launches.clone());
+    let page = |report: Report| -> Result<Page> {
+        let before = scope.period_before(&now).map(|before| gather(history, &before, &[]));
+        let cost_before = before.transpose()?.map(|before| before.tally.total.cost);
+        Ok(Page {
+            report,
+            cost_before,
+            advice: super::advice::weigh(history, &scope, chosen, &now)?,
+        })
+    };
+    let printed = match options.format {
+        ReportFormat::Table if is_empty => super::print_prose(&absence()?),
+        ReportFormat::Table => super::print(&text::table(&report, screen)),
+        ReportFormat::Json => super::write_stdout(|out| json::report(out, &report)),
+        ReportFormat::Html => super::print(&html::report(&page(report)?)),
+        ReportFormat::Markdown => super::print(&markdown::report(&page(report)?)),
+        ReportFormat::Csv => {
+            // CSV has no place for these.
+            let remarks =
+                launches.clone().filter(|_| has_gaps).into_iter().chain(text::cautions(&report));
+            remarks.for_each(|remark| super::complain(&remark));
+            super::write_stdout(|out| csv::report(out, &report))
         }
-        (ReportFormat::Table, None) => write!(out, "{}", text::table(&report, screen)),
-        (ReportFormat::Json, _) => json::report(out, &report),
-        (ReportFormat::Csv, _) => csv::report(out, &report),
-        (ReportFormat::Html, _) => write!(out, "{}", html::report(&report)),
-    });
-    if let Some(why) = absence.filter(|_| options.format != ReportFormat::Table) {
-        super::complain(&why);
-    }
-
-    // CSV has no place for this.
-    if options.format == ReportFormat::Csv
-        && report.launches.partial + report.launches.unmeasured > 0
-    {
-        super::complain(&text::launches(&report.launches));
+    };
+    if is_empty && options.format != ReportFormat::Table {
+        super::complain(&absence()?);
     }
 
     // Checked before `printed`, so that `| head` can't hide a failure.
-    let shares = report.tally.share().cost.zip(options.fail_over);
-    if let Some((share, limit)) = shares.filter(|(share, limit)| *share > limit / 100.0) {
+    if let Some((share, limit)) =
+        share.zip(options.fail_over).filter(|(s, limit)| *s > limit / 100.0)
+    {
         let percent = share * 100.0;
         super::complain(&format!("agent_summary took {percent:.3}% of the cost, over {limit}%"));
         return Ok(ExitCode::FAILURE);
@@ -58,37 +74,25 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
     printed
 }
 
-fn query(options: &ReportOptions) -> Query {
-    let now = ZonedDateTime::now();
-    let since = options.since.or(options.until.is_none().then_some(DEFAULT_RANGE));
-    Query {
-        by: options.by,
-        since: since.and_then(|day| day.first(now.date())),
-        until: options.until.and_then(|day| day.last(now.date())),
-        time_zone: now.time_zone().clone(),
-        project: options.project.as_deref().map(project),
-        with_days: options.format == ReportFormat::Html,
+fn gather(history: Option<&History>, scope: &Scope, dimensions: &[Dimension]) -> Result<Report> {
+    let mut reporter = Reporter::new(scope, dimensions);
+    if let Some(history) = history {
+        history.report(scope, &mut reporter)?;
     }
+    Ok(reporter.finish(&AgentTypes::new(settings::config_dir())))
 }
 
-/// Launches record the real path. A project may be gone by now, or be given by its name alone.
-fn project(given: &Path) -> String {
-    let is_name = given.components().count() == 1;
-    let fallback = || if is_name { Ok(given.into()) } else { path::absolute(given) };
-    let path = given.canonicalize().or_else(|_| fallback()).unwrap_or_else(|_| given.into());
-    path.to_string_lossy().into_owned()
-}
-
-fn absence(report: &Report, has_history: bool) -> String {
-    if !has_history {
-        return super::HOW_TO_START.to_owned();
+/// Programs get raw names and every group. People get the summary's names, and what they can take in.
+fn fit(report: &mut Report, options: &ReportOptions, screen: Screen) {
+    let (asked, sections) = report.groupings.split_first_mut().expect("a report has a grouping");
+    let is_for_people = !matches!(options.format, ReportFormat::Json | ReportFormat::Csv);
+    if is_for_people && asked.by == Dimension::Source {
+        merge(asked, |source| sources::label(source).to_owned());
     }
-    let hint = match (&report.project, report.since) {
-        (Some(_), _) => "`--by project --since all` lists the projects.",
-        (None, Some(_)) => "`--since all` shows older ones.",
-        (None, None) => "",
-    };
-    let sentences =
-        [&format!("No requests {}.", text::scope(report)), &text::launches(&report.launches), hint];
-    sentences.into_iter().filter(|sentence| !sentence.is_empty()).collect::<Vec<_>>().join(" ")
+    let is_on_screen = options.format == ReportFormat::Table && screen.columns.is_some();
+    let default = (is_on_screen && !asked.by.is_time()).then_some(ON_A_SCREEN);
+    keep_dearest(asked, options.top.map(usize::from).or(default).unwrap_or(usize::MAX));
+    for section in sections.iter_mut().filter(|section| !section.by.is_time()) {
+        keep_dearest(section, IN_A_SECTION);
+    }
 }

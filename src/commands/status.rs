@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::claude::variables::LAUNCH;
-use crate::history::History;
-use crate::model::Progress;
+use crate::history::{self, glance};
 use crate::render::summary;
 
 pub fn run() -> Result<ExitCode> {
@@ -16,11 +15,10 @@ pub fn run() -> Result<ExitCode> {
 
 fn segment() -> Option<String> {
     let id = env::var(LAUNCH).ok().filter(|id| !id.is_empty())?;
-    let history = History::existing().ok()??;
-    let find = |id: &str| history.launch(id).ok().flatten().filter(|found| found.launch.id == id);
+    let path = history::path().ok()?;
+    let running = |id: &str| glance::running(&path, id).ok().flatten();
     // A background session may have inherited the id of a launch that it is no part of.
-    let own_account = env::var("CLAUDE_CODE_SESSION_ID").ok().and_then(|session| find(&session));
-    let launch = own_account
-        .or_else(|| find(&id).filter(|found| found.launch.progress != Progress::Ended))?;
-    (!launch.rows.is_empty()).then(|| summary::status(&launch) + "\n")
+    let session = env::var("CLAUDE_CODE_SESSION_ID").ok().filter(|id| !id.is_empty());
+    let found = session.and_then(|session| running(&session)).or_else(|| running(&id))?;
+    (found.launch.counted > 0).then(|| summary::status(&found) + "\n")
 }

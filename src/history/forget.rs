@@ -1,34 +1,104 @@
-//! Deletes history so that nothing of it remains in the file.
+//! Deletes history so that nothing of it remains in the files.
 
-use anyhow::{Result, ensure};
-use jiff::civil::Date;
-use jiff::tz::TimeZone;
-use rusqlite::TransactionBehavior;
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
 
-use super::History;
-use super::report::midnight_ms;
+use anyhow::{Context, Result};
+use rusqlite::ErrorCode;
+
+use super::{History, WRITER_PATIENCE, connection, could_not_open, journal, sqlite_code, sums};
+
+#[derive(Default)]
+pub struct Forgotten {
+    pub requests: u64,
+    pub launches: u64,
+    /// Another program is reading the file, so the old bytes stay in it until that closes it.
+    pub is_lingering: bool,
+}
+
+/// Deletes all before a time, which is the start of a quarter of an hour.
+pub fn forget(before_ms: i64) -> Result<Forgotten> {
+    let path = super::path()?;
+    if !path.exists() && journal::backlog(&path) == 0 {
+        return Ok(Forgotten::default());
+    }
+    super::check_writable(&path)?;
+    let mut forgotten = with_room(&path, |history| history.delete(before_ms))?;
+    if forgotten.requests + forgotten.launches > 0 {
+        forgotten.is_lingering = !with_room(&path, History::scrub)?;
+    }
+    Ok(forgotten)
+}
+
+/// On a full disk there is no room for SQLite's log, so that is then kept in memory.
+fn with_room<T>(path: &Path, work: impl Fn(&mut History) -> Result<T>) -> Result<T> {
+    let open = || History::writable(path, WRITER_PATIENCE).with_context(|| could_not_open(path));
+    let is_full = |error: &anyhow::Error| {
+        matches!(sqlite_code(error), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+    };
+    match open().and_then(|mut history| work(&mut history)) {
+        Err(error) if is_full(&error) => {}
+        result => return result,
+    }
+    let connection = connection::open_alone(path, WRITER_PATIENCE)?;
+    connection.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA temp_store = MEMORY")?;
+    let mut history = History { connection, path: path.to_owned() };
+    let result = connection::migrate(&history.connection).and_then(|()| work(&mut history));
+    history.connection.pragma_update(None, "journal_mode", "WAL")?;
+    result
+}
 
 impl History {
-    /// Deletes all before a local day, or everything. Tells how many requests and launches went.
-    pub fn forget(&mut self, before: Option<Date>, time_zone: &TimeZone) -> Result<(u64, u64)> {
-        let cutoff = before.map_or(Ok(i64::MAX), |day| midnight_ms(day, time_zone))?;
-        let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let requests = change.execute("DELETE FROM requests WHERE time_ms < ?", [cutoff])?;
-        let emptied = "DELETE FROM launches
-            WHERE (started_ms < ?1 OR id IN (SELECT launch FROM usage WHERE quarter_ms < ?1))
-            AND id NOT IN (SELECT launch FROM usage WHERE quarter_ms >= ?1)";
-        let launches = change.execute(emptied, [cutoff])?;
-        let cut_short = "UPDATE launches SET coverage = 'partial'
-            WHERE id IN (SELECT launch FROM usage WHERE quarter_ms < ?)";
-        change.execute(cut_short, [cutoff])?;
-        change.execute("DELETE FROM usage WHERE quarter_ms < ?", [cutoff])?;
-        change.commit()?;
+    fn delete(&mut self, before_ms: i64) -> Result<Forgotten> {
+        let transaction = connection::begin(&self.connection)?;
+        // The first round makes room for the journals, and the second is for what they held.
+        self.renew_sums()?;
+        let (early_requests, mut launches) = self.delete_rows(before_ms)?;
+        let spent = self.take_in()?;
+        let (late_requests, late_launches) = self.delete_rows(before_ms)?;
+        launches.extend(late_launches);
+        let (requests, launches) = (early_requests + late_requests, launches.len() as u64);
+        let forgotten = Forgotten { requests, launches, is_lingering: false };
+        self.renew_sums()?;
+        let taken = self.taken_bytes()?;
+        transaction.commit()?;
 
+        spent.iter().for_each(journal::Journal::remove);
+        if forgotten.requests + forgotten.launches > 0 {
+            for journal in journal::list(&self.path) {
+                journal.blank(taken.get(&journal.name).copied().unwrap_or(0))?;
+            }
+        }
+        Ok(forgotten)
+    }
+
+    /// Returns how many requests went, and the names of the launches that did.
+    fn delete_rows(&self, before_ms: i64) -> Result<(u64, BTreeSet<String>)> {
+        let execute = |statement: &str| self.connection.execute(statement, [before_ms]);
+        let requests = execute("DELETE FROM requests WHERE time_ms < ?")?;
+        execute("DELETE FROM compactions WHERE time_ms < ?")?;
+        let older = "SELECT id FROM launches WHERE first_ms < ?1";
+        for table in sums::TABLES {
+            execute(&format!("DELETE FROM {table} WHERE launch IN ({older}) AND quarter_ms < ?1"))?;
+        }
+        let emptied = "DELETE FROM launches
+            WHERE first_ms < ? AND NOT EXISTS (SELECT 1 FROM usage WHERE launch = id) RETURNING name";
+        let mut emptied = self.connection.prepare(emptied)?;
+        let launches = emptied.query_map([before_ms], |row| row.get(0))?;
+        let launches = launches.collect::<rusqlite::Result<_>>()?;
+        execute(&format!("INSERT OR IGNORE INTO unsettled (launch) {older}"))?;
+        self.connection
+            .execute("DELETE FROM rates WHERE NOT EXISTS (SELECT 1 FROM requests)", [])?;
+        Ok((requests as u64, launches))
+    }
+
+    /// Returns whether all traces are gone.
+    fn scrub(&mut self) -> Result<bool> {
         // Deleted rows linger in free pages, and then in the write-ahead log.
         self.connection.execute_batch("VACUUM")?;
+        self.connection.busy_timeout(Duration::from_millis(500))?;
         let checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)";
-        let was_blocked: bool = self.connection.query_row(checkpoint, [], |row| row.get(0))?;
-        ensure!(!was_blocked, "another program is reading history; close it and forget again");
-        Ok((requests as u64, launches as u64))
+        Ok(!self.connection.query_row(checkpoint, [], |row| row.get::<_, bool>(0))?)
     }
 }

@@ -7,6 +7,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result};
 use directories::ProjectDirs;
+use nix::sys::statfs::statfs;
 use nix::unistd::{AccessFlags, access};
 
 const FILE_NAME: &str = "history.db";
@@ -44,20 +45,52 @@ pub fn claim_first_notice(path: &Path) -> bool {
     create_private(&path.with_file_name("announced")).is_ok()
 }
 
-/// SQLite gives its side files the permissions of the main one.
-pub(super) fn create_empty(path: &Path) -> io::Result<()> {
-    let folder = path.parent().expect("the path has a folder");
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    // A folder that holds other things is the user's to manage, and so is a read-only one.
-    if fs::read_dir(folder)?.next().is_none() && !folder.metadata()?.permissions().readonly() {
-        let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
+/// Makes an empty file if there is none. SQLite gives its side files the same permissions.
+pub(super) fn create(path: &Path) -> io::Result<()> {
+    if path.try_exists()? {
+        return Ok(());
     }
+    create_folder(folder_of(path))?;
     match create_private(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
 }
 
-fn create_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create_new(true).mode(0o600).open(path)
+pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    // A folder that holds other things is the user's to manage, and so is a read-only one.
+    if fs::read_dir(folder)?.next().is_none() && !folder.metadata()?.permissions().readonly() {
+        let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
+    }
+    Ok(())
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().expect("the path has a folder")
+}
+
+/// Whether the file is surely on a disk of this machine alone.
+#[cfg(target_os = "linux")]
+pub(super) fn is_local(path: &Path) -> bool {
+    const KINDS: [u32; 8] = [
+        0xef53,      // ext2, ext3 and ext4
+        0x5846_5342, // XFS
+        0x9123_683e, // Btrfs
+        0x2fc1_2fc1, // ZFS
+        0xf2f5_2010, // F2FS
+        0xca45_1a4e, // bcachefs
+        0x0102_1994, // tmpfs
+        0x794c_7630, // overlayfs
+    ];
+    statfs(path).is_ok_and(|system| KINDS.contains(&(system.filesystem_type().0 as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn is_local(path: &Path) -> bool {
+    statfs(path).is_ok_and(|system| system.flags().contains(nix::mount::MntFlags::MNT_LOCAL))
+}
+
+pub(super) fn create_private(path: &Path) -> io::Result<File> {
+    File::options().append(true).create_new(true).mode(0o600).open(path)
 }

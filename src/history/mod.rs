@@ -1,47 +1,128 @@
-//! The SQLite file that keeps every launch and request. This file opens and migrates it.
+//! Every launch and request, in a SQLite file.
+//!
+//! A launch never writes to that file, so that no lock and no slow disk can hold it up. It appends
+//! to a journal of its own, and whoever opens history next takes the journals in.
 
+mod columns;
+mod connection;
 mod forget;
+pub mod glance;
+mod import;
+mod intake;
+mod journal;
 mod launches;
 mod location;
-mod recorder;
-mod report;
-mod store;
+mod ranges;
+mod requests;
+mod summaries;
+mod sums;
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rusqlite::{Connection, ErrorCode, OpenFlags, Row, TransactionBehavior};
+use anyhow::{Context, Result};
+use rusqlite::{Connection, ErrorCode};
 
-use location::create_empty;
+pub use forget::{Forgotten, forget};
+pub use import::Import;
+pub use journal::{Recorder, backlog};
 pub use location::{check_writable, claim_first_notice, is_on, path};
-pub use recorder::Recorder;
-pub use report::Query;
+pub use summaries::Found;
 
-use crate::model::{Event, Launch, Totals, Usd};
+use crate::model::{Launch, Work};
 
-/// Append only. The file's `user_version` is how many have been applied.
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
-
-/// How long a command waits for another process's write.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
-
-/// The columns of `usage` that `totals_at` reads.
-const TOTALS_COLUMNS: &str = "requests, large_requests, input_tokens, output_tokens, \
-    cache_read_tokens, cache_creation_tokens, cost_picousd";
+/// How long a command waits for another process's write, if it must write too.
+const WRITER_PATIENCE: Duration = Duration::from_secs(60);
+/// A command that only reads has another way.
+const READER_PATIENCE: Duration = Duration::from_millis(250);
 
 /// News of one launch. Each entry stands alone, so none is lost with an earlier one.
 #[derive(Debug)]
 pub struct Entry {
     pub launch: Launch,
-    /// Only the requests among them are stored.
-    pub events: Vec<Event>,
+    pub work: Work,
 }
 
 pub struct History {
     connection: Connection,
+    path: PathBuf,
+}
+
+impl History {
+    /// All of history as it stands now, for reading. `None` when nothing has been stored yet.
+    pub fn read() -> Result<Option<Self>> {
+        let path = path()?;
+        let read = || -> Result<Option<Self>> {
+            if !path.try_exists()? && backlog(&path) == 0 {
+                return Ok(None);
+            }
+            let history = match Self::update(&path, READER_PATIENCE) {
+                Err(error) if is_hindrance(&error) => Self::private_copy(&path)?,
+                updated => updated?,
+            };
+            // One snapshot for all that follows.
+            history.connection.execute_batch("BEGIN")?;
+            Ok(Some(history))
+        };
+        read().with_context(|| could_not_open(&path))
+    }
+
+    /// Takes the journals in, for those who query the file itself.
+    pub fn catch_up(path: &Path) -> Result<()> {
+        if backlog(path) > 0 {
+            Self::update(path, READER_PATIENCE)?;
+        }
+        Ok(())
+    }
+
+    fn update(path: &Path, patience: Duration) -> Result<Self> {
+        let mut history = Self::writable(path, patience)?;
+        if history.is_behind()? {
+            history.change(|_| Ok(()))?;
+        }
+        Ok(history)
+    }
+
+    fn writable(path: &Path, patience: Duration) -> Result<Self> {
+        location::create(path)?;
+        let connection = connection::open(path, WRITER_PATIENCE)?;
+        connection.busy_timeout(patience)?;
+        connection::migrate(&connection)?;
+        Ok(Self { connection, path: path.to_owned() })
+    }
+
+    /// Where the file is locked, full or read-only, the journals go into a copy of it.
+    fn private_copy(path: &Path) -> Result<Self> {
+        let original =
+            path.exists().then(|| connection::open(path, WRITER_PATIENCE)).transpose()?;
+        if let Some(connection) = original {
+            let history = Self { connection, path: path.to_owned() };
+            if connection::is_current(&history.connection)? && !history.is_behind()? {
+                return Ok(history);
+            }
+            return Self::in_memory(connection::copy(&history.connection)?, path);
+        }
+        Self::in_memory(Connection::open_in_memory()?, path)
+    }
+
+    fn in_memory(connection: Connection, path: &Path) -> Result<Self> {
+        connection::migrate(&connection)?;
+        let history = Self { connection, path: path.to_owned() };
+        history.connection.execute_batch("BEGIN")?;
+        history.take_in()?;
+        history.connection.execute_batch("COMMIT")?;
+        Ok(history)
+    }
+
+    /// Takes the journals in and makes a change, both or neither.
+    fn change<T>(&mut self, change: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let transaction = connection::begin(&self.connection)?;
+        let spent = self.take_in()?;
+        let result = change(self)?;
+        transaction.commit()?;
+        spent.iter().for_each(journal::Journal::remove);
+        Ok(result)
+    }
 }
 
 /// An error with its causes, without SQLite's echo of each, and with the remedy for damage.
@@ -60,90 +141,16 @@ fn sqlite_code(error: &anyhow::Error) -> Option<ErrorCode> {
     error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
 }
 
-impl History {
-    /// For a command that reads. `None` when nothing has been stored yet.
-    pub fn existing() -> Result<Option<Self>> {
-        let path = path()?;
-        let exists = path.try_exists().with_context(|| could_not_open(&path))?;
-        exists.then(|| Self::open(&path, COMMAND_PATIENCE)).transpose()
-    }
-
-    /// For a command that writes.
-    pub fn created() -> Result<Self> {
-        Self::create(&path()?, COMMAND_PATIENCE)
-    }
-
-    fn create(path: &Path, patience: Duration) -> Result<Self> {
-        check_writable(path)?;
-        if !path.exists() {
-            create_empty(path).with_context(|| format!("could not create {}", path.display()))?;
-        }
-        Self::open(path, patience)
-    }
-
-    fn open(path: &Path, patience: Duration) -> Result<Self> {
-        let open = || -> Result<Self> {
-            let mut history = Self { connection: connect(path)? };
-            history.connection.busy_timeout(patience)?;
-            history.migrate()?;
-            // In WAL mode this survives a crash of any process, and a power cut can't corrupt it.
-            history.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-            Ok(history)
-        };
-        open().with_context(|| could_not_open(path))
-    }
-
-    fn migrate(&mut self) -> Result<()> {
-        if pending_migrations(&self.connection)?.is_empty() {
-            return Ok(());
-        }
-        self.connection.pragma_update(None, "journal_mode", "WAL")?;
-        let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Asked again under the lock, because another first launch may have been quicker.
-        for migration in pending_migrations(&change)? {
-            change.execute_batch(migration)?;
-        }
-        change.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
-        Ok(change.commit()?)
-    }
-}
-
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let flags = OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    if check_writable(path).is_ok() || path.with_extension("db-wal").exists() {
-        return Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE);
-    }
-    // Otherwise even a reader would make side files: it can't, or they would stay read-only.
-    let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
-    let flags = flags | OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-    Connection::open_with_flags(format!("file:{name}?immutable=1"), flags)
-}
-
-fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str]> {
-    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let foreign = "SELECT 1 FROM sqlite_schema, pragma_user_version WHERE user_version = 0";
-    if version == 0 && connection.prepare(foreign)?.exists([])? {
-        bail!("it is some other program's database");
-    }
-    MIGRATIONS.get(version as usize..).with_context(|| {
-        format!("its schema ({version}) is newer than this claude-metered knows; update it")
-    })
+/// Whether the error only says that the file can't be written now.
+fn is_hindrance(error: &anyhow::Error) -> bool {
+    use ErrorCode::*;
+    error.is::<std::io::Error>()
+        || matches!(
+            sqlite_code(error),
+            Some(DatabaseBusy | ReadOnly | DiskFull | SystemIoFailure | CannotOpen)
+        )
 }
 
 fn could_not_open(path: &Path) -> String {
     format!("could not open {}", path.display())
-}
-
-/// Reads `TOTALS_COLUMNS`, which start at column `first`.
-fn totals_at(row: &Row, first: usize) -> rusqlite::Result<Totals> {
-    let count = |offset: usize| row.get(first + offset).map(i64::unsigned_abs);
-    Ok(Totals {
-        requests: count(0)?,
-        large_requests: count(1)?,
-        input_tokens: count(2)?,
-        output_tokens: count(3)?,
-        cache_read_tokens: count(4)?,
-        cache_creation_tokens: count(5)?,
-        cost: Usd(count(6)?.into()),
-    })
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::meter::Meter;
 use super::port::{Port, Senders, Starter};
 use super::sessions::{Own, Sessions};
-use super::{Launcher, keeper, log};
+use super::{Launcher, archive, keeper, log};
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
@@ -130,19 +130,26 @@ impl Launcher {
             Some(pid) if is_in_tmux => Progress::Running { pid },
             _ => Progress::Ended,
         };
-        let mut summary = sessions.ledgers.summary(&self.id, progress);
+        let mut launch = sessions.ledgers.balance(&self.id, progress);
         let runs_session = self.setup.mode != Mode::Service;
         if !runs_session {
-            summary.launch.remove_notes(|note| *note == Note::NoEvents);
+            launch.remove_notes(|note| *note == Note::NoEvents);
         }
-        for launch in sessions.background(keeper) {
-            sessions.ledgers.save(launch);
+        // What a keeper has taken over is in its journal by now.
+        if keeper.is_none() {
+            for background in sessions.background(None) {
+                sessions.ledgers.save(background);
+            }
         }
-        if runs_session || !summary.is_uneventful() {
-            sessions.ledgers.save(summary.launch.clone());
+        if !launch.is_running() && (runs_session || !launch.is_uneventful()) {
+            sessions.ledgers.save(launch.clone());
         }
+        let mut summary = sessions.ledgers.summarise(launch);
         match sessions.ledgers.close() {
-            Ok(history) => (summary, history),
+            Ok(history) => {
+                history.iter().for_each(|path| archive::start_if_due(path, &summary.launch));
+                (summary, history)
+            }
             Err(note) => {
                 summary.launch.add_note(note);
                 (summary, None)

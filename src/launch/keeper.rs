@@ -17,6 +17,7 @@ use super::meter::Meter;
 use super::port::{self, Port};
 use super::sessions::Sessions;
 use crate::claude::client::Client;
+use crate::history::History;
 use crate::model::{Note, Progress};
 use crate::otlp::{Collector, Sockets};
 use crate::process::{self, detach};
@@ -77,6 +78,12 @@ pub fn run() -> Result<()> {
     if panes.is_empty() {
         sessions.own = None;
     }
+    // Before the launcher lets go of its journal, or these would read as killed.
+    let running = Progress::running_here();
+    let own = sessions.own.iter().map(|own| sessions.ledgers.balance(&own.launch, running));
+    for launch in own.chain(sessions.background(Some(std::process::id()))).collect::<Vec<_>>() {
+        sessions.ledgers.save(launch);
+    }
     let mut meter = Meter::new(sessions);
     meter.listen(sockets, &address, relay)?;
     detach::confirm()?;
@@ -104,7 +111,7 @@ pub fn run() -> Result<()> {
     }
     let closed = meter.sessions().ledgers.close();
     log::write(format_args!("the keeper of port {} ends: {closed:?}", address.port));
-    Ok(())
+    closed.ok().flatten().map_or(Ok(()), |path| History::catch_up(&path))
 }
 
 pub fn needs_port(sessions: &mut Sessions) -> bool {
@@ -121,5 +128,5 @@ fn end_tmux_launch(sessions: &mut Sessions) {
         let id = Some(own.launch.clone());
         launch.add_note(Note::Background { sessions: moved, panes: Vec::new(), launch: id });
     }
-    sessions.ledgers.save(sessions.ledgers.summary(&own.launch, Progress::Ended).launch);
+    sessions.ledgers.save(sessions.ledgers.balance(&own.launch, Progress::Ended));
 }

@@ -1,15 +1,22 @@
 //! The figures of a launch and of each background session, and their way into history.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, mem};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Ledger, Seen};
-use crate::history::{self, Entry, Recorder};
-use crate::model::{Choice, Event, Kind, Launch, Note, Progress, Summary};
+use crate::claude::repository;
+use crate::history::{self, Entry, Recorder, glance};
+use crate::model::{Choice, Event, Launch, LaunchKind, Note, Progress, Summary, Work};
+use crate::process;
+
+const HISTORY_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ledgers {
@@ -19,9 +26,12 @@ pub struct Ledgers {
     history: Option<PathBuf>,
     #[serde(skip)]
     recorder: Option<Result<Recorder>>,
-    /// The requests that history has not been given yet.
+    /// What history has not been given yet.
     #[serde(skip)]
-    unsaved: BTreeMap<String, Vec<Event>>,
+    unsaved: BTreeMap<String, Work>,
+    /// What the launch's own client has done, for its summary.
+    #[serde(skip)]
+    own_work: Work,
 }
 
 impl Ledgers {
@@ -45,6 +55,17 @@ impl Ledgers {
         &mut self.ledger(id).launch
     }
 
+    /// Its project is the main checkout of the folder's repository. A home folder that is itself a
+    /// repository, for its dot files, is not the project of all that lies in it.
+    pub fn set_folder(&mut self, id: &str, folder: &Path) {
+        let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+        let found = repository::find(folder).filter(|found| Some(&found.root) != home.as_ref());
+        let project = found.map_or(folder.to_owned(), |found| found.main_checkout);
+        let launch = self.launch(id);
+        launch.folder = Some(folder.to_string_lossy().into_owned());
+        launch.project = Some(project.to_string_lossy().into_owned());
+    }
+
     /// False for an event that the client has sent before.
     pub fn is_new(&mut self, event: &Event) -> bool {
         self.seen.insert(event.fingerprint)
@@ -55,12 +76,13 @@ impl Ledgers {
         self.by_id[id].is_continued_by(event)
     }
 
-    pub fn record(&mut self, id: &str, mut event: Event, version: &str) {
+    pub fn record(&mut self, id: &str, event: Event, version: &str) {
         self.ledger(id).record(&event, version);
-        if let Kind::Request(request) = &mut event.kind {
-            request.time_ms.get_or_insert_with(|| Timestamp::now().as_millisecond());
-            self.unsaved.entry(id.to_owned()).or_default().push(event);
+        if !self.unsaved.contains_key(id) {
+            self.unsaved.insert(id.to_owned(), Work::default());
         }
+        let time_ms = event.time_ms.unwrap_or_else(|| Timestamp::now().as_millisecond());
+        self.unsaved.get_mut(id).expect("it was just added").add(event, time_ms);
     }
 
     pub fn record_unreadable(&mut self, id: &str, records: u64) {
@@ -71,22 +93,39 @@ impl Ledgers {
         self.ledger(id).record_refusal(cause.to_owned());
     }
 
-    pub fn summary(&self, id: &str, progress: Progress) -> Summary {
-        self.by_id[id].summary(progress)
+    pub fn balance(&self, id: &str, progress: Progress) -> Launch {
+        self.by_id[id].balance(progress)
     }
 
     pub fn save_requests(&mut self) {
-        while let Some((id, events)) = self.unsaved.pop_first() {
-            let launch = self.summary(&id, Progress::running_here()).launch;
-            self.store(Entry { launch, events });
+        for (id, work) in mem::take(&mut self.unsaved) {
+            if work.is_empty() {
+                continue;
+            }
+            let entry = Entry { launch: self.balance(&id, Progress::running_here()), work };
+            self.store(&entry);
+            if entry.launch.kind != LaunchKind::Background {
+                self.own_work.append(entry.work);
+            }
         }
     }
 
     pub fn save(&mut self, launch: Launch) {
-        self.store(Entry { launch, events: Vec::new() });
+        self.store(&Entry { launch, work: Work::default() });
     }
 
-    /// Waits until all is stored, and returns the database if anything went there.
+    /// Of the launch's own work. History adds to it, unless its disk does not answer.
+    pub fn summarise(&mut self, launch: Launch) -> Summary {
+        let work = Arc::new(mem::take(&mut self.own_work));
+        let Some(path) = self.history.clone().filter(|_| launch.counted > 0) else {
+            return glance::alone(launch, &work);
+        };
+        let (same_launch, same_work) = (launch.clone(), work.clone());
+        process::within(HISTORY_PATIENCE, move || glance::summary(&path, same_launch, &same_work))
+            .unwrap_or_else(|| glance::alone(launch, &work))
+    }
+
+    /// Ends the journal, and returns the database that it is for.
     pub fn close(&mut self) -> Result<Option<PathBuf>, Note> {
         let Some(recorder) = self.recorder.take() else { return Ok(None) };
         match recorder.and_then(Recorder::finish) {
@@ -95,12 +134,12 @@ impl Ledgers {
         }
     }
 
-    fn store(&mut self, entry: Entry) {
+    fn store(&mut self, entry: &Entry) {
         if let (None, Some(path)) = (&self.recorder, &self.history) {
-            self.recorder = Some(Recorder::start(path.clone()).map_err(Into::into));
+            self.recorder = Some(Recorder::start(path).map_err(Into::into));
         }
         if let Some(Ok(recorder)) = &self.recorder {
-            recorder.intake()(entry);
+            recorder.record(entry);
         }
     }
 

@@ -1,5 +1,6 @@
 //! The story of a launch: plan, listen, run the client, follow up, report, and exit as it did.
 
+pub mod archive;
 mod files;
 mod follow_up;
 pub mod keeper;
@@ -89,7 +90,7 @@ impl Launcher {
         if mode != Mode::Service {
             let is_metered = plan.unmetered.is_none();
             let progress = if is_metered { Progress::running_here() } else { Progress::Ended };
-            let opening = sessions.ledgers.summary(&self.id, progress).launch;
+            let opening = sessions.ledgers.balance(&self.id, progress);
             sessions.ledgers.save(opening);
         }
         drop(sessions);

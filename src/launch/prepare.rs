@@ -143,6 +143,9 @@ impl Launcher {
             plan.settings.keys(),
         ));
         meter.sessions().ledgers.open(self.opening(&plan), plan.choices.clone());
+        if let Ok(folder) = env::current_dir() {
+            meter.sessions().ledgers.set_folder(&self.id, &folder);
+        }
         let mut command = self.client.command();
         command.envs(&plan.environment);
         command.args(settings.into_iter().flat_map(|value| ["--settings".into(), value]));
@@ -172,7 +175,6 @@ impl Launcher {
     fn opening(&self, plan: &Plan) -> Launch {
         let kind = if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct };
         let mut launch = Launch {
-            project: env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned()),
             mitigations: mitigations::names(self.setup.mitigations.iter().copied()),
             model_pin: plan.model_pin.clone(),
             ..Launch::new(self.id.clone(), kind, self.started_ms)

@@ -105,7 +105,7 @@ impl Sessions {
                 (None, _) | (_, Some(false)) => Progress::Ended,
                 (Some(pid), _) => Progress::Running { pid },
             };
-            self.ledgers.summary(id, progress).launch
+            self.ledgers.balance(id, progress)
         });
         launches.collect()
     }
@@ -170,9 +170,10 @@ impl Sessions {
         }
         let (pid, folder) = listed.map_or((None, None), |session| (session.pid, session.cwd));
         self.workers.insert(id.to_owned(), Worker::Working { pid });
-        let project = &mut self.ledgers.launch(id).project;
-        *project = project.take().or(folder);
-        self.ledgers.save(self.ledgers.summary(id, Progress::running_here()).launch);
+        if let Some(folder) = folder.filter(|_| self.ledgers.launch(id).folder.is_none()) {
+            self.ledgers.set_folder(id, folder.as_ref());
+        }
+        self.ledgers.save(self.ledgers.balance(id, Progress::running_here()));
         if let Some(port) = &mut self.port {
             port.confirm();
         }

@@ -11,7 +11,12 @@ pub struct Launch {
     pub kind: LaunchKind,
     pub started_ms: i64,
     pub progress: Progress,
+    /// When history last heard of it, and so when it ended.
+    #[serde(skip)]
+    pub heard_ms: Option<i64>,
+    /// The main checkout of the repository that it ran in, or else its folder.
     pub project: Option<String>,
+    pub folder: Option<String>,
     pub version: Option<String>,
     /// The chosen mitigations, as a list that `--mitigate` accepts.
     pub mitigations: String,
@@ -23,6 +28,8 @@ pub struct Launch {
     pub notes: Vec<Note>,
     /// How many requests it has counted.
     pub counted: u64,
+    /// How many requests failed for good, if that is known.
+    pub failed: Option<u64>,
 }
 
 impl Launch {
@@ -32,7 +39,9 @@ impl Launch {
             kind,
             started_ms,
             progress: Progress::Ended,
+            heard_ms: None,
             project: None,
+            folder: None,
             version: None,
             mitigations: String::new(),
             verdicts: Vec::new(),
@@ -40,6 +49,7 @@ impl Launch {
             coverage: Coverage::Complete,
             notes: Vec::new(),
             counted: 0,
+            failed: None,
         }
     }
 
@@ -57,6 +67,31 @@ impl Launch {
     pub fn remove_notes(&mut self, is_outdated: impl Fn(&Note) -> bool) {
         self.notes.retain(|note| !is_outdated(note));
         self.coverage = self.notes.first().map_or(Coverage::Complete, Note::coverage);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.progress != Progress::Ended
+    }
+
+    /// It was watched throughout, made no request and calls for no remark.
+    pub fn is_uneventful(&self) -> bool {
+        self.coverage == Coverage::Complete && self.counted == 0 && self.notes.is_empty()
+    }
+
+    pub fn has_chosen(&self, mitigation: &str) -> bool {
+        self.mitigations.split(',').any(|name| name == mitigation)
+    }
+
+    pub fn has_failed(&self, mitigation: &str) -> bool {
+        self.verdicts.iter().any(|j| j.name == mitigation && j.verdict == Verdict::Failed)
+    }
+
+    /// Notes a hole, if there is one, given how many of its requests history holds.
+    pub fn compare_with_history(&mut self, held: u64) {
+        if self.counted > held {
+            self.notes.retain(|note| note.code() != "forgotten");
+            self.add_note(Note::Forgotten { requests: self.counted - held });
+        }
     }
 
     pub fn client_version(&self) -> Option<Version> {

@@ -1,16 +1,21 @@
 //! Plain data that the other modules share. It imports none of them.
 
+pub mod advice;
+mod cache;
 mod event;
 mod launch;
 pub mod note;
 pub mod report;
+mod request;
 mod summary;
 mod totals;
 mod version;
 
-pub use event::{Batch, Event, Kind, Request};
+pub use cache::{Cause, HourCache, Rebuilds, Thread};
+pub use event::{Batch, Event, Kind};
 pub use launch::{Choice, Coverage, Judgement, Launch, LaunchKind, Progress, Verdict};
 pub use note::Note;
-pub use summary::{Row, Summary};
-pub use totals::{Form, Purpose, Share, Tally, Totals, Usd};
+pub use request::{Compaction, Request, Tags, Work};
+pub use summary::{Agent, Detail, Finding, Row, Split, Subject, Summary, Turn};
+pub use totals::{Form, Purpose, Rebuilt, Share, Tally, Totals, Usd};
 pub use version::Version;

@@ -62,6 +62,7 @@ pub enum Note {
         sessions: Vec<String>,
     },
     Running,
+    UnreportedClassifier,
     Imported,
     Forgotten {
         requests: u64,
@@ -72,6 +73,9 @@ pub enum Note {
         lost: u64,
         exports: u64,
         cause: String,
+    },
+    GuessedPrice {
+        models: Vec<String>,
     },
     History {
         error: String,
@@ -108,8 +112,12 @@ impl Note {
             CannotRelay { .. } | UnclearSettings { .. } | NeedsSettings { .. } => Coverage::None,
             Killed { .. } | LauncherKilled | ReceiverFailed | Gap => Coverage::Partial,
             BadExport { .. } | BadRecord { .. } | Background { .. } => Coverage::Partial,
-            Unreached { .. } | Running | Imported | Forgotten { .. } => Coverage::Partial,
-            Collector { .. } | History { .. } | MitigationFailed { .. } => Coverage::Complete,
+            UnreportedClassifier | Unreached { .. } | Running | Imported | Forgotten { .. } => {
+                Coverage::Partial
+            }
+            GuessedPrice { .. } | Collector { .. } | History { .. } | MitigationFailed { .. } => {
+                Coverage::Complete
+            }
             MitigationIgnored { .. } | MitigationStuck { .. } | Worded { .. } => Coverage::Complete,
         }
     }
@@ -176,5 +184,6 @@ pub enum Blocker {
 pub enum Failure {
     Overridden { place: String },
     OldClient { version: String },
+    ShortWrites { tokens: u64 },
     StillMade { requests: u64 },
 }

@@ -10,17 +10,27 @@ const LARGE_REQUEST_TOKENS: u64 = 4_000;
 
 /// US dollars in whole picodollars, so that a sum is exact and does not depend on its order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Usd(pub u128);
+pub struct Usd(pub i128);
 
 impl Usd {
     const PER_DOLLAR: f64 = 1e12;
 
     pub fn from_dollars(dollars: f64) -> Self {
-        Self((dollars * Self::PER_DOLLAR).round() as u128)
+        Self((dollars * Self::PER_DOLLAR).round() as i128)
     }
 
     pub fn dollars(self) -> f64 {
         self.0 as f64 / Self::PER_DOLLAR
+    }
+
+    pub fn share_of(self, whole: Self) -> Option<f64> {
+        (whole.0 > 0).then(|| self.0 as f64 / whole.0 as f64)
+    }
+}
+
+impl AddAssign for Usd {
+    fn add_assign(&mut self, other: Self) {
+        self.0 += other.0;
     }
 }
 
@@ -44,9 +54,12 @@ impl Totals {
         Self { requests: 1, large_requests, ..self }
     }
 
+    pub fn cached_tokens(&self) -> u64 {
+        self.cache_read_tokens.saturating_add(self.cache_creation_tokens)
+    }
+
     pub fn sent_tokens(&self) -> u64 {
-        let cached = self.cache_read_tokens.saturating_add(self.cache_creation_tokens);
-        self.input_tokens.saturating_add(cached)
+        self.input_tokens.saturating_add(self.cached_tokens())
     }
 
     pub fn tokens(&self) -> u64 {
@@ -54,11 +67,11 @@ impl Totals {
     }
 
     pub fn share_of(&self, whole: &Self) -> Share {
-        let ratio = |part: u128, whole: u128| (whole > 0).then(|| part as f64 / whole as f64);
+        let ratio = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
         Share {
-            cost: ratio(self.cost.0, whole.cost.0),
-            tokens: ratio(self.tokens().into(), whole.tokens().into()),
-            requests: ratio(self.requests.into(), whole.requests.into()),
+            cost: self.cost.share_of(whole.cost),
+            tokens: ratio(self.tokens(), whole.tokens()),
+            requests: ratio(self.requests, whole.requests),
         }
     }
 }
@@ -72,7 +85,7 @@ impl AddAssign for Totals {
         add(&mut self.output_tokens, other.output_tokens);
         add(&mut self.cache_read_tokens, other.cache_read_tokens);
         add(&mut self.cache_creation_tokens, other.cache_creation_tokens);
-        self.cost.0 += other.cost.0;
+        self.cost += other.cost;
     }
 }
 
@@ -111,21 +124,77 @@ pub enum Purpose {
     Other,
 }
 
-/// A total and the part of it that `agent_summary` took.
+/// What the cache rebuilds among some requests cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rebuilt {
+    pub cost: Usd,
+    /// How many of the requests may hold a rebuild whose cost is not counted here.
+    pub unknown: u64,
+}
+
+impl Rebuilt {
+    /// `None` where a zero would only mean that we don't know.
+    pub fn known_cost(self) -> Option<Usd> {
+        (self.cost.0 > 0 || self.unknown == 0).then_some(self.cost)
+    }
+}
+
+impl AddAssign for Rebuilt {
+    fn add_assign(&mut self, other: Self) {
+        self.cost += other.cost;
+        self.unknown += other.unknown;
+    }
+}
+
+/// A total, and the parts of it that are hidden cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub total: Totals,
     pub summaries: Totals,
+    /// The other requests that the client made by itself.
+    pub unasked: Usd,
+    pub rebuilt: Rebuilt,
+}
+
+impl AddAssign<&Self> for Tally {
+    fn add_assign(&mut self, other: &Self) {
+        self.total += other.total;
+        self.summaries += other.summaries;
+        self.unasked += other.unasked;
+        self.rebuilt += other.rebuilt;
+    }
 }
 
 impl Tally {
-    pub fn add(&mut self, purpose: Purpose, totals: Totals) {
+    pub fn add(&mut self, purpose: Purpose, totals: Totals, rebuilt: Rebuilt) {
         self.total += totals;
-        if purpose == Purpose::AgentSummary {
-            self.summaries += totals;
+        match purpose {
+            Purpose::AgentSummary => self.summaries += totals,
+            Purpose::Unasked => self.unasked += totals.cost,
+            Purpose::Conversation | Purpose::Subagent => self.rebuilt += rebuilt,
+            Purpose::Other => {}
         }
     }
 
+    /// The cost of all requests that the client made by itself.
+    pub fn own_requests(&self) -> Usd {
+        Usd(self.summaries.cost.0 + self.unasked.0)
+    }
+
+    pub fn hidden(&self) -> Usd {
+        Usd(self.own_requests().0 + self.rebuilt.cost.0)
+    }
+
+    /// `None` where a zero would only mean that we don't know.
+    pub fn known_hidden(&self) -> Option<Usd> {
+        Some(self.hidden()).filter(|hidden| hidden.0 > 0 || self.rebuilt.unknown == 0)
+    }
+
+    pub fn hidden_share(&self) -> Option<f64> {
+        self.known_hidden()?.share_of(self.total.cost)
+    }
+
+    /// That of `agent_summary`.
     pub fn share(&self) -> Share {
         self.summaries.share_of(&self.total)
     }

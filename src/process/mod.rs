@@ -11,12 +11,15 @@ mod signals;
 pub mod terminal;
 mod waker;
 
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::libc;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
@@ -30,6 +33,14 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn is_alive(pid: u32) -> bool {
     i32::try_from(pid).is_ok_and(|id| id > 0 && kill(Pid::from_raw(id), None).is_ok())
         && !platform::is_zombie(pid)
+}
+
+/// A descriptor of our own for what an inherited one refers to.
+pub fn duplicate(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: this takes no pointer, and fails for a number that is not open.
+    let copy = Errno::result(unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
 /// The standard output of a command that succeeds in time.

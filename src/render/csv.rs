@@ -5,9 +5,10 @@ use std::io::{self, Write};
 
 use super::report::dimension_name;
 use super::text::inert;
+use crate::model::Usd;
 use crate::model::report::{Group, Report};
 
-const FIGURES: [&str; 11] = [
+const FIGURES: [&str; 14] = [
     "requests",
     "cost_usd",
     "input_tokens",
@@ -19,13 +20,16 @@ const FIGURES: [&str; 11] = [
     "agent_summary_cost_share",
     "agent_summary_token_share",
     "agent_summary_request_share",
+    "hidden_cost_usd",
+    "hidden_cost_share",
+    "rebuild_cost_usd",
 ];
 
 pub fn report(out: impl Write, report: &Report) -> io::Result<()> {
     let mut csv = ::csv::Writer::from_writer(out);
     let mut write = || -> ::csv::Result<()> {
-        csv.write_record([&*dimension_name(report.by)].into_iter().chain(FIGURES))?;
-        for Group { key, tally } in &report.groups {
+        csv.write_record([&*dimension_name(report.groupings[0].by)].into_iter().chain(FIGURES))?;
+        for Group { key, tally, .. } in &report.groupings[0].groups {
             let (total, summaries, share) = (&tally.total, &tally.summaries, tally.share());
             csv.serialize((
                 as_plain_text(key),
@@ -33,6 +37,8 @@ pub fn report(out: impl Write, report: &Report) -> io::Result<()> {
                 (total.cache_read_tokens, total.cache_creation_tokens),
                 (summaries.requests, summaries.cost.dollars()),
                 (share.cost, share.tokens, share.requests),
+                (tally.known_hidden().map(Usd::dollars), tally.hidden_share()),
+                tally.rebuilt.known_cost().map(Usd::dollars),
             ))?;
         }
         Ok(csv.flush()?)

@@ -38,7 +38,7 @@ pub struct Relay {
 #[derive(Serialize)]
 pub struct Switch {
     pub name: &'static str,
-    pub stops: &'static str,
+    pub stops: Option<&'static str>,
     pub chosen: bool,
     /// `None` when that depends on a version that we don't know.
     pub honoured: Option<bool>,
@@ -102,7 +102,7 @@ fn sections(diagnosis: &Diagnosis) -> [(&'static str, Vec<String>); 9] {
     });
     let is_stopped = diagnosis.mitigations.iter().any(|switch| {
         let works = switch.honoured == Some(true) && switch.overridden_by.is_none();
-        switch.stops == AGENT_SUMMARY && switch.chosen && works
+        switch.stops == Some(AGENT_SUMMARY) && switch.chosen && works
     });
     let summaries = match (&diagnosis.transcript_summaries, claude_version) {
         _ if is_stopped => "A chosen mitigation stops them.".to_owned(),

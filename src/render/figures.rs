@@ -2,41 +2,24 @@
 
 use crate::model::Usd;
 
-/// Prints the amounts of one table to the same number of decimals.
-#[derive(Clone, Copy)]
-pub struct Money {
-    decimals: u32,
+const UNKNOWN: &str = "n/a";
+
+pub fn money(amount: Usd) -> String {
+    let cent = Usd::from_dollars(0.01).0;
+    let sign = if amount.0 < 0 { "-" } else { "" };
+    match ((amount.0.abs() + cent / 2) / cent) as u64 {
+        0 if amount.0 != 0 => format!("{sign}<$0.01"),
+        cents => format!("{sign}${}.{:02}", grouped(cents / 100), cents % 100),
+    }
 }
 
-impl Money {
-    pub const CENTS: Self = Self { decimals: 2 };
-
-    pub fn for_total(total: Usd) -> Self {
-        if total.0 > 0 && total.dollars() < 1.0 { Self { decimals: 4 } } else { Self::CENTS }
-    }
-
-    /// "($0.37 of an est. $1.98)": in cents wherever those still say something.
-    pub fn part_of_total(part: Usd, total: Usd) -> String {
-        let money = if total.dollars() < 0.1 { Self::for_total(total) } else { Self::CENTS };
-        format!("({} of an est. {})", money.of(part), money.of(total))
-    }
-
-    pub fn of(self, amount: Usd) -> String {
-        let (scale, width) = (10u128.pow(self.decimals), self.decimals as usize);
-        let unit = Usd::from_dollars(1.0).0 / scale;
-        match (amount.0 + unit / 2) / unit {
-            0 if amount.0 > 0 => format!("<$0.{:0width$}", 1),
-            units => {
-                let dollars = grouped((units / scale) as u64);
-                format!("${dollars}.{:0width$}", units % scale)
-            }
-        }
-    }
+pub fn money_if_known(amount: Option<Usd>) -> String {
+    amount.map_or_else(|| UNKNOWN.to_owned(), money)
 }
 
 pub fn percent(share: Option<f64>) -> String {
     match share {
-        None => "n/a".to_owned(),
+        None => UNKNOWN.to_owned(),
         Some(share) if share > 0.0 && share < 0.0005 => "<0.1%".to_owned(),
         Some(share) if (0.9995..1.0).contains(&share) => ">99.9%".to_owned(),
         Some(share) => format!("{:.1}%", share * 100.0),

@@ -2,14 +2,19 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::chart;
-use super::figures::percent;
-use super::report::{amounts, cells, dimension_name, launches, other_shares, scope, titles};
+use super::figures::{counted, money};
+use super::page::Page;
 use super::text::inert;
-use crate::model::report::Report;
+use super::{chart, hidden, report, times};
+use crate::model::report::{Dimension, Grouping, Report};
 
-pub fn report(report: &Report) -> String {
-    let page = html! {
+/// What a page shows besides the grouping that was asked for.
+pub const SECTIONS: [Dimension; 4] =
+    [Dimension::Day, Dimension::Project, Dimension::Model, Dimension::Session];
+
+pub fn report(page: &Page) -> String {
+    let report = &page.report;
+    let document = html! {
         (DOCTYPE)
         html lang="en" {
             head {
@@ -17,43 +22,105 @@ pub fn report(report: &Report) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy"
                     content="default-src 'none'; style-src 'unsafe-inline'";
-                title { "claude-metered report" }
+                title { "What Claude Code cost" }
                 style { (PreEscaped(include_str!("report.css"))) }
             }
             body {
-                p.scope { "claude-metered, " (inert(&scope(report))) }
-                @if report.groups.is_empty() {
-                    h1 { "No requests were recorded" }
-                    p { (launches(&report.launches)) }
+                h1 { "What Claude Code cost" }
+                p.faint { (inert(&times::scope(&report.scope))) }
+                @if report.tally.total.requests == 0 {
+                    p { "No requests were recorded." }
                 } @else {
-                    (findings(report))
+                    (lead(page))
+                    (sections(report))
+                }
+                footer.faint {
+                    @for caution in report::cautions(report) { p { (prose(&caution)) } }
+                    p {
+                        (report::launches(&report.launches).unwrap_or_default())
+                        " Costs are Claude Code's own estimates at API prices. Made by claude-metered."
+                    }
                 }
             }
         }
     };
-    page.into_string() + "\n"
+    document.into_string() + "\n"
 }
 
-fn findings(report: &Report) -> Markup {
+fn lead(page: &Page) -> Markup {
+    let (total, (hidden_cost, share)) = (&page.report.tally.total, page.hidden_figures());
     html! {
-        h1 { "agent_summary was " em { (percent(report.tally.share().cost)) } " of the cost" }
-        p { (amounts(report).trim_matches(['(', ')'])) ". " (other_shares(report)) " " (launches(&report.launches)) }
-        h2 { "Daily cost by source" }
-        (chart::daily_cost(&report.days))
-        h2 { "agent_summary's share of each day's cost" }
-        (chart::daily_share(&report.days))
-        h2 { "By " (dimension_name(report.by)) }
-        div.scroll {
-            table {
-                thead { tr { @for title in titles(report) { th { (title) } } } }
-                tbody { @for group in &report.groups { (row(cells(report, &inert(&group.key), &group.tally))) } }
-                tfoot { (row(cells(report, "total", &report.tally))) }
+        div.cards {
+            section {
+                h2 { "Total" }
+                p.figure { (money(total.cost)) }
+                p { (counted(total.requests, "request")) ". " (page.comparison().unwrap_or_default()) }
+            }
+            section {
+                h2 { "Hidden cost" }
+                p.figure.hidden { (hidden_cost) " " small { (share) } }
+                p { (page.hidden_parts()) }
+            }
+            section.wide {
+                h2 { "Advice" }
+                p { (prose(&page.best_advice())) }
             }
         }
-        p.scope { "Costs are Claude Code's own estimates." }
     }
 }
 
-fn row(cells: Vec<String>) -> Markup {
-    html! { tr { @for cell in cells { td { (cell) } } } }
+fn sections(report: &Report) -> Markup {
+    let total = report.tally.total.cost;
+    let findings = report.findings.iter().map(|finding| hidden::cells(finding, total));
+    let (asked, standard) = report.groupings.split_first().expect("a report has a grouping");
+    html! {
+        @if !report.findings.is_empty() {
+            h2 { "Where the hidden cost went" }
+            (table(hidden::TITLES.map(String::from).into(), findings, None))
+        }
+        @for grouping in standard {
+            @match grouping.by {
+                Dimension::Day => { h2 { "Days" } (chart::days(&grouping.groups)) }
+                by if by == asked.by => {}
+                Dimension::Project => { h2 { "Projects" } (groups(report, grouping)) }
+                Dimension::Model => { h2 { "Models" } (groups(report, grouping)) }
+                _ => { h2 { "The dearest sessions" } (groups(report, grouping)) }
+            }
+        }
+        h2 { "By " (report::titles(asked.by)[0]) }
+        (groups(report, asked))
+    }
+}
+
+fn groups(report: &Report, grouping: &Grouping) -> Markup {
+    let rows = report::rows(report, grouping).map(|(cells, _)| cells);
+    table(report::titles(grouping.by), rows, Some(report::total_row(report, grouping.by)))
+}
+
+/// A phone leaves out the minor columns.
+fn table(
+    titles: Vec<String>,
+    rows: impl Iterator<Item = Vec<String>>,
+    total: Option<Vec<String>>,
+) -> Markup {
+    let is_minor = |title: &String| ["requests", "tokens", "summaries"].contains(&title.as_str());
+    let row = |cells: Vec<String>| {
+        html! { tr { @for (cell, title) in cells.iter().zip(&titles) { td.minor[is_minor(title)] { (inert(cell)) } } } }
+    };
+    html! {
+        table {
+            thead { tr { @for title in &titles { th.minor[is_minor(title)] { (title) } } } }
+            tbody { @for cells in rows { (row(cells)) } }
+            @if let Some(cells) = total { tfoot { (row(cells)) } }
+        }
+    }
+}
+
+/// Text in backticks is code.
+fn prose(text: &str) -> Markup {
+    html! {
+        @for (index, part) in inert(text).split('`').enumerate() {
+            @if index % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }

@@ -1,15 +1,27 @@
-//! Text, JSON, CSV and HTML. Every name from outside passes through `inert` or an escaper.
+//! Every word and number format that a user sees. Each name from outside passes through `inert`
+//! or an escaper.
 
 pub mod advice;
 mod chart;
 pub mod csv;
+mod detail;
 pub mod doctor;
 pub mod figures;
+mod headline;
+mod hidden;
 pub mod html;
 pub mod json;
+pub mod list;
+pub mod markdown;
 pub mod mitigations;
+mod names;
 mod notes;
+pub mod page;
 pub mod report;
+pub mod steps;
 pub mod summary;
 mod table;
 pub mod text;
+pub mod times;
+
+pub use detail::last;

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::figures::counted;
+use super::figures::{counted, tokens};
+use super::names;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::model::Note;
 use crate::model::note::{Blocker, Doubt, Failure, Key, Need, Obstacle};
@@ -32,7 +33,9 @@ impl Display for Note {
             Self::Killed { signal } => {
                 format!("Claude Code was killed by {signal}, so its last requests may be missing.")
             }
-            Self::LauncherKilled => "claude-metered was killed before the work ended.".into(),
+            Self::LauncherKilled => {
+                "claude-metered was killed, or could not write, before the work ended.".into()
+            }
             Self::ReceiverFailed => "The receiver crashed.".into(),
             Self::Gap => "Some events never arrived: their sequence numbers have a gap.".into(),
             Self::BadExport { exports, cause } => {
@@ -46,16 +49,21 @@ impl Display for Note {
             }
             Self::Unreached { sessions } => unreached(sessions),
             Self::Running => "It is still running.".into(),
+            Self::UnreportedClassifier => {
+                "Auto mode asked its classifier, and Claude Code did not report those requests."
+                    .into()
+            }
+            Self::GuessedPrice { models } => guessed_price(models),
             Self::Imported => "It was imported, and the file may not hold it all.".into(),
             Self::Forgotten { requests } => {
-                format!("History no longer holds {} of it.", counted(*requests, "request"))
+                format!("History does not hold {} of it.", counted(*requests, "request"))
             }
 
             Self::Collector { address, lost, exports, cause } => {
                 let exports = counted(*exports, "export");
                 format!("Your collector at {address} did not take {lost} of {exports}: {cause}.")
             }
-            Self::History { error } => format!("This launch is not saved in history: {error}."),
+            Self::History { error } => format!("Could not add this launch to history: {error}."),
             Self::MitigationFailed { name, failure, instead } => {
                 failed(name, failure) + &offer(instead.as_deref())
             }
@@ -169,8 +177,12 @@ fn failed(name: &str, failure: &Failure) -> String {
         (Failure::Overridden { place }, Some(Mitigation { variable, .. })) => {
             format!("{place} overrides {variable}.")
         }
-        (Failure::StillMade { requests }, Some(Mitigation { stops, .. })) => {
-            format!("Claude Code still made {}.", counted(*requests, &format!("{stops} request")))
+        (Failure::StillMade { requests }, Some(switch)) => {
+            let noun = format!("{} request", switch.stops().unwrap_or_default());
+            format!("Claude Code still made {}.", counted(*requests, &noun))
+        }
+        (Failure::ShortWrites { tokens: count }, _) => {
+            format!("Claude Code still cached {} tokens for five minutes.", tokens(*count))
         }
         (_, None) => String::new(),
     };
@@ -183,11 +195,22 @@ fn too_old(name: &str, version: &str) -> String {
     format!("it needs Claude Code {needed}, and this is {version}.")
 }
 
+/// `instead` is a list of mitigations that ends with the new one.
 fn offer(instead: Option<&str>) -> String {
-    match instead.and_then(mitigations::named) {
-        Some(Mitigation { name, loses, .. }) => {
-            format!(" Try `--mitigate {name}` (you lose {loses}).")
-        }
+    let new = instead.and_then(|list| mitigations::named(list.rsplit(',').next()?));
+    match instead.zip(new) {
+        Some((list, Mitigation { price, .. })) => format!(" Try `--mitigate {list}` ({price})."),
         None => String::new(),
     }
+}
+
+fn guessed_price(models: &[String]) -> String {
+    let names: Vec<String> =
+        models.iter().take(5).map(|model| names::marked_model(model)).collect();
+    let more = if models.len() > names.len() { " and more" } else { "" };
+    format!(
+        "Claude Code guesses the price of a model that it does not know, so trust the tokens \
+         and not the dollars for {}{more}.",
+        names.join(", ")
+    )
 }

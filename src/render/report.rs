@@ -1,95 +1,129 @@
-//! A report as text, and the sentences that its HTML form shares.
+//! A report as text, and the cells and sentences that its other forms share.
 
 use clap::ValueEnum;
 
-use super::figures::{Money, counted, percent};
-use super::summary::{figure_cells, source_style};
+use super::figures::{counted, percent};
+use super::headline::{Headline, hidden_share, what_is_unknown};
+use super::summary::{caution, figure_cells, other_shares, source_style};
 use super::table::Table;
-use super::text::{BOLD, DIM, FOCUS, PLAIN, Screen, inert, unbroken};
-use crate::model::Tally;
-use crate::model::report::{Dimension, Group, Launches, Report};
-
-/// On a narrower screen the table has no room for the tokens.
-const NARROW: usize = 60;
-const TOKENS_COLUMN: usize = 2;
+use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
+use super::{hidden, names, times};
+use crate::analysis::findings::{self, Lead};
+use crate::analysis::report::NO_KEY;
+use crate::model::report::{Dimension, Group, Grouping, Launches, Report};
+use crate::model::{Note, Tally};
 
 pub fn table(report: &Report, screen: Screen) -> String {
-    let is_narrow = screen.prose_width() < NARROW;
-    let fitted = |mut cells: Vec<String>| {
-        if is_narrow {
-            cells.remove(TOKENS_COLUMN);
-        }
-        cells
-    };
-    let titles = fitted(titles(report));
+    let grouping = &report.groupings[0];
+    let titles = titles(grouping.by);
     let titles: Vec<&str> = titles.iter().map(String::as_str).collect();
     let mut table = Table::new(&titles[..1], &titles[1..]);
-    for Group { key, tally } in &report.groups {
-        let style = if report.by == Dimension::Source { source_style(key) } else { PLAIN };
-        table.add(fitted(cells(report, key, tally)), style, tally.total.cost.dollars());
+    for (cells, tally) in rows(report, grouping) {
+        let style = if grouping.by == Dimension::Source { source_style(&cells[0]) } else { PLAIN };
+        table.add(cells, style, tally.total.cost.dollars());
     }
-    table.add(fitted(cells(report, "total", &report.tally)), BOLD, 0.0);
+    table.add(total_row(report, grouping.by), BOLD, 0.0);
+    if screen.is_narrow() {
+        ["tokens", "summaries", "requests"].into_iter().for_each(|title| table.leave_out(title));
+    }
 
-    let share = screen.paint(FOCUS, percent(report.tally.share().cost));
-    let headline = format!("agent_summary was {share} of the cost {}", unbroken(&amounts(report)));
-    [
-        screen.headline(&headline)
-            + &screen.paint(DIM, screen.wrap(&inert(&scope(report)), "", "")),
-        table.render(
-            screen,
-            screen.columns.unwrap_or_else(|| table.full_width().max(screen.prose_width())),
-        ),
-        [other_shares(report), launches(&report.launches)]
-            .iter()
-            .filter(|text| !text.is_empty())
-            .map(|text| screen.paragraph(text))
-            .collect(),
-    ]
-    .join("\n")
+    let figures = Headline { tally: &report.tally, findings: &report.findings, screen };
+    let scope = screen.paint(DIM, screen.wrap(&inert(&times::scope(&report.scope)), "", ""));
+    let hidden = match findings::lead(&report.tally, &report.findings) {
+        Lead::Nothing => String::new(),
+        _ if grouping.by != Dimension::Source => String::new(),
+        Lead::Summaries if report.rebuilds.is_empty() => String::new(),
+        _ => hidden::table(&report.findings, report.tally.total.cost, screen),
+    };
+    let shares = (report.tally.summaries.requests > 0).then(|| other_shares(&report.tally));
+    let facts =
+        shares.into_iter().chain(launches(&report.launches)).map(|fact| screen.paragraph(&fact));
+    let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
+    let width = screen.columns.unwrap_or_else(|| table.full_width().max(screen.prose_width()));
+    sections([
+        screen.headline(&figures.long("the cost")) + &scope,
+        table.render(screen, width),
+        hidden,
+        facts.chain(cautions).collect(),
+    ])
 }
 
 pub fn dimension_name(by: Dimension) -> String {
     by.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-pub(super) fn titles(report: &Report) -> Vec<String> {
-    let figures = ["requests", "tokens", "cost", "share", "summaries"].map(String::from);
-    let mut titles: Vec<String> = [dimension_name(report.by)].into_iter().chain(figures).collect();
+pub(super) fn titles(by: Dimension) -> Vec<String> {
+    let figures = ["requests", "tokens", "cost", "share", "hidden", "summaries"].map(String::from);
+    let mut titles: Vec<String> =
+        [dimension_name(by).replace('-', " ")].into_iter().chain(figures).collect();
     // By source, the summaries have a row of their own.
-    titles.truncate(titles.len() - usize::from(report.by == Dimension::Source));
+    titles.truncate(titles.len() - usize::from(by == Dimension::Source));
     titles
 }
 
-pub(super) fn cells(report: &Report, key: &str, tally: &Tally) -> Vec<String> {
-    let summaries = (report.by != Dimension::Source).then(|| percent(tally.share().cost));
-    let figures = figure_cells(&tally.total, &report.tally.total);
-    [key.to_owned()].into_iter().chain(figures).chain(summaries).collect()
+/// The cells of each group, and then of those that were left out.
+pub(super) fn rows<'a>(
+    report: &'a Report,
+    grouping: &'a Grouping,
+) -> impl Iterator<Item = (Vec<String>, &'a Tally)> {
+    let groups = grouping.groups.iter().map(|group| (name(grouping.by, group), &group.tally));
+    let (count, tally) = &grouping.others;
+    let others = (*count > 0).then(|| (counted(*count, "other"), tally));
+    groups.chain(others).map(|(name, tally)| (cells(report, grouping.by, name, tally), tally))
 }
 
-pub(super) fn amounts(report: &Report) -> String {
-    Money::part_of_total(report.tally.summaries.cost, report.tally.total.cost)
+pub(super) fn total_row(report: &Report, by: Dimension) -> Vec<String> {
+    cells(report, by, "total".to_owned(), &report.tally)
 }
 
-pub(super) fn other_shares(report: &Report) -> String {
-    let (requests, tokens) = (report.tally.share().requests, report.tally.share().tokens);
-    format!("Summaries were {} of requests and {} of tokens.", percent(requests), percent(tokens))
-}
-
-/// The range, the time zone and the project.
-pub fn scope(report: &Report) -> String {
-    let range = match (report.since, report.until) {
-        (Some(since), Some(until)) => format!("from {since} to {until}"),
-        (Some(since), None) => format!("since {since}"),
-        (None, Some(until)) => format!("until {until}"),
-        (None, None) => "in all of history".to_owned(),
+fn name(by: Dimension, Group { key, context, .. }: &Group) -> String {
+    let name = match (by, context.first()) {
+        _ if key == NO_KEY => key.clone(),
+        (Dimension::Project, _) => names::folder(key),
+        (Dimension::Model, _) => names::marked_model(key),
+        (Dimension::Launch, _) | (Dimension::Session, None) => names::short_id(key).to_owned(),
+        (Dimension::Session, Some(project)) => {
+            format!("{} {}", names::short_id(key), project.rsplit('/').next().unwrap_or(project))
+        }
+        _ => key.clone(),
     };
-    let project = report.project.as_ref().map(|project| format!(", in {project}"));
-    format!("{range} ({}){}", report.time_zone, project.unwrap_or_default())
+    inert(&name).into_owned()
 }
 
-pub fn launches(&Launches { total, partial, unmeasured }: &Launches) -> String {
-    match total {
-        0 => String::new(),
-        _ => format!("{}: {partial} partial, {unmeasured} not measured.", counted(total, "launch")),
+fn cells(report: &Report, by: Dimension, name: String, tally: &Tally) -> Vec<String> {
+    let summaries = (by != Dimension::Source).then(|| percent(tally.share().cost));
+    let figures = figure_cells(&tally.total, &report.tally.total);
+    [name].into_iter().chain(figures).chain([hidden_share(tally)]).chain(summaries).collect()
+}
+
+pub fn launches(&Launches { total, partial, unmeasured, running }: &Launches) -> Option<String> {
+    let running = if running > 0 { format!("{running} running, ") } else { String::new() };
+    let launches = counted(total, "launch");
+    (total > 0)
+        .then(|| format!("{launches}: {running}{partial} partial, {unmeasured} not measured."))
+}
+
+/// What could mislead a reader of the figures.
+pub fn cautions(report: &Report) -> Vec<String> {
+    let models = report.guessed_models.clone();
+    let guessed = (!models.is_empty()).then(|| Note::GuessedPrice { models }.to_string());
+    let cautions = [what_is_unknown(&report.tally), guessed, mixed_versions(&report.groupings[0])];
+    cautions.into_iter().flatten().collect()
+}
+
+fn mixed_versions(Grouping { by, groups, .. }: &Grouping) -> Option<String> {
+    if *by != Dimension::Mitigation || groups.iter().all(|group| group.context == groups[0].context)
+    {
+        return None;
     }
+    let versions = |Group { key, context, .. }: &Group| match Vec::from_iter(context)[..] {
+        [] => format!("{key} on an unknown one"),
+        [only] => format!("{key} on {only}"),
+        ref several => format!("{key} on {} of them", several.len()),
+    };
+    Some(format!(
+        "These ran on different versions of Claude Code ({}), so a difference may not be a \
+         saving. `claude-metered meter advice` compares like with like.",
+        groups.iter().map(versions).collect::<Vec<_>>().join("; ")
+    ))
 }

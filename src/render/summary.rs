@@ -5,110 +5,158 @@ use std::collections::BTreeMap;
 
 use anstyle::Style;
 
-use super::figures::{Money, grouped, percent, tokens};
+use super::figures::{grouped, money, percent, tokens};
+use super::headline::{Headline, hidden_share, what_is_unknown};
 use super::table::Table;
-use super::text::{BAD, BOLD, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen, inert, unbroken};
-use crate::analysis::advice::{self, has_nothing_to_fix};
-use crate::claude::sources::{self, AGENT_SUMMARY};
-use crate::model::{Coverage, Note, Purpose, Summary, Totals, Verdict};
+use super::text::{BAD, BOLD, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen};
+use super::text::{breakable, inert, sections, unbroken};
+use super::{hidden, names, steps};
+use crate::analysis::findings::{self, Lead, has_nothing_to_fix};
+use crate::claude::sources;
+use crate::model::{Coverage, Launch, Note, Purpose, Summary, Tally, Totals, Verdict};
 
-/// On a narrower screen the table has no room for the model.
-const WIDE: usize = 70;
+/// From this share of the cost on, guessed prices would make any share of it a guess.
+const GUESSES_MATTER: f64 = 0.1;
 
-/// The table if the overhead matters, and otherwise a line.
-pub fn auto(summary: &Summary, screen: Screen) -> String {
-    if advice::advise(summary).is_some() {
-        return full(summary, screen);
+/// A table if hidden cost matters, and otherwise a line.
+pub fn auto(summary: &Summary, is_stored: bool, screen: Screen) -> String {
+    match lead(summary) {
+        Lead::Nothing => line(summary, screen) + &held(&summary.launch, screen),
+        _ => full(summary, is_stored, screen),
     }
-    let held = summary.launch.verdicts.iter().any(|m| m.verdict == Verdict::Held);
-    line(summary, screen) + &if held { verdicts(summary, screen) } else { String::new() }
 }
 
 pub fn line(summary: &Summary, screen: Screen) -> String {
-    let (mut headline, notes) =
-        headline(summary, screen, |share, amounts| format!("{AGENT_SUMMARY} {share} {amounts}."));
+    let mut out = headline(summary, screen, |headline| headline.line());
     if has_nothing_to_fix(summary) {
-        headline += &format!(" {}", unbroken("Nothing to fix."));
+        out += &format!(" {}", unbroken("Nothing to fix."));
     }
-    screen.headline(&headline) + &notes_text(notes, screen)
+    first_line(&out, screen) + &notes(summary, screen)
 }
 
-pub fn full(summary: &Summary, screen: Screen) -> String {
+/// The table names its launch, if history has that.
+pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
     if summary.rows.is_empty() {
-        return line(summary, screen) + &verdicts(summary, screen);
+        return line(summary, screen);
     }
-    let is_whole = summary.launch.coverage == Coverage::Complete;
-    let whole = if is_whole { "this launch" } else { "what we saw" };
-    let (headline, notes) = headline(summary, screen, |share, amounts| {
-        format!("{AGENT_SUMMARY} was {share} of {whole} {amounts}")
-    });
-    let remarks = verdicts(summary, screen) + &notes_text(notes, screen);
-    let parts = [
-        screen.headline(&headline),
-        table(summary, screen),
-        super::advice::text(summary, screen),
-        remarks,
-    ];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    let table = match lead(summary) {
+        Lead::Nothing | Lead::Summaries => by_source(summary, screen),
+        _ => hidden::table(&summary.findings, summary.tally.total.cost, screen),
+    };
+    let remarks = held(&summary.launch, screen) + &notes(summary, screen);
+    let text = sections([title(summary, screen), table, advice(summary, screen), remarks]);
+    if is_stored { text + &pointer(&summary.launch, screen) } else { text }
+}
+
+fn pointer(launch: &Launch, screen: Screen) -> String {
+    let start = if screen.is_narrow() { &launch.id[..6] } else { &launch.id };
+    screen
+        .paint(DIM, screen.paragraph(&format!("More: claude-metered meter last --launch {start}")))
 }
 
 /// One short segment for Claude Code's status line.
-pub fn status(summary: &Summary) -> String {
-    let cost = Money::CENTS.of(summary.tally.total.cost);
-    format!("est. {cost} · summaries {}", percent(summary.tally.share().cost))
+pub fn status(Summary { launch, tally, .. }: &Summary) -> String {
+    let partial = if launch.coverage == Coverage::Complete { "" } else { " (partial)" };
+    let (cost, summaries) = (money(tally.total.cost), percent(tally.share().cost));
+    format!(
+        "this launch est. {cost}{partial} · hidden {} · summaries {summaries}",
+        hidden_share(tally)
+    )
 }
 
 /// Notes without a summary to stand under.
 pub fn remarks(notes: &[Note], screen: Screen) -> String {
     let name = screen.paint(BOLD, "claude-metered:");
-    notes
-        .iter()
-        .map(|note| screen.headline(&format!("{name} {}", screen.prose(&note.to_string()))))
-        .collect()
+    let remark =
+        |note: &Note| screen.headline(&format!("{name} {}", screen.prose(&note.to_string())));
+    notes.iter().map(remark).collect()
 }
 
-fn notes_text(notes: &[Note], screen: Screen) -> String {
-    let bullet = |note: &Note| {
-        let style = if matches!(note, Note::MitigationFailed { .. }) { BAD } else { OVERHEAD };
-        screen.wrap(
-            &screen.prose(&note.to_string()),
-            &format!("  {} ", screen.paint(style, "!")),
-            "    ",
-        )
-    };
-    notes.iter().map(bullet).collect()
+pub(super) fn lead(summary: &Summary) -> Lead {
+    findings::lead(&summary.tally, &summary.findings)
 }
 
-/// The first sentence, and the notes that it has not used up.
-fn headline(
-    summary: &Summary,
-    screen: Screen,
-    measured: impl Fn(String, String) -> String,
-) -> (String, &[Note]) {
-    let Summary { launch, tally, .. } = summary;
-    let mut notes = launch.notes.as_slice();
+/// The first line above a table.
+pub(super) fn title(summary: &Summary, screen: Screen) -> String {
+    let is_whole = summary.launch.coverage == Coverage::Complete;
+    let whole = if is_whole { "this launch" } else { "what we saw" };
+    let long = headline(summary, screen, |headline| headline.long(whole));
+    match lead(summary) {
+        Lead::HiddenCost if screen.columns.is_some() && !screen.fits(&long) => {
+            screen.headline(&headline(summary, screen, |headline| headline.short()))
+        }
+        _ => first_line(&long, screen),
+    }
+}
+
+/// In a file or a pipe it stays one line, for `head` and `grep`.
+fn first_line(text: &str, screen: Screen) -> String {
+    if screen.columns.is_some() { screen.headline(text) } else { breakable(text) + "\n" }
+}
+
+fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String) -> String {
+    let Summary { launch, tally, findings, rows, .. } = summary;
     let label = match launch.coverage {
-        Coverage::Complete => String::new(),
-        Coverage::Partial => screen.paint(OVERHEAD, "partial:") + " ",
         Coverage::None => screen.paint(OVERHEAD, "not measured:") + " ",
+        Coverage::Partial => screen.paint(OVERHEAD, "partial:") + " ",
+        Coverage::Complete if launch.is_running() => screen.paint(GOOD, "running:") + " ",
+        Coverage::Complete => String::new(),
     };
+    let guessed = rows.iter().filter(|row| findings::is_guessed(&row.model));
+    let guessed: Totals = guessed.map(|row| row.totals).sum();
+    let figures = Headline { tally, findings, screen };
     let statement = match launch.coverage {
         Coverage::None => {
-            let reason = notes.split_off_first().map(Note::to_string).unwrap_or_default();
-            screen.prose(&format!("{reason} See `claude meter doctor`."))
+            let reason = launch.notes.first().map(Note::to_string).unwrap_or_default();
+            screen.prose(&format!("{reason} See `claude-metered meter doctor`."))
         }
-        Coverage::Partial if summary.rows.is_empty() => "no request was seen.".to_owned(),
-        Coverage::Complete if summary.rows.is_empty() => "no request was made.".to_owned(),
-        _ => {
-            let style = if advice::advise(summary).is_some() { FOCUS } else { BOLD };
-            let share = screen.paint(style, percent(tally.share().cost));
-            measured(share, unbroken(&Money::part_of_total(tally.summaries.cost, tally.total.cost)))
+        Coverage::Complete if rows.is_empty() && !launch.is_running() => {
+            "no request was made.".into()
         }
+        _ if rows.is_empty() => "no request was seen.".to_owned(),
+        _ if guessed.share_of(&tally.total).cost >= Some(GUESSES_MATTER) => figures.in_tokens(),
+        _ => form(figures),
     };
-    (format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:")), notes)
+    format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"))
 }
 
-pub fn source_style(source: &str) -> Style {
+pub(super) fn advice(summary: &Summary, screen: Screen) -> String {
+    let Summary { tally, .. } = summary;
+    let mut sentences = Vec::new();
+    if lead(summary) == Lead::Summaries {
+        sentences.extend([other_shares(tally), steps::about_summaries(summary)]);
+        if tally.hidden() > tally.summaries.cost {
+            sentences.push(format!("All hidden cost was {}.", hidden_share(tally)));
+        }
+    }
+    if has_nothing_to_fix(summary) {
+        sentences.push("Nothing to fix.".to_owned());
+    }
+    let paragraph = (!sentences.is_empty()).then(|| screen.paragraph(&sentences.join(" ")));
+    paragraph.unwrap_or_default() + &steps::best(summary, screen)
+}
+
+pub(super) fn other_shares(tally: &Tally) -> String {
+    let (requests, tokens) = (percent(tally.share().requests), percent(tally.share().tokens));
+    format!("Summaries were {requests} of requests and {tokens} of tokens.")
+}
+
+/// Those that the headline has not used up.
+pub(super) fn notes(summary: &Summary, screen: Screen) -> String {
+    let used = usize::from(summary.launch.coverage == Coverage::None);
+    let notes = summary.launch.notes.iter().skip(used).map(|note| {
+        let style = if matches!(note, Note::MitigationFailed { .. }) { BAD } else { OVERHEAD };
+        caution(&note.to_string(), style, screen)
+    });
+    let unknown = what_is_unknown(&summary.tally).map(|text| caution(&text, OVERHEAD, screen));
+    notes.chain(unknown).collect()
+}
+
+pub(super) fn caution(text: &str, style: Style, screen: Screen) -> String {
+    screen.wrap(&screen.prose(text), &format!("  {} ", screen.paint(style, "!")), "    ")
+}
+
+pub(super) fn source_style(source: &str) -> Style {
     match sources::purpose(source) {
         Purpose::AgentSummary => FOCUS,
         Purpose::Unasked => OVERHEAD,
@@ -116,46 +164,40 @@ pub fn source_style(source: &str) -> Style {
     }
 }
 
-fn table(summary: &Summary, screen: Screen) -> String {
-    let is_wide = screen.prose_width() >= WIDE;
-    let mut sums = BTreeMap::<(&str, Option<&str>), Totals>::new();
+pub(super) fn by_source(summary: &Summary, screen: Screen) -> String {
+    let mut sums = BTreeMap::<(&str, &str), Totals>::new();
     for row in &summary.rows {
-        let model = row.model.strip_prefix("claude-").unwrap_or(&row.model);
-        *sums.entry((sources::label(&row.source), is_wide.then_some(model))).or_default() +=
-            row.totals;
+        let model = if screen.is_narrow() { "" } else { &row.model };
+        *sums.entry((sources::label(&row.source), model)).or_default() += row.totals;
     }
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|(_, totals)| Reverse(totals.cost));
 
-    let mut table = match is_wide {
-        true => Table::new(&["source", "model"], &["requests", "tokens", "cost", "share"]),
-        false => Table::new(&["source"], &["reqs", "tokens", "cost", "share"]),
-    };
-    let total = &summary.tally.total;
+    let requests = if screen.is_narrow() { "reqs" } else { "requests" };
+    let mut table = Table::new(&["source", "model"], &[requests, "tokens", "cost", "share"]);
     for ((source, model), totals) in sums {
-        let mut cells: Vec<String> = [source].into_iter().chain(model).map(String::from).collect();
-        cells.extend(figure_cells(&totals, total));
+        let mut cells = vec![source.to_owned(), names::marked_model(model)];
+        cells.extend(figure_cells(&totals, &summary.tally.total));
         table.add(cells, source_style(source), totals.cost.dollars());
+    }
+    if screen.is_narrow() {
+        table.leave_out("model");
     }
     table.render(screen, screen.prose_width())
 }
 
 /// Requests, tokens, cost and the share of the whole's cost.
-pub fn figure_cells(part: &Totals, whole: &Totals) -> [String; 4] {
-    let cost = Money::for_total(whole.cost).of(part.cost);
-    [grouped(part.requests), tokens(part.tokens()), cost, percent(part.share_of(whole).cost)]
+pub(super) fn figure_cells(part: &Totals, whole: &Totals) -> [String; 4] {
+    let share = percent(part.share_of(whole).cost);
+    [grouped(part.requests), tokens(part.tokens()), money(part.cost), share]
 }
 
-/// A failed mitigation has a note instead.
-fn verdicts(summary: &Summary, screen: Screen) -> String {
-    let kinds = [(Verdict::Held, "held", GOOD), (Verdict::Untested, "untested", DIM)];
-    let groups = kinds.into_iter().filter_map(|(verdict, word, style)| {
-        let judged = summary.launch.verdicts.iter().filter(|m| m.verdict == verdict);
-        let names: Vec<_> = judged.map(|judgement| inert(&judgement.name)).collect();
-        (!names.is_empty()).then(|| format!("{} {}", names.join(", "), screen.paint(style, word)))
-    });
-    match groups.collect::<Vec<_>>().join("; ") {
-        list if list.is_empty() => list,
-        list => screen.paragraph(&format!("Mitigations: {list}.")),
+/// A mitigation that failed has a note, and of an untested one there is nothing to say.
+pub(super) fn held(launch: &Launch, screen: Screen) -> String {
+    let held = launch.verdicts.iter().filter(|judgement| judgement.verdict == Verdict::Held);
+    let names: Vec<_> = held.map(|judgement| inert(&judgement.name)).collect();
+    if names.is_empty() {
+        return String::new();
     }
+    screen.paragraph(&format!("Mitigations: {} {}.", names.join(", "), screen.paint(GOOD, "held")))
 }

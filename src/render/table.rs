@@ -10,7 +10,7 @@ use super::text::{DIM, PLAIN, Screen, inert};
 
 const GAP: usize = 2;
 const MIN_NAME_WIDTH: usize = 6;
-const BAR_WIDTHS: std::ops::RangeInclusive<usize> = 5..=20;
+const BAR_WIDTHS: std::ops::RangeInclusive<usize> = 5..=12;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
 pub struct Table {
@@ -39,6 +39,16 @@ impl Table {
             }
         }
         self.lines.push(Line { cells, style, weight });
+    }
+
+    pub fn leave_out(&mut self, title: &str) {
+        let Some(column) = self.lines[0].cells.iter().position(|cell| cell == title) else {
+            return;
+        };
+        self.name_columns -= usize::from(column < self.name_columns);
+        for line in &mut self.lines {
+            line.cells.remove(column);
+        }
     }
 
     /// Shortens names, and then leaves out the bars, to stay within `limit`.
@@ -99,13 +109,15 @@ fn shortened(name: &str, width: usize) -> Cow<'_, str> {
     if name.width() <= width {
         return name.into();
     }
-    let mut room = width - 1;
-    let fits =
-        |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
-    if name.starts_with('/') {
-        let kept: usize = name.chars().rev().take_while(fits).map(char::len_utf8).sum();
-        format!("…{}", &name[name.len() - kept..]).into()
-    } else {
-        name.chars().take_while(fits).chain(['…']).collect()
+    let is_path = name.starts_with(['/', '~', '…']);
+    let (mut room, mut kept) = (width - 1, Vec::new());
+    let mut letters = name.chars();
+    while let Some(letter) = if is_path { letters.next_back() } else { letters.next() }
+        && let Some(left) = room.checked_sub(letter.width().unwrap_or(0))
+    {
+        room = left;
+        kept.push(letter);
     }
+    kept.push('…');
+    if is_path { kept.into_iter().rev().collect() } else { kept.into_iter().collect() }
 }

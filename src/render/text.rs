@@ -12,15 +12,16 @@ use textwrap::{Options, WordSplitter};
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
-/// `agent_summary`.
+/// The largest hidden cost.
 pub const FOCUS: Style = AnsiColor::Yellow.on_default().bold();
-/// The client's other own requests.
+/// Other hidden cost, and cautions.
 pub const OVERHEAD: Style = AnsiColor::Yellow.on_default();
 pub const COMMAND: Style = AnsiColor::Cyan.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 const PROSE_WIDTH: usize = 80;
+const NARROW: usize = 70;
 const MIN_WIDTH: usize = 30;
 
 /// What a stream can show.
@@ -32,12 +33,24 @@ pub struct Screen {
 }
 
 impl Screen {
+    /// For text that goes into another format.
+    pub const NONE: Self = Self { columns: None, has_colour: false };
+
     pub fn of(stream: &(impl RawStream + AsFd)) -> Self {
         let size = terminal_size::terminal_size_of(stream);
         Self {
             columns: size.map(|(width, _)| usize::from(width.0).max(MIN_WIDTH)),
             has_colour: stream.is_terminal() && AutoStream::choice(stream) != ColorChoice::Never,
         }
+    }
+
+    /// Whether tables must leave columns out.
+    pub fn is_narrow(self) -> bool {
+        self.prose_width() < NARROW
+    }
+
+    pub fn fits(self, line: &str) -> bool {
+        textwrap::core::display_width(line) <= self.prose_width()
     }
 
     pub fn prose_width(self) -> usize {
@@ -63,8 +76,7 @@ impl Screen {
             .initial_indent(first_indent)
             .subsequent_indent(indent)
             .word_splitter(WordSplitter::NoHyphenation);
-        // A no-break space would spoil a command that is copied from the screen.
-        textwrap::fill(text, options).replace('\u{a0}', " ") + "\n"
+        breakable(&textwrap::fill(text, options)) + "\n"
     }
 
     /// Outside text as prose: inert, with each `command` in colour and kept on one line.
@@ -82,6 +94,16 @@ impl Screen {
 /// Keeps words together on one line, if they fit.
 pub fn unbroken(text: &str) -> String {
     text.replace(' ', "\u{a0}")
+}
+
+/// Undoes `unbroken`. A no-break space would spoil a command that is copied from the screen.
+pub fn breakable(text: &str) -> String {
+    text.replace('\u{a0}', " ")
+}
+
+/// The parts that are not empty, with an empty line between them.
+pub fn sections(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 /// Replaces what a terminal would act on, or what would reorder the text around it.

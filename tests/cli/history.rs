@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
-use nix::sys::signal::Signal;
 use rusqlite::Connection;
 
 use crate::support::events::{self, event, recording};
@@ -16,13 +15,7 @@ fn one() -> String {
     export("2.1.358", &[request("sdk", 3.0), request("agent_summary", 1.0)])
 }
 
-fn await_stored(sandbox: &Sandbox, requests: u64) {
-    let stored =
-        || sandbox.meter("report --since all --format json").json["total"]["requests"] == requests;
-    eventually("the requests", || stored().then_some(()));
-}
-
-fn bytes_of_history(sandbox: &Sandbox) -> String {
+pub fn bytes_of_history(sandbox: &Sandbox) -> String {
     let files = fs::read_dir(sandbox.path("data"))
         .unwrap()
         .map(|file| fs::read(file.unwrap().path()).unwrap());
@@ -38,7 +31,7 @@ fn last_repeats_the_summary_of_the_launch() {
     sandbox.launch(&[], &export("2.1.358", &[event("plugin_loaded")]));
     sandbox.env.pop();
     assert_eq!(sandbox.meter("last --format json").json, second.json);
-    assert!(sandbox.meter("last").stdout.starts_with(&second.stderr));
+    assert_eq!(sandbox.meter("last").stdout.lines().next(), second.stderr.lines().next());
     let prefix = &first.json["launch"].as_str().unwrap()[..8];
     assert_eq!(sandbox.meter(&format!("last --format json --launch {prefix}")).json, first.json);
     assert_eq!(sandbox.meter("last --launch nope").code(), 1);
@@ -50,13 +43,13 @@ fn it_is_private_announced_once_and_keeps_no_content() {
     let personal = request("sdk", 1.0).with("user.email", "SECRET").with("prompt", "SECRET");
     let launch = sandbox.hold(&[]);
     launch.post(&export("2.1.358", &[personal]));
-    await_stored(&sandbox, 1);
+    sandbox.whole_report();
     let mode = |path: std::path::PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!(mode(sandbox.path("data")), 0o700);
     assert!(
         fs::read_dir(sandbox.path("data")).unwrap().all(|file| mode(file.unwrap().path()) == 0o600)
     );
-    assert_says(&launch.finish().stderr, &[FILE, "CLAUDE_METERED_HISTORY=0"]);
+    assert_holds(&launch.finish().stderr, &[FILE, "CLAUDE_METERED_HISTORY=0"]);
     assert!(!sandbox.launch(&[], &one()).stderr.contains("HISTORY"));
     assert!(!bytes_of_history(&sandbox).contains("SECRET"));
 }
@@ -65,21 +58,8 @@ fn it_is_private_announced_once_and_keeps_no_content() {
 fn turned_off_it_stores_nothing() {
     let mut sandbox = Sandbox::new();
     assert_eq!(sandbox.set("CLAUDE_METERED_HISTORY", 0).launch(&[], &one()).requests(), 2);
-    assert_says(&sandbox.meter("last").stderr, &["History is empty. Run Claude Code through"]);
+    assert_holds(&sandbox.meter("last").stderr, &["History is empty. Run Claude Code through"]);
     assert!(!sandbox.path("data").exists());
-}
-
-#[test]
-fn a_killed_launcher_keeps_what_arrived_and_reads_as_partial() {
-    let sandbox = Sandbox::new();
-    let launch = sandbox.hold(&[]);
-    launch.post(&one());
-    await_stored(&sandbox, 2);
-    assert_eq!(sandbox.meter("last --format json").standing(), "partial running");
-    signal(launch.launcher.id(), Signal::SIGKILL);
-    launch.finish();
-    let last = sandbox.meter("last --format json");
-    assert_eq!((last.requests(), &*last.standing()), (2, "partial launcher_killed"));
 }
 
 #[test]
@@ -93,24 +73,6 @@ fn twenty_first_launches_at_once_lose_nothing() {
     assert!(runs.iter().all(|run| run.standing() == "complete"), "{runs:?}");
     assert_eq!(runs.iter().filter(|run| run.stderr.contains("HISTORY=0")).count(), 1);
     assert_eq!(sandbox.meter("report --since all --format json").requests(), 40);
-}
-
-#[test]
-fn a_lock_that_passes_delays_the_writes_and_loses_none() {
-    let sandbox = Sandbox::new();
-    sandbox.launch(&[], "");
-    let other = Connection::open(sandbox.path(FILE)).unwrap();
-    other.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let launch = sandbox.hold(&[]);
-    for number in 0..200 {
-        assert_eq!(
-            launch.post(&export("2.1.358", &[request("sdk", 1.0).with("event.sequence", number)])),
-            200
-        );
-    }
-    drop(other);
-    assert_eq!(launch.finish().standing(), "complete");
-    assert_eq!(sandbox.meter("last --format json").requests(), 200);
 }
 
 #[test]
@@ -130,16 +92,18 @@ fn an_unusable_file_is_left_alone_with_one_note() {
     for (damage, cause) in damage {
         let sandbox = Sandbox::new();
         damage(&sandbox);
-        let before = bytes_of_history(&sandbox);
+        let before = fs::read(sandbox.path(FILE)).unwrap();
         let run = sandbox.launch(&[], &one());
         assert_eq!((run.code(), run.requests(), &*run.standing()), (0, 2, "complete history"));
-        assert_says(&run.stderr, &["25.0%", "not saved in history", cause]);
+        assert_holds(run.json["notes"][0]["text"].as_str().unwrap(), &[FILE, cause]);
         for command in ["last", "report", "forget --all"] {
             let run = sandbox.meter(command);
             assert_eq!(run.code(), 1);
-            assert_says(&run.stderr, &[FILE, cause]);
+            assert_holds(&run.stderr, &[FILE, cause]);
         }
-        assert!(bytes_of_history(&sandbox) == before);
+        assert!(fs::read(sandbox.path(FILE)).unwrap() == before);
+        fs::remove_file(sandbox.path(FILE)).unwrap();
+        assert_eq!(sandbox.whole_report().requests(), 2);
     }
 }
 
@@ -149,11 +113,11 @@ fn a_full_disk_or_an_impossible_folder_stops_nothing() {
     let body = sandbox.write("body", one());
     let mut limited = sandbox.command("sh");
     limited
-        .args(["-c", "ulimit -f 1; exec claude-metered"])
+        .args(["-c", "ulimit -f 0; exec claude-metered"])
         .env("STAND_IN", format!("post {body}; exit 4"));
     let run = limited.run();
     assert_eq!(run.code(), 4);
-    assert_says(&run.stderr, &["25.0%", "not saved in history"]);
+    assert_holds(&run.stderr, &["25.0%", "Could not add this launch to history"]);
     assert_eq!(sandbox.launch(&[], &one()).standing(), "complete");
 
     sandbox.set("CLAUDE_METERED_DATA_DIR", format!("{body}/below"));
@@ -173,8 +137,7 @@ fn status_shows_this_launch_so_far_and_nothing_outside_one() {
         || sandbox.metered(&["meter", "status"]).env("CLAUDE_METERED_LAUNCH", &id).run().stdout;
     assert_eq!(status(), "");
     launch.post(&one());
-    await_stored(&sandbox, 28);
-    assert_eq!(status(), "est. $4.00 · summaries 25.0%\n");
+    assert_eq!(status(), "this launch est. $4.00 · hidden 25.0% · summaries 25.0%\n");
     launch.finish();
     assert_eq!(status(), "");
 }
@@ -188,53 +151,98 @@ fn forget_removes_the_rows_from_the_file() {
         &export("2.1.358", &[old, request("NEW-SOURCE", 1.0).at("2020-06-01T00:00:00Z")]),
     );
     assert_eq!(["forget", "forget --before all"].map(|wrong| sandbox.meter(wrong).code()), [2, 2]);
-    assert_says(
+    assert_holds(
         &sandbox.meter("forget --before 2020-06-01").stdout,
         &["Deleted 1 request and 0 launches"],
     );
     assert!(!bytes_of_history(&sandbox).contains("OLD-SOURCE"));
     let last = sandbox.meter("last --format json");
     assert_eq!((last.requests(), &*last.standing()), (1, "partial forgotten"));
-    assert_says(&sandbox.meter("report --since all --format csv").stderr, &["1 partial"]);
+    assert_holds(&sandbox.meter("report --since all --format csv").stderr, &["1 partial"]);
 
-    assert_says(&sandbox.meter("forget --all").stdout, &["Deleted 1 request and 1 launch"]);
+    assert_holds(&sandbox.meter("forget --all").stdout, &["Deleted 1 request and 1 launch"]);
     assert!(!bytes_of_history(&sandbox).contains("NEW-SOURCE"));
     assert!(!bytes_of_history(&sandbox).contains(sandbox.home.to_str().unwrap()));
 }
 
-/// A file from each released schema version stays here for good.
+/// Files from each released format stay in `fixtures` for good.
 #[test]
-fn history_of_schema_1_opens_whole() {
+fn history_of_format_1_opens_whole_and_what_it_lacks_is_unknown() {
     let sandbox = Sandbox::new();
-    sandbox.write(FILE, include_bytes!("../fixtures/history-1.db"));
+    let fixture = include_bytes!("../fixtures/history-1.db");
+    sandbox.write(FILE, fixture);
+    let rows = || {
+        let database = Connection::open(sandbox.path(FILE)).unwrap();
+        [("launches", 13), ("requests", 13), ("usage", 13)].map(|(table, columns)| {
+            let mut select = database.prepare(&format!("SELECT * FROM {table}")).unwrap();
+            let cells = |row: &rusqlite::Row| (0..columns).map(|at| row.get(at)).collect();
+            let rows = select.query_map([], cells).unwrap();
+            rows.collect::<Result<Vec<Vec<rusqlite::types::Value>>, _>>().unwrap()
+        })
+    };
+    let before = rows();
     let last = sandbox.meter("last --format json");
+    assert_eq!(rows(), before);
     assert_eq!((last.requests(), &*last.standing()), (26, "complete mitigation_failed"));
     assert_eq!(last.json["agent_summary"]["form"], "transcript");
     assert_eq!(last.json["mitigations"][0]["verdict"], "failed");
+    assert!(last.json["rebuilds"].is_null() && last.json["failed_requests"].is_null());
     let report = sandbox.meter("report --since all --by version --format json");
     assert_eq!((report.requests(), &report.json["groups"][1]["key"]), (53, &"2.1.358".into()));
     assert_eq!(report.json["agent_summary"]["requests"], 6);
+    assert!(report.json["rebuilds"].is_null() && report.json["hidden"]["unknown_requests"] == 45);
+    sandbox.assert_screens("last_of_format_1", "last");
 
     // Fingerprints are part of the format.
     let file =
         sandbox.write("both", recording(events::OLD_CLIENT) + &recording(events::NEW_CLIENT));
-    assert_says(
+    assert_holds(
         &sandbox.meter(&format!("import {file}")).stdout,
         &["added 0 requests, 53 already"],
     );
 }
 
 #[test]
+fn a_launch_leaves_the_migration_to_a_command_and_a_locked_file_is_still_read() {
+    let sandbox = Sandbox::new();
+    let fixture = include_bytes!("../fixtures/history-1.db");
+    sandbox.write(FILE, fixture);
+    assert_eq!(sandbox.launch(&[], &one()).standing(), "complete");
+    assert!(fs::read(sandbox.path(FILE)).unwrap() == fixture);
+
+    let other = Connection::open(sandbox.path(FILE)).unwrap();
+    let holes = "UPDATE launches SET counted = 30 WHERE id = 1; \
+                 UPDATE launches SET receiver_pid = 1, kind = 'direct' WHERE id = 2; BEGIN IMMEDIATE";
+    other.execute_batch(holes).unwrap();
+    let locked = sandbox.whole_report();
+    assert_eq!((locked.requests(), &locked.json["launches"]["partial"]), (55, &2.into()));
+    drop(other);
+    assert_eq!(sandbox.whole_report().json, locked.json);
+}
+
+#[test]
+fn history_of_format_2_opens_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.write(FILE, include_bytes!("../fixtures/history-2.db"));
+    sandbox.write("data/launch-2.journal", include_bytes!("../fixtures/history-2.journal"));
+    let report = sandbox.whole_report();
+    assert_eq!((report.requests(), &report.json["launches"]["partial"]), (49, &0.into()));
+    let last = sandbox.meter("last --format json");
+    assert_eq!((last.requests(), last.json["rebuilds"].as_array().unwrap().len()), (22, 4));
+}
+
+#[test]
 fn a_hung_disk_holds_up_neither_exports_nor_the_exit() {
     let sandbox = Sandbox::new();
     sandbox.launch(&[], "");
+    sandbox.whole_report();
     // SQLite looks into a leftover journal, and opening a pipe blocks.
     nix::unistd::mkfifo(&sandbox.path("data/history.db-journal"), nix::sys::stat::Mode::S_IRWXU)
         .unwrap();
     let bodies =
         (0..200).map(|n| export("2.1.358", &[request("sdk", 1.0).with("event.sequence", n)]));
     let run = sandbox.launch(&[], &bodies.collect::<Vec<_>>().join("\n"));
-    assert_eq!((run.requests(), &*run.standing()), (200, "complete history"));
+    assert_eq!((run.requests(), &*run.standing()), (200, "complete"));
 }
 
 #[test]
@@ -242,6 +250,8 @@ fn read_only_history_can_be_read_and_is_usable_again_afterwards() {
     for (place, locked, open) in [("data", 0o500, 0o700), (FILE, 0o400, 0o600)] {
         let sandbox = Sandbox::new();
         sandbox.launch(&[], &one());
+        sandbox.whole_report();
+        sandbox.launch(&[], &export("2.1.358", &[request("sdk", 1.0).with("session.id", "s2")]));
         let program = sandbox.copy(BINARY, "copy");
         let as_user = |words: &[&str]| {
             let mut command = sandbox.command(&program);
@@ -256,10 +266,40 @@ fn read_only_history_can_be_read_and_is_usable_again_afterwards() {
             fs::set_permissions(sandbox.path(place), fs::Permissions::from_mode(mode)).unwrap()
         };
         set_mode(locked);
-        assert_eq!(as_user(&["meter", "last", "--format=json"]).requests(), 2);
-        assert_says(&as_user(&[]).stderr, &["not saved in history: could not write to"]);
-        assert_says(&as_user(&["meter", "doctor"]).stdout, &["Not usable: could not write to"]);
+        assert_eq!(as_user(&["meter", "last", "--format=json"]).requests(), 1);
+        assert_eq!(as_user(&[]).stderr.contains("Could not add this launch"), place == "data");
+        assert_holds(&as_user(&["meter", "doctor"]).stdout, &["Not usable: could not write to"]);
         set_mode(open);
-        assert!(!as_user(&[]).stderr.contains("not saved"));
+        assert!(!as_user(&[]).stderr.contains("Could not"));
     }
+}
+
+#[test]
+fn the_last_launch_is_the_one_that_ended_last() {
+    let sandbox = Sandbox::new();
+    let long = sandbox.hold(&[]);
+    long.post(&one());
+    let brief = sandbox.launch(&["-p"], &one());
+    assert_eq!(sandbox.meter("last --format json").json["launch"], brief.json["launch"]);
+    let long = long.finish();
+    assert_eq!(sandbox.meter("last --format json").json["launch"], long.json["launch"]);
+}
+
+#[test]
+fn a_session_id_shows_the_session_across_its_resumes() {
+    let (sandbox, id) = (Sandbox::new(), "0a1b2c3d-0000-4000-8000-000000000000");
+    let mut session = Conversation::new(id);
+    let cleared = Conversation::new("0a1b-other").hit(500).records.clone();
+    sandbox.launch(
+        &[],
+        &export("2.1.358", &[session.hits(3, 9_000).records.clone(), cleared].concat()),
+    );
+    session.records.clear();
+    sandbox.launch(&[], &session.pause(90).miss(10).hit(10).export());
+    for start in [id, &id[..8]] {
+        let found = sandbox.meter(&format!("last --format json --launch {start}"));
+        assert_eq!((found.requests(), &found.json["rebuilds"][0]["tokens"]), (5, &27_000.into()));
+    }
+    assert_holds(&sandbox.meter(&format!("last --launch {id}")).stdout, &["in 2 launches"]);
+    assert_holds(&sandbox.meter("last --launch 0a1b").stderr, &["several"]);
 }

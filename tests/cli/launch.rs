@@ -157,7 +157,7 @@ fn the_demo_needs_no_client_and_touches_nothing_of_the_users() {
     demo.env("PATH", "").env("CLAUDE_CODE_ENABLE_TELEMETRY", "1").env("OTEL_LOGS_EXPORTER", "otlp");
     let run = demo.env("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", &collector.url).run();
     assert_eq!(run.code(), 0);
-    assert_says(&run.stderr, &["This is a recording", "agent_summary was 10.5%"]);
+    assert_says(&run.stderr, &["This is a recording", "was hidden cost"]);
     assert!(collector.received().is_empty() && !sandbox.path("data").exists());
 }
 
@@ -190,4 +190,26 @@ fn the_debug_log_tells_the_plan_and_the_exports_and_no_secret() {
     );
     let rest = ["export: 1 events, 0 unreadable", "the client has ended with exit status: 0"];
     assert_eq!(messages, [&plan, rest[0], rest[1]]);
+}
+
+#[test]
+fn json_goes_to_descriptor_1_itself_and_a_file_under_dev_is_a_file() {
+    let sandbox = Sandbox::new();
+    let script = "{ STAND_IN='say answer' claude-metered --meter-json -; echo next; } > ../out";
+    sandbox.command("sh").args(["-c", script]).run();
+    let out = sandbox.read("out");
+    assert!(out.starts_with("answer\n{") && out.ends_with("}\nnext\n"), "{out}");
+
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+    let mut command = sandbox.metered(&["--meter-json", "-"]);
+    command.env("STAND_IN", "exit 0").stdout(std::os::fd::OwnedFd::from(theirs)).run();
+    drop(command);
+    assert_eq!(serde_json::from_reader::<_, serde_json::Value>(ours).unwrap()["schema"], 1);
+
+    if let Ok(file) = tempfile::NamedTempFile::new_in("/dev/shm") {
+        for _ in 0..2 {
+            sandbox.metered(&["--meter-json"]).arg(file.path()).run();
+        }
+        assert!(serde_json::from_reader::<_, serde_json::Value>(file).is_ok());
+    }
 }

@@ -10,7 +10,7 @@ const MAY_IMPORT: [(&str, &str); 11] = [
     ("shell", ""),
     ("claude", "model otlp process"),
     ("analysis", "model claude"),
-    ("history", "model analysis claude process"),
+    ("history", "model analysis"),
     ("launch", "model process otlp claude analysis history"),
     ("render", "model analysis claude"),
     ("cli", "model shell claude launch render"),

@@ -17,6 +17,10 @@ fn each_name_sets_its_official_variable() {
     let overhead = "DISABLE_AGENT_PROGRESS_SUMMARIES=1 DISABLE_TERMINAL_TITLE=1 \
                     ENABLE_AWAY_SUMMARY=0 ENABLE_PROMPT_SUGGESTION=false";
     assert_eq!(switches(&[], ""), "");
+    assert_eq!(
+        switches(&[], "cache,agent-cache"),
+        "PROMPT_CACHE_TTL=1h SUBAGENT_PROMPT_CACHE_TTL=1h"
+    );
     assert_eq!(switches(&["--mitigate", "overhead"], ""), overhead);
     assert_eq!(
         switches(&["--mitigate=fork", "--mitigate", "background"], ""),
@@ -35,19 +39,19 @@ fn a_misspelt_name_stops_the_launch_with_a_suggestion() {
     let by_variable = sandbox.metered(&[]).env("CLAUDE_METERED_MITIGATE", "sumaries").run();
     for (run, origin) in [(by_flag, "--mitigate"), (by_variable, "CLAUDE_METERED_MITIGATE")] {
         assert_eq!((run.code(), &*run.stdout), (2, ""));
-        assert_says(&run.stderr, &[origin, "a similar value exists: 'summaries'"]);
+        assert_holds(&run.stderr, &[origin, "a similar value exists: 'summaries'"]);
     }
 }
 
 #[test]
-fn summaries_on_an_old_client_fails_and_offers_fork() {
-    let run = Sandbox::new()
-        .launch(&["--mitigate=summaries", "--meter-summary=line"], &recording(events::OLD_CLIENT));
+fn summaries_on_an_old_client_fails_and_offers_the_update_and_then_fork() {
+    let run = Sandbox::new().launch(&["--mitigate=summaries"], &recording(events::OLD_CLIENT));
     assert_eq!(
         run.json["mitigations"],
         serde_json::json!([{"name": "summaries", "verdict": "failed"}])
     );
-    assert_says(&run.stderr, &["failed", "needs Claude Code 2.1.318", "--mitigate fork"]);
+    let place = |text: &str| run.stderr.find(text).unwrap();
+    assert!(place("claude update") < place("--mitigate fork"));
 }
 
 #[test]
@@ -73,7 +77,7 @@ fn a_verdict_needs_cause() {
         let run = Sandbox::new()
             .launch(&["--mitigate", name, "--meter-summary=full"], &export(version, &records));
         assert_eq!(run.json["mitigations"][0]["verdict"], verdict, "{name} on {version}");
-        assert_says(&run.stderr, &[verdict]);
+        assert_eq!(run.stderr.contains(verdict), verdict != "untested");
     }
 }
 
@@ -85,13 +89,27 @@ fn a_setting_that_cancels_a_mitigation_is_a_failure() {
     let run = Sandbox::new()
         .launch(&["--mitigate=fork", "--settings", settings], &export("2.1.358", &records));
     assert_eq!(run.json["mitigations"][0]["verdict"], "failed");
-    assert_says(&run.stderr, &["--settings overrides CLAUDE_CODE_FORK_SUBAGENT"]);
+    assert_holds(
+        run.json["notes"][0]["text"].as_str().unwrap(),
+        &["--settings overrides CLAUDE_CODE_FORK_SUBAGENT"],
+    );
 }
 
 #[test]
-fn the_list_names_each_switch_and_its_price() {
-    let listing = Sandbox::new().meter("mitigations").stdout;
-    for mitigation in &claude_metered::claude::mitigations::ALL {
-        assert_says(&listing, &[mitigation.name, mitigation.variable, mitigation.loses]);
+fn a_cache_verdict_comes_from_the_writes_that_were_made() {
+    for (name, source, has_an_hour, verdict) in [
+        ("cache", "sdk", true, "held"),
+        ("cache", "sdk", false, "failed"),
+        ("cache", "agent:custom", false, "untested"),
+        ("agent-cache", "agent:custom", true, "held"),
+        ("agent-cache", "agent:custom", false, "failed"),
+    ] {
+        let mut work = Conversation { writes_for_an_hour: has_an_hour, ..Conversation::new("s") };
+        let run = Sandbox::new()
+            .launch(&["--mitigate", name], &work.request(source, [3, 0, 9_000]).export());
+        assert_eq!(run.json["mitigations"][0]["verdict"], verdict, "{name} on {source}");
     }
+    let settings = r#"{"env":{"CLAUDE_CODE_PROMPT_CACHE_TTL":"5m"}}"#;
+    let overridden = Sandbox::new().launch(&["--mitigate=cache", "--settings", settings], "");
+    assert_eq!(overridden.json["mitigations"][0]["verdict"], "failed");
 }

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use claude_metered::analysis::{Ledger, Seen};
 use claude_metered::claude::events::BatchBuilder;
 use claude_metered::cli::split::split;
-use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary};
+use claude_metered::history::glance;
+use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary, Work};
 use claude_metered::otlp::{json, protobuf};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -15,11 +16,15 @@ use proptest::test_runner::RngSeed;
 use crate::support::protobuf::as_protobuf;
 use crate::support::{Record, export, request};
 
-fn summarise(records: &[Record]) -> Summary {
+pub fn summarise(records: &[Record]) -> Summary {
     let mut ledger = Ledger::new(Launch::new(String::new(), LaunchKind::Direct, 0), Vec::new());
     let batches = json::decode::<BatchBuilder>(export("", records).as_bytes()).unwrap();
-    batches[0].events.iter().for_each(|event| ledger.record(event, ""));
-    ledger.summary(Progress::Ended)
+    let mut work = Work::default();
+    for event in batches.into_iter().flat_map(|batch| batch.events) {
+        ledger.record(&event, "");
+        work.add(event, 0);
+    }
+    glance::alone(ledger.balance(Progress::Ended), &work)
 }
 
 fn records() -> impl Strategy<Value = Vec<Record>> {
@@ -31,13 +36,13 @@ fn records() -> impl Strategy<Value = Vec<Record>> {
     })
 }
 
+pub fn seeded() -> ProptestConfig {
+    let rng_seed = RngSeed::Fixed(2027);
+    ProptestConfig { cases: 128, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 128,
-        rng_seed: RngSeed::Fixed(2027),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn both_encodings_give_the_same_events(records in records()) {

@@ -45,8 +45,7 @@ fn bytes_and_headers_go_on_unchanged_and_the_answer_comes_back() {
         .map(|name| got.headers[name].to_str().unwrap());
     assert_eq!(headers, ["SECRET", "gzip", "Basic bWU6cEBzcw==", &collector.url[7..]]);
     assert_eq!((run.requests(), &*run.standing()), (1, "complete"));
-    let stored = std::fs::read(sandbox.path("data/history.db")).unwrap();
-    assert!(!String::from_utf8_lossy(&stored).contains("SECRET"));
+    assert!(!crate::history::bytes_of_history(&sandbox).contains("SECRET"));
 }
 
 #[test]

@@ -79,9 +79,10 @@ fn ranges_and_projects() {
         assert_eq!(groups(&sandbox, options), expected, "{options}");
     }
     for wrong in [
-        "--since yesterday",
+        "--since tomorrow",
         "--since 2026-02-30",
         "--since 0d",
+        "--top 0",
         "--fail-over x",
         "--since 2026-01-02 --until 2026-01-01",
     ] {
@@ -103,7 +104,7 @@ fn the_default_is_seven_days_with_the_gaps_in_coverage() {
         (&*groups(&sandbox, "--by source"), &*groups(&sandbox, "--until 7d")),
         ("sdk=2", "sdk=1")
     );
-    assert_says(
+    assert_holds(
         &sandbox.meter("report").stdout,
         &["3 launches: 1 partial, 1 not measured", "(UTC)", "█"],
     );
@@ -144,9 +145,9 @@ fn fail_over_is_a_gate() {
 #[test]
 fn an_empty_history_or_range_says_what_to_do() {
     let empty = Sandbox::new();
-    assert_says(&empty.meter("report").stdout, &["History is empty. Run Claude Code through"]);
+    assert_holds(&empty.meter("report").stdout, &["History is empty. Run Claude Code through"]);
     assert_eq!(empty.meter("report --format json").json["groups"], json!([]));
-    assert_says(
+    assert_holds(
         &before_and_after().meter("report --since 2026-01-02").stdout,
         &["No requests", "--since all"],
     );
@@ -159,7 +160,11 @@ fn outside_names_stay_text_in_every_format() {
     sandbox.launch(&[], &export("2.1.358", &names.map(|name| request(name, 1.0))));
     let print =
         |format: &str| sandbox.meter(&format!("report --since all --format {format}")).stdout;
-    assert!(["table", "json", "csv", "html"].iter().all(|format| !print(format).contains('\x1b')));
+    assert!(
+        ["table", "json", "csv", "html", "markdown"]
+            .iter()
+            .all(|format| !print(format).contains('\x1b'))
+    );
 
     let csv = print("csv");
     let rows: Vec<csv::StringRecord> =
@@ -167,7 +172,8 @@ fn outside_names_stay_text_in_every_format() {
     assert_eq!((rows.len(), &rows[2][0], &rows[2][2]), (3, "'=cmd|' /C calc'!A0", "1.0"));
     let page = print("html");
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("://"));
-    assert_eq!(page.matches("<svg").count(), 2);
+    assert_eq!(page.matches("<svg").count(), 1);
+    assert_holds(&print("markdown"), &[r"| =cmd\|' /C", r"| \<script\>alert"]);
 }
 
 #[test]
@@ -175,7 +181,7 @@ fn a_closed_pipe_ends_it_quietly() {
     let sandbox = Sandbox::new();
     let records: Vec<Record> = (0..2000).map(|n| request(&format!("source-{n}"), 1.0)).collect();
     sandbox.launch(&[], &export("2.1.358", &records));
-    for format in ["table", "json", "csv", "html"] {
+    for format in ["table", "json", "csv", "html", "markdown"] {
         let closed = Stdio::from(std::io::pipe().unwrap().1);
         let run = sandbox
             .metered(&["meter", "report", "--since=all", "--format", format])
@@ -196,5 +202,67 @@ fn the_table_fits_a_narrow_terminal() {
     assert!(
         output.contains("25.0%") && output.lines().all(|line| line.chars().count() <= 50),
         "{output}"
+    );
+}
+
+#[test]
+fn hours_today_and_yesterday() {
+    let mut sandbox = Sandbox::new();
+    // A zone in which it is now just past noon.
+    let hour = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).hour();
+    sandbox.set("TZ", format!("UTC{:+}", hour - 12));
+    let ago = |hours: i64, cost: f64| Record {
+        time_ms: jiff::Timestamp::now().as_millisecond() - hours * 3_600_000,
+        ..request("sdk", cost)
+    };
+    sandbox.import(&export("2.1.358", &[ago(1, 1.0), ago(7, 2.0), ago(24, 4.0), ago(48, 8.0)]));
+    for (options, expected) in [
+        ("--since 5h", "sdk=1"),
+        ("--since today", "sdk=3"),
+        ("--since yesterday", "sdk=7"),
+        ("--since yesterday --until yesterday", "sdk=4"),
+        ("--until 5h", "sdk=14"),
+    ] {
+        assert_eq!(groups(&sandbox, options), expected, "{options}");
+    }
+    let hours = groups(&sandbox, "--by hour --top 2");
+    assert_eq!(
+        hours
+            .split(' ')
+            .filter_map(|part| part.split_once(":00="))
+            .map(|p| p.1)
+            .collect::<Vec<_>>(),
+        ["8", "4"]
+    );
+}
+
+#[test]
+fn a_posix_zone_is_named_by_its_offset() {
+    let mut sandbox = Sandbox::new();
+    assert_eq!(sandbox.set("TZ", "UTC+3").whole_report().json["time_zone"], "UTC-03:00");
+}
+
+#[test]
+fn agent_types_take_their_summaries_and_a_label_changes_no_figure() {
+    let sandbox = Sandbox::new();
+    let of = |agent: &str, source: &str, cost: f64| request(source, cost).with("agent_id", agent);
+    let records = [
+        of("a1", "agent_summary", 1.0),
+        of("a1", "agent:custom", 2.0),
+        of("a2", "agent:custom", 4.0),
+        of("a3", "agent:builtin:Explore", 8.0),
+        of("", "agent:builtin:Explore", 16.0),
+        request("sdk", 32.0),
+    ];
+    sandbox.launch(&[], &export("2.1.358", &records));
+    assert_eq!(groups(&sandbox, "--since all --by agent-type"), "(none)=32 Explore=24 custom=7");
+    sandbox.write(
+        ".claude/projects/-p/s1/subagents/agent-a1.meta.json",
+        r#"{"agentType":"reviewer"}"#,
+    );
+    sandbox.write(".claude/projects/-p/s1/subagents/agent-a2.meta.json", "{");
+    assert_eq!(
+        groups(&sandbox, "--since all --by agent-type"),
+        "(none)=32 Explore=24 custom=4 reviewer=3"
     );
 }

@@ -1,7 +1,7 @@
 //! What the summary says, and how it looks.
 
 use claude_metered::model::Usd;
-use claude_metered::render::figures::{Money, percent, tokens};
+use claude_metered::render::figures::{money, percent, tokens};
 
 use crate::support::events::{self, event, recording};
 use crate::support::*;
@@ -17,39 +17,31 @@ fn transcript(cost: f64) -> Record {
 }
 
 #[test]
-fn the_table_in_full() {
-    let expected = "\
-claude-metered: agent_summary was 10.5% of this launch ($0.03 of an est. $0.25)
-
-  source                  model      requests  tokens     cost  share
-  subagents               opus-5-5         18    163k  $0.1803  71.4%  █████████
-  main conversation       opus-5-5          4   62.5k  $0.0456  18.0%  ██▎
-  agent_summary           opus-5-5          3   28.3k  $0.0265  10.5%  █▍
-  generate_session_title  haiku-5-5         1   2.41k  $0.0002   0.1%  ▏
-
-  Summaries were 11.5% of requests and 11.0% of tokens. Each one re-read an
-  agent's whole transcript (9.42k tokens on average) to write a status label,
-  because Claude Code 2.1.312 is older than 2.1.328.
-  To shrink them: claude update   (you lose nothing)
-";
-    assert_eq!(quiet().launch(&[], &recording(events::OLD_CLIENT)).stderr, expected);
-    assert!(include_str!("../../README.md").contains(expected), "the README shows this summary");
+fn mode_off_prints_nothing() {
+    assert_eq!(quiet().launch(&["--meter-summary=off"], &recording(events::OLD_CLIENT)).stderr, "");
 }
 
 #[test]
-fn the_four_modes() {
-    let print =
-        |mode: &str, path| quiet().launch(&["--meter-summary", mode], &recording(path)).stderr;
-    assert_eq!(
-        print("auto", events::NEW_CLIENT),
-        "claude-metered: agent_summary 0.2% (<$0.01 of an est. $0.24). Nothing to fix.\n"
-    );
-    assert_eq!(
-        print("line", events::OLD_CLIENT),
-        "claude-metered: agent_summary 10.5% ($0.03 of an est. $0.25).\n"
-    );
-    assert_says(&print("full", events::NEW_CLIENT), &["subagents", "of tokens. Nothing to fix."]);
-    assert_eq!(print("off", events::OLD_CLIENT), "");
+fn the_classifier_of_auto_mode_makes_it_partial_unless_its_requests_are_reported() {
+    let verdict = |verdict: &str| event("tool_decision").with("classifier_verdict", verdict);
+    for (more, expected) in [
+        (vec![verdict("allow")], "partial unreported_classifier"),
+        (vec![verdict("allow"), request("auto_mode", 0.01)], "complete"),
+        (vec![verdict("unavailable"), event("tool_decision")], "complete"),
+    ] {
+        let records = [vec![request("sdk", 1.0)], more].concat();
+        assert_eq!(quiet().launch(&[], &export("2.1.312", &records)).standing(), expected);
+    }
+}
+
+#[test]
+fn failed_requests_are_counted_but_not_cancelled_ones() {
+    let cancelled = event("api_error").with("request_status", "cancelled");
+    let records =
+        [request("sdk", 1.0), event("api_error"), event("api_retries_exhausted"), cancelled];
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.launch(&[], &export("2.1.358", &records)).json["failed_requests"], 1);
+    assert_holds(&sandbox.meter("last").stdout, &["1 request failed."]);
 }
 
 #[test]
@@ -64,7 +56,7 @@ fn never_a_false_zero() {
 
     let gap =
         quiet().launch(&[], &export("2.1.358", &[request("sdk", 1.0).with("event.sequence", 4)]));
-    assert_says(&gap.stderr, &["partial", "gap"]);
+    assert_holds(&gap.stderr, &["partial", "gap"]);
     assert!(!gap.stderr.contains("Nothing to fix"));
 }
 
@@ -77,7 +69,7 @@ fn advice_follows_the_data_and_the_version() {
             "2.1.358",
             "ANTHROPIC_DEFAULT_HAIKU_MODEL",
             transcript(1.0),
-            &["HAIKU_MODEL is set", "--mitigate summaries (you lose the live labels)"],
+            &["HAIKU_MODEL is set", "--mitigate summaries   (you lose the live labels)"],
         ),
         (
             "2.1.312",
@@ -89,15 +81,15 @@ fn advice_follows_the_data_and_the_version() {
             "2.1.358",
             "",
             transcript(1.0),
-            &["status label. To stop them: claude --mitigate summaries"],
+            &["status label.\n  To stop summaries: claude --mitigate summaries"],
         ),
-        ("2.1.358", "", short, &["a short note", "--mitigate summaries"]),
+        ("2.1.358", "", short, &["Each one sent a short", "--mitigate summaries"]),
         ("", "", transcript(1.0), &["--mitigate fork"]),
         (
             "2.1.358",
             "",
             request("prompt_suggestion", 1.0),
-            &["itself were 10.0%", "--mitigate suggestions"],
+            &["10.0% of an est. $10.00 was hidden cost", "--mitigate suggestions"],
         ),
     ];
     for (version, pin, record, phrases) in cases {
@@ -105,7 +97,7 @@ fn advice_follows_the_data_and_the_version() {
         sandbox.set(if pin.is_empty() { "UNRELATED" } else { pin }, "haiku");
         let run =
             sandbox.launch(&[], &export(version, &[request("repl_main_thread", 9.0), record]));
-        assert_says(&run.stderr, phrases);
+        assert_holds(&run.stderr, phrases);
     }
 }
 
@@ -113,10 +105,17 @@ fn advice_follows_the_data_and_the_version() {
 fn the_table_shows_from_one_and_from_five_percent() {
     let has_table = |source: &str, cost: f64| {
         let body = export("2.1.358", &[request("sdk", 100.0 - cost), request(source, cost)]);
-        quiet().launch(&[], &body).stderr.contains("requests  tokens")
+        quiet().launch(&[], &body).stderr.contains("  tokens  ")
     };
     assert!(has_table("agent_summary", 1.0) && !has_table("agent_summary", 0.99));
-    assert!(has_table("away_summary", 5.0) && !has_table("away_summary", 4.99));
+    for source in [
+        "away_summary",
+        "model_validation",
+        "extract_memories_first_look",
+        "subagent_config_classifier",
+    ] {
+        assert!(has_table(source, 5.0) && !has_table(source, 4.99));
+    }
     assert!(!has_table("compact", 50.0));
 }
 
@@ -139,7 +138,7 @@ fn it_fits_the_terminal_and_heeds_no_color() {
         assert!(widest <= columns.min(80).into(), "{plain}");
         assert_eq!(raw.contains('\x1b'), no_color.is_empty());
         assert!(!raw.contains("\x1b]") && !raw.contains(['\x07', '\u{202e}']));
-        assert_says(&plain, &["44.7%", "$1,234.50"]);
+        assert_holds(&plain, &["44.7%", "$1,234.50"]);
     }
 }
 
@@ -149,7 +148,7 @@ fn rounding_never_hides_or_completes() {
         [0.0, 0.0004, 0.9996, 1.0].map(|s| percent(Some(s))),
         ["0.0%", "<0.1%", ">99.9%", "100.0%"]
     );
-    let dollars = [0.0, 0.004, 0.005, 999.995].map(|d| Money::CENTS.of(Usd::from_dollars(d)));
+    let dollars = [0.0, 0.004, 0.005, 999.995].map(|d| money(Usd::from_dollars(d)));
     assert_eq!(dollars, ["$0.00", "<$0.01", "$0.01", "$1,000.00"]);
     assert_eq!(
         [999, 1000, 9_996, 999_499, 999_500].map(tokens),

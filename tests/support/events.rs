@@ -102,6 +102,8 @@ pub fn recording(path: &str) -> String {
     String::from_utf8(gunzip(&packed)).unwrap()
 }
 
-pub const OLD_CLIENT: &str = "src/commands/demo/recording.jsonl.gz";
+pub const DEMO: &str = "src/commands/demo/recording.jsonl.gz";
+pub const CACHE: &str = "tests/fixtures/cache-2.1.358.jsonl.gz";
+pub const OLD_CLIENT: &str = "tests/fixtures/agents-2.1.312.jsonl.gz";
 pub const NEW_CLIENT: &str = "tests/fixtures/agents-2.1.358.jsonl.gz";
 pub const PINNED_HAIKU: &str = "tests/fixtures/agents-2.1.358-pinned-haiku.jsonl.gz";

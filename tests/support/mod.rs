@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each binary uses a part")]
 #![allow(unsafe_code, reason = "terminals and signals need it")]
 
+pub mod conversation;
 pub mod events;
 pub mod http;
 pub mod install;
@@ -16,6 +17,7 @@ pub mod terminal;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub use conversation::Conversation;
 pub use events::{Record, export, request};
 pub use sandbox::{BINARY, Finished, Held, Run, Sandbox};
 pub use server::{Reply, Server};
@@ -40,6 +42,20 @@ pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
 
 pub fn await_exit(pid: u32) {
     eventually("a process to end", || (!claude_metered::process::is_alive(pid)).then_some(()));
+}
+
+/// Asserts that the text holds each phrase exactly.
+#[track_caller]
+pub fn assert_holds(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
+    }
+}
+
+#[track_caller]
+pub fn assert_dollars(actual: &serde_json::Value, expected: f64) {
+    let is_close = actual.as_f64().is_some_and(|actual| (actual - expected).abs() < 1e-6);
+    assert!(is_close, "{actual} is not {expected}");
 }
 
 /// Asserts that the text holds each phrase, wherever its lines were wrapped.

@@ -127,6 +127,17 @@ impl Sandbox {
         self.metered(&["meter"]).args(words.split(' ')).run()
     }
 
+    /// Imports these exports, one a line.
+    pub fn import(&self, exports: &str) {
+        let run = self.meter(&format!("import {}", self.write("exports", exports)));
+        assert_eq!(run.code(), 0, "{run:?}");
+    }
+
+    /// The JSON of a report on all of history.
+    pub fn whole_report(&self) -> Finished {
+        self.meter("report --since all --format json")
+    }
+
     /// Starts a launch whose client waits, so that the test can export in its place.
     pub fn hold(&self, arguments: &[&str]) -> Held {
         self.hold_command(self.metered(arguments))

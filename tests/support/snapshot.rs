@@ -20,6 +20,17 @@ pub fn on_screens(command: impl Fn() -> Command) -> String {
 }
 
 impl Sandbox {
+    /// Compares what `meter WORDS` shows on both screens with a snapshot.
+    #[track_caller]
+    pub fn assert_screens(&self, name: &str, words: &str) {
+        let screens = on_screens(|| {
+            let mut command = self.metered(&["meter"]);
+            command.args(words.split(' '));
+            command
+        });
+        self.assert_snapshot(name, &screens);
+    }
+
     /// Compares the text with a snapshot, leaving out what differs from run to run.
     #[track_caller]
     pub fn assert_snapshot(&self, name: &str, text: &str) {
@@ -29,6 +40,7 @@ impl Sandbox {
         settings.set_omit_expression(true);
         settings.add_filter(r"(^|[^-.\w])[0-9a-f]{12}\b", "${1}[launch  id]");
         settings.add_filter(r"\d{4}-\d\d-\d\d(\s+)\d\d:\d\d(\s+)UTC", "YYYY-MM-DD${1}hh:mm${2}UTC");
+        settings.add_filter(r"--launch [0-9a-f]{6}\b", "--launch [ id ]");
         let text = text.replace(self.home.to_str().unwrap(), "/HOME");
         settings.bind(|| insta::assert_snapshot!(name, text));
     }

@@ -16,11 +16,12 @@ use crate::otlp::sender;
 use crate::process::terminal;
 use crate::render::text::{DIM, Screen};
 
-/// The exports of Claude Code 2.1.312, one a line.
+/// The exports of Claude Code 2.1.358, one a line.
 const RECORDING: &[u8] = include_bytes!("recording.jsonl.gz");
 
-const LABEL: &str = "This is a recording of Claude Code 2.1.312 running three background agents. \
-    A scripted API chose the token counts, and the client priced them.";
+const LABEL: &str = "This is a recording of Claude Code 2.1.358: a session with three \
+    agents, a five-minute break and a /model. A scripted API with a prompt cache answered, and \
+    Claude Code priced the requests.";
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let screen = Screen::of(&io::stderr());

@@ -1,0 +1,91 @@
+//! Ranks the parts of the hidden cost, and decides which of them matter.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::claude::cache;
+use crate::claude::sources::{self, AGENT_SUMMARY};
+use crate::model::{Cause, Coverage, Finding, Purpose, Rebuilds, Subject, Summary, Tally, Totals};
+
+/// The shares of cost from which summaries, and all hidden cost, are worth a table.
+pub const SUMMARIES_MATTER: f64 = 0.01;
+const HIDDEN_COST_MATTERS: f64 = 0.05;
+
+/// The largest first. A cache that is not in use at all outweighs anything, priced or not.
+pub fn rank<'a>(
+    by_source: impl Iterator<Item = (&'a str, Totals)>,
+    rebuilds: &[Rebuilds],
+) -> Vec<Finding> {
+    let mut unasked = BTreeMap::<&str, Totals>::new();
+    for (source, totals) in by_source {
+        if matches!(sources::purpose(source), Purpose::AgentSummary | Purpose::Unasked) {
+            *unasked.entry(source).or_default() += totals;
+        }
+    }
+    let requests = unasked.into_iter().map(|(source, totals)| Finding {
+        subject: Subject::Requests(source.to_owned()),
+        count: totals.requests,
+        tokens: totals.tokens(),
+        cost: Some(totals.cost),
+    });
+    let rebuilds = rebuilds.iter().map(|rebuilds| Finding {
+        subject: Subject::Rebuilds(rebuilds.thread, rebuilds.cause.clone()),
+        count: rebuilds.count,
+        tokens: rebuilds.tokens,
+        cost: rebuilds.known_cost(),
+    });
+    let mut findings: Vec<Finding> = requests.chain(rebuilds).collect();
+    findings.sort_by_cached_key(|finding| {
+        let is_uncached = matches!(finding.subject, Subject::Rebuilds(_, Cause::Uncached));
+        (Reverse((is_uncached, finding.cost, finding.tokens)), finding.subject.clone())
+    });
+    findings
+}
+
+pub fn sort_rebuilds(rebuilds: &mut [Rebuilds]) {
+    rebuilds.sort_by_cached_key(|r| (Reverse((r.cost, r.tokens)), r.thread, r.cause.clone()));
+}
+
+/// What a headline is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lead {
+    /// Hidden cost is too small to matter.
+    Nothing,
+    Summaries,
+    HiddenCost,
+    /// This many tokens were sent again, at a cost that we can't tell.
+    UnpricedTokens(u64),
+}
+
+pub fn lead(tally: &Tally, findings: &[Finding]) -> Lead {
+    let unpriced: u64 = findings.iter().filter(|f| f.cost.is_none()).map(|f| f.tokens).sum();
+    let matters = tally.share().cost >= Some(SUMMARIES_MATTER)
+        || tally.hidden_share() >= Some(HIDDEN_COST_MATTERS);
+    match findings.first() {
+        Some(Finding { cost: None, .. }) => Lead::UnpricedTokens(unpriced),
+        Some(first) if matters && is_summaries(first) => Lead::Summaries,
+        Some(_) if matters => Lead::HiddenCost,
+        _ if unpriced > 0 => Lead::UnpricedTokens(unpriced),
+        _ => Lead::Nothing,
+    }
+}
+
+pub fn is_summaries(finding: &Finding) -> bool {
+    matches!(&finding.subject, Subject::Requests(source) if source == AGENT_SUMMARY)
+}
+
+/// Said only of a launch that was seen whole, examined whole and priced.
+pub fn has_nothing_to_fix(summary: &Summary) -> bool {
+    let Summary { launch, tally, findings, rows, .. } = summary;
+    launch.coverage == Coverage::Complete
+        && tally.rebuilt.unknown == 0
+        && tally.total.cost.0 > 0
+        && lead(tally, findings) == Lead::Nothing
+        && !rows.iter().any(|row| is_guessed(&row.model))
+        && !launch.verdicts.iter().any(|judgement| launch.has_failed(&judgement.name))
+}
+
+/// Whether the client may have guessed this model's price.
+pub fn is_guessed(model: &str) -> bool {
+    !model.is_empty() && !cache::is_claude(model)
+}

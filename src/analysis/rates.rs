@@ -1,0 +1,202 @@
+//! What a model charges for each kind of token, solved from the costs that the client reports.
+//!
+//! We ship no price table, which would age. Rates count for a request only if they give its
+//! reported cost, so a price that we derive is always a part of one that the client stated.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::least_squares::solve;
+use crate::model::{Request, Usd};
+
+/// A kind of token.
+#[derive(Clone, Copy, Debug)]
+pub enum Token {
+    Input,
+    Output,
+    Read,
+    ShortWrite,
+    HourWrite,
+}
+
+/// A figure for each kind of token.
+type PerToken = [f64; 5];
+
+/// Claude's prices are two free figures: that of input, which sets three more, and that of a read.
+const DOCUMENTED: [PerToken; 2] = [[1.0, 5.0, 0.0, 1.25, 2.0], [0.0, 0.0, 1.0, 0.0, 0.0]];
+/// An administrator can set every price freely.
+const FREE: [PerToken; 5] = [
+    [1.0, 0.0, 0.0, 0.0, 0.0],
+    [0.0, 1.0, 0.0, 0.0, 0.0],
+    [0.0, 0.0, 1.0, 0.0, 0.0],
+    [0.0, 0.0, 0.0, 1.0, 0.0],
+    [0.0, 0.0, 0.0, 0.0, 1.0],
+];
+
+/// Two millionths of a dollar, since a cost may come rounded to one.
+const TOLERANCE: f64 = 2e6;
+/// A thousandth of a dollar for a million tokens. A lower rate for writes is an accident.
+const MIN_WRITE_RATE: f64 = 1e3;
+/// A session can pay several prices for one model: for a long context, or after an update.
+const MAX_PRICES: usize = 4;
+
+/// In picodollars a token.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rates {
+    values: PerToken,
+    is_known: [bool; 5],
+}
+
+impl Rates {
+    pub fn of(&self, token: Token) -> Option<f64> {
+        self.is_known[token as usize].then_some(self.values[token as usize])
+    }
+
+    pub fn price(&self, token: Token, count: u64) -> Option<Usd> {
+        if count == 0 {
+            return Some(Usd(0));
+        }
+        Some(Usd((self.of(token)? * count as f64) as i128))
+    }
+
+    /// What the tokens cost more as the first kind than as the second.
+    pub fn difference(&self, dearer: Token, cheaper: Token, count: u64) -> Option<Usd> {
+        Some(Usd(self.price(dearer, count)?.0 - self.price(cheaper, count)?.0))
+    }
+
+    /// What a request's writes to the cache cost.
+    pub fn price_of_writes(&self, request: &Request) -> Option<Usd> {
+        let (short, hour) = writes(request);
+        let (short, hour) =
+            (self.price(Token::ShortWrite, short)?, self.price(Token::HourWrite, hour)?);
+        Some(Usd(short.0 + hour.0))
+    }
+
+    fn from_shape<const N: usize>(
+        shape: &[PerToken; N],
+        values: [f64; N],
+        known: [bool; N],
+    ) -> Self {
+        let parts = |token: usize| (0..N).filter(move |part| shape[*part][token] > 0.0);
+        let rate = |token: usize| parts(token).map(|p| shape[p][token] * values[p]).sum::<f64>();
+        Self {
+            values: std::array::from_fn(|token| rate(token).round()),
+            is_known: std::array::from_fn(|token| parts(token).all(|part| known[part])),
+        }
+    }
+
+    fn fits(&self, request: &Request) -> bool {
+        (dot(&self.values, &tokens(request)) - request.totals.cost.0 as f64).abs() <= TOLERANCE
+    }
+
+    fn is_plausible(&self) -> bool {
+        let lowest_write = MIN_WRITE_RATE.max(2.0 * self.of(Token::Read).unwrap_or(0.0));
+        let writes = [Token::ShortWrite, Token::HourWrite].map(|token| self.of(token));
+        (0..5).all(|token| !self.is_known[token] || self.values[token] >= 0.0)
+            && writes.into_iter().flatten().all(|rate| rate >= lowest_write)
+    }
+}
+
+/// The tokens that a request wrote for five minutes, and for an hour.
+pub fn writes(request: &Request) -> (u64, u64) {
+    let hour = request.hour_tokens.unwrap_or(0);
+    (request.totals.cache_creation_tokens.saturating_sub(hour), hour)
+}
+
+fn tokens(request: &Request) -> PerToken {
+    let (totals, (short, hour)) = (&request.totals, writes(request));
+    [totals.input_tokens, totals.output_tokens, totals.cache_read_tokens, short, hour]
+        .map(|count| count as f64)
+}
+
+fn dot(left: &PerToken, right: &PerToken) -> f64 {
+    left.iter().zip(right).map(|(left, right)| left * right).sum()
+}
+
+/// The rates for input and for a read that sessions have shown, by model. They serve a session
+/// that never read the cache, and so can't show what a read would have cost.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KnownRates(pub BTreeMap<String, BTreeSet<(i64, i64)>>);
+
+impl KnownRates {
+    fn for_request(&self, request: &Request) -> Option<Rates> {
+        let pairs = self.0.get(&request.tags.model)?.iter();
+        let mut rates = pairs.map(|&(input, read)| documented(input, read));
+        rates.find(|rates| rates.fits(request))
+    }
+
+    fn learn(&mut self, model: &str, rates: &Rates) {
+        let Some((input, read)) = rates.of(Token::Input).zip(rates.of(Token::Read)) else { return };
+        let (input, read) = (input as i64, read as i64);
+        // List prices are round, and what rounded costs give is not.
+        if input % 100 == 0 && read % 100 == 0 && documented(input, read) == *rates {
+            super::entry(&mut self.0, model).insert((input, read));
+        }
+    }
+}
+
+fn documented(input: i64, read: i64) -> Rates {
+    Rates::from_shape(&DOCUMENTED, [input as f64, read as f64], [true; 2])
+}
+
+/// The rates that one session paid, by model and speed.
+pub struct SessionRates<'a>(Vec<(&'a Request, Vec<Rates>)>);
+
+impl<'a> SessionRates<'a> {
+    pub fn new(requests: impl Iterator<Item = &'a Request>, known: &mut KnownRates) -> Self {
+        let mut classes = BTreeMap::<(&str, &str), Vec<&Request>>::new();
+        for request in requests {
+            classes.entry((&request.tags.model, &request.tags.speed)).or_default().push(request);
+        }
+        let mut solved = Vec::new();
+        for ((model, _), class) in classes {
+            let (example, is_confirmed) = (class[0], class.len() > DOCUMENTED.len());
+            let prices = prices_of(class);
+            for rates in prices.iter().filter(|_| is_confirmed) {
+                known.learn(model, rates);
+            }
+            solved.push((example, prices));
+        }
+        Self(solved)
+    }
+
+    pub fn for_request(&self, request: &Request, known: &KnownRates) -> Option<Rates> {
+        let (model, speed) = (&request.tags.model, &request.tags.speed);
+        let (_, prices) =
+            self.0.iter().find(|(e, _)| e.tags.model == *model && e.tags.speed == *speed)?;
+        let fitting = prices.iter().filter(|rates| rates.fits(request)).copied();
+        match fitting.max_by_key(|rates| rates.of(Token::Read).is_some()) {
+            Some(rates) if rates.of(Token::Read).is_some() => Some(rates),
+            partial => known.for_request(request).or(partial),
+        }
+    }
+}
+
+fn prices_of(mut requests: Vec<&Request>) -> Vec<Rates> {
+    if let Some(rates) = fit(&DOCUMENTED, &requests, 0).or_else(|| fit(&FREE, &requests, 1)) {
+        return vec![rates];
+    }
+    // Any three requests in a row that agree show a price. A fee for a web search fits none.
+    let mut prices = Vec::new();
+    while prices.len() < MAX_PRICES
+        && let Some(rates) = requests.windows(3).find_map(|three| fit(&DOCUMENTED, three, 1))
+    {
+        requests.retain(|request| !rates.fits(request));
+        prices.push(rates);
+    }
+    prices
+}
+
+/// Rates of this shape that give every request's cost, with `spare` requests to confirm them.
+fn fit<const N: usize>(
+    shape: &[PerToken; N],
+    requests: &[&Request],
+    spare: usize,
+) -> Option<Rates> {
+    let solution = solve(requests.iter().map(|request| {
+        let tokens = tokens(request);
+        (shape.map(|part| dot(&part, &tokens)), request.totals.cost.0 as f64)
+    }));
+    let rates = Rates::from_shape(shape, solution.values, solution.is_determined);
+    let is_sound = requests.len() >= solution.rank + spare && rates.is_plausible();
+    (is_sound && requests.iter().all(|request| rates.fits(request))).then_some(rates)
+}

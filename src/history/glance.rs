@@ -1,0 +1,107 @@
+//! What a running launch may read of history: no write, no wait, and no migration.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use jiff::ZonedDateTime;
+use rusqlite::ErrorCode;
+
+use super::{Entry, History, connection, could_not_open, journal, sqlite_code};
+use crate::analysis::advice;
+use crate::analysis::summary::{Context, summarise};
+use crate::model::{Launch, Note, Progress, Summary, Work};
+
+/// Only another process's opening or closing of the file keeps a reader out.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// Sums up a launch in the light of the history at `path`. If that is broken, a note says so.
+pub fn summary(path: &Path, mut launch: Launch, work: &Work) -> Summary {
+    let history = open(path).unwrap_or_else(|error| {
+        launch.add_note(Note::History { error: super::explain(&error) });
+        None
+    });
+    let waiting = waiting(path, &launch.id);
+    let sessions: BTreeSet<&str> = work.requests.iter().map(|r| r.tags.session.as_str()).collect();
+    let stored =
+        history.as_ref().and_then(|history| history.context(sessions.iter().copied()).ok());
+    let mut context = stored.unwrap_or_default();
+    for other in waiting.values() {
+        context.work.append(other.clone());
+    }
+
+    let id = launch.id.clone();
+    summarise(launch, work, &context, || {
+        let since_ms = advice::first_day_ms(&ZonedDateTime::now());
+        let unstored: Vec<&str> = waiting.keys().chain([&id]).map(String::as_str).collect();
+        let stored = history.as_ref().map(|history| history.outlook(since_ms, &unstored));
+        let mut outlook = stored.transpose().ok()?.unwrap_or_default();
+        let mut all = work.clone();
+        waiting.values().for_each(|other| all.append(other.clone()));
+        context.add_to_outlook(&all, since_ms, &mut outlook);
+        Some(outlook)
+    })
+}
+
+/// The launch with this id so far, if it is running.
+pub fn running(path: &Path, id: &str) -> Result<Option<Summary>> {
+    let (mut launch, mut work) = (None::<Launch>, Work::default());
+    for journal in journal::list(path) {
+        journal.read(0, id, |entry| {
+            if entry.launch.id == id {
+                work.append(entry.work);
+                launch = if journal.is_open { Some(entry.launch) } else { launch.take() };
+            }
+            Ok(())
+        })?;
+    }
+    let Some(mut launch) = launch.filter(|launch| launch.progress != Progress::Ended) else {
+        return Ok(None);
+    };
+    // Some of it came through an earlier journal, or has been forgotten.
+    if launch.counted > work.requests.len() as u64
+        && let Some(history) = open(path)?
+        && let Some((row, stored)) = history.launches_where("name = ?", [id])?.pop()
+    {
+        work.append(history.whole_launch(row, stored)?.work);
+        let mut seen = HashSet::new();
+        work.requests.retain(|request| seen.insert(request.key()));
+    }
+    launch.compare_with_history(work.requests.len() as u64);
+    Ok(Some(summary(path, launch, &work)))
+}
+
+/// `None` if the file is not there, is in an older format, or is locked.
+fn open(path: &Path) -> Result<Option<History>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let connection = match connection::open(path, PATIENCE) {
+        Err(error) if sqlite_code(&error) == Some(ErrorCode::DatabaseBusy) => return Ok(None),
+        opened => opened.with_context(|| could_not_open(path))?,
+    };
+    connection.execute_batch("BEGIN")?;
+    let is_current = connection::is_current(&connection).unwrap_or(false);
+    Ok(is_current.then(|| History { connection, path: path.to_owned() }))
+}
+
+/// By launch, the work of those that have ended and are not in the file yet.
+fn waiting(path: &Path, except: &str) -> BTreeMap<String, Work> {
+    let mut waiting = BTreeMap::<String, Work>::new();
+    for journal in journal::list(path).iter().filter(|journal| !journal.is_open) {
+        // What can't be read is only context.
+        let _ = journal.read(0, "", |Entry { launch, work }| {
+            if launch.id != except && !work.is_empty() {
+                waiting.entry(launch.id).or_default().append(work);
+            }
+            Ok(())
+        });
+    }
+    waiting
+}
+
+/// Sums up a launch that has no history to draw on.
+pub fn alone(launch: Launch, work: &Work) -> Summary {
+    summarise(launch, work, &Context::default(), || None)
+}

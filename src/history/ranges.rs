@@ -1,0 +1,163 @@
+//! Reads the sums within a range of time. The work grows with the range, and not with history.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use rusqlite::Params;
+
+use super::History;
+use super::columns::{FIGURES, count, figures, text};
+use crate::analysis::advice::{Adviser, Spending};
+use crate::analysis::list::Lister;
+use crate::analysis::report::Reporter;
+use crate::model::report::{Cell, Listed, Scope};
+use crate::model::{Cause, HourCache, Launch, Rebuilds, Rebuilt, Thread, Totals, Usd};
+
+const OF_LAUNCH: &str = "launch = ? AND quarter_ms >= ? AND quarter_ms < ?";
+const LATELY_MS: i64 = 10 * 60 * 1000;
+
+impl History {
+    pub fn report(&self, scope: &Scope, reporter: &mut Reporter) -> Result<()> {
+        self.each_launch(scope, |launch, within| {
+            reporter.begin(&launch);
+            let cells = self.each_cell(within, |cell| reporter.add_cell(cell))?;
+            if cells > 0 || scope.range_ms().contains(&launch.started_ms) {
+                reporter.count(&launch);
+            }
+            self.each_rebuilds(within, |rebuilds| reporter.add_rebuilds(rebuilds))
+        })
+    }
+
+    pub fn advise(&self, scope: &Scope, adviser: &mut Adviser) -> Result<()> {
+        self.each_launch(scope, |launch, within| {
+            let mut spending = Spending::default();
+            self.each_cell(within, |cell| spending.add(cell))?;
+            spending.hour_cache = self.hour_cache_where(OF_LAUNCH, within)?;
+            adviser.add(&launch, &spending);
+            Ok(())
+        })
+    }
+
+    /// Each launch whole: the running ones, and then the newest first.
+    pub fn list(&self, scope: &Scope, now_ms: i64) -> Result<Vec<Listed>> {
+        let range = scope.range_ms();
+        let mut launches =
+            self.launches_where("last_ms >= ? AND first_ms < ?", [range.start, range.end])?;
+        if range.contains(&now_ms) {
+            launches.extend(
+                self.launches_where("journal IS NOT NULL AND +last_ms < ?", [range.start])?,
+            );
+        }
+        let (lately, mut list) = (self.cost_since(now_ms - LATELY_MS, now_ms)?, Vec::new());
+        for (id, launch) in launches.into_iter().filter(|(_, launch)| scope.covers_place(launch)) {
+            let lately = launch.is_running().then(|| lately.get(&id).copied().unwrap_or_default());
+            let (mut lister, mut quarters) = (Lister::default(), BTreeSet::new());
+            self.each_cell([id, i64::MIN, i64::MAX], |cell| {
+                lister.add(cell);
+                quarters.insert(cell.quarter_ms);
+            })?;
+            let is_active = quarters.range(range.clone()).next().is_some();
+            if is_active || lately.is_some() || range.contains(&launch.started_ms) {
+                list.push(lister.finish(launch, lately));
+            }
+        }
+        // One from the future ran under a wrong clock, at some time before now.
+        let started = |launch: &Launch| Some(launch.started_ms).filter(|time| *time <= now_ms);
+        list.sort_by_key(|Listed { launch, .. }| Reverse((launch.is_running(), started(launch))));
+        Ok(list)
+    }
+
+    /// By launch.
+    fn cost_since(&self, since_ms: i64, now_ms: i64) -> Result<HashMap<i64, Usd>> {
+        let select = "SELECT launch, total(cost_picousd) FROM requests
+            WHERE time_ms BETWEEN ? AND ? GROUP BY launch";
+        let mut select = self.connection.prepare(select)?;
+        let costs = select.query_map([since_ms, now_ms + LATELY_MS], |row| row.try_into())?;
+        Ok(costs.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// Visits each launch that may reach into the range, with the parameters for `OF_LAUNCH`.
+    fn each_launch(
+        &self,
+        scope: &Scope,
+        mut visit: impl FnMut(Launch, [i64; 3]) -> Result<()>,
+    ) -> Result<()> {
+        let range = scope.range_ms();
+        self.each_launch_where(
+            "last_ms >= ? AND first_ms < ?",
+            [range.start, range.end],
+            |id, launch| match scope.covers_place(&launch) {
+                true => visit(launch, [id, range.start, range.end]),
+                false => Ok(()),
+            },
+        )
+    }
+
+    /// Tells how many there were.
+    fn each_cell(&self, within: [i64; 3], mut visit: impl FnMut(&Cell)) -> Result<usize> {
+        static SELECT: LazyLock<String> = LazyLock::new(|| {
+            format!(
+                "SELECT quarter_ms, session, agent, source, model, requests, large_requests,
+                    coalesce(rebuild_picousd, 0), coalesce(unknown_rebuilds, requests), {FIGURES}
+                FROM usage WHERE {OF_LAUNCH}"
+            )
+        });
+        let mut select = self.connection.prepare_cached(&SELECT)?;
+        let (mut rows, mut cells) = (select.query(within)?, 0);
+        while let Some(row) = rows.next()? {
+            let (requests, large_requests) = (count(row, 5)?, count(row, 6)?);
+            visit(&Cell {
+                quarter_ms: row.get(0)?,
+                session: text(row, 1)?,
+                agent: text(row, 2)?,
+                source: text(row, 3)?,
+                model: text(row, 4)?,
+                rebuilt: Rebuilt { cost: row.get(7)?, unknown: count(row, 8)? },
+                totals: Totals { requests, large_requests, ..figures(row, 9)? },
+            });
+            cells += 1;
+        }
+        Ok(cells)
+    }
+
+    fn each_rebuilds(&self, within: [i64; 3], mut visit: impl FnMut(Rebuilds)) -> Result<()> {
+        let columns = "thread, cause, count, tokens, cost_picousd, unpriced";
+        let select = format!("SELECT {columns} FROM rebuilds WHERE {OF_LAUNCH}");
+        let mut select = self.connection.prepare_cached(&select)?;
+        let mut rows = select.query(within)?;
+        while let Some(row) = rows.next()? {
+            visit(Rebuilds {
+                thread: row.get(0)?,
+                cause: Cause::from_code(text(row, 1)?),
+                count: count(row, 2)?,
+                tokens: count(row, 3)?,
+                cost: row.get(4)?,
+                unpriced: count(row, 5)?,
+            });
+        }
+        Ok(())
+    }
+
+    /// By `Thread`.
+    pub(super) fn hour_cache_where(
+        &self,
+        condition: &str,
+        parameters: impl Params,
+    ) -> Result<[HourCache; 2]> {
+        let columns = "thread, would_save_picousd, has_saved_picousd, priced, unpriced";
+        let select = format!("SELECT {columns} FROM hour_cache WHERE {condition}");
+        let mut select = self.connection.prepare_cached(&select)?;
+        let (mut rows, mut sums) = (select.query(parameters)?, [HourCache::default(); 2]);
+        while let Some(row) = rows.next()? {
+            sums[row.get::<_, Thread>(0)? as usize] += HourCache {
+                would_save: row.get(1)?,
+                has_saved: row.get(2)?,
+                priced: count(row, 3)?,
+                unpriced: count(row, 4)?,
+            };
+        }
+        Ok(sums)
+    }
+}

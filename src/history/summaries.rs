@@ -1,0 +1,160 @@
+//! Finds one launch or one session, and sums it up from its requests.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use jiff::ZonedDateTime;
+
+use super::History;
+use super::columns::count;
+use crate::analysis::advice;
+use crate::analysis::summary::{Context, summarise};
+use crate::model::advice::Outlook;
+use crate::model::{Coverage, Launch, LaunchKind, Summary, Work};
+
+/// The requests of a launch or a session, with what history knows around them.
+pub struct Found {
+    pub launch: Launch,
+    pub work: Work,
+    pub context: Context,
+    /// For a session, how many launches it ran in.
+    pub resumes: Option<usize>,
+}
+
+const STARTS_WITH: &str = "BETWEEN ?1 AND ?1 || x'ff'";
+
+impl History {
+    /// The user's own launch that ended last and has something to show, or else a running one.
+    pub fn last(&self) -> Result<Option<Found>> {
+        let has_requests = "EXISTS (SELECT 1 FROM usage WHERE launch = id)";
+        let ended = format!(
+            "ended_order IS NOT NULL AND kind = 'direct' AND (coverage != 'complete' OR {has_requests})
+             ORDER BY ended_order DESC LIMIT 1"
+        );
+        let running = format!(
+            "journal IS NOT NULL AND kind = 'direct' AND {has_requests} ORDER BY +started_ms DESC LIMIT 1"
+        );
+        let found = match self.launches_where(&ended, [])?.pop() {
+            None => self.launches_where(&running, [])?.pop(),
+            found => found,
+        };
+        found.map(|(id, launch)| self.whole_launch(id, launch)).transpose()
+    }
+
+    /// The launch or the session whose id is, or starts with, `start`.
+    pub fn find(&self, start: &str) -> Result<Option<Found>> {
+        let by_name = format!("name {STARTS_WITH} ORDER BY name LIMIT 2");
+        let mut launches = self.launches_where(&by_name, [start])?;
+        let mut sessions = self.sessions_starting_with(start)?;
+        let names = launches.iter().map(|(_, launch)| &launch.id);
+        let ids: BTreeSet<String> = names.chain(&sessions).cloned().collect();
+        if ids.len() > 1 && !ids.contains(start) {
+            bail!("the ids of several launches or sessions start with `{start}`");
+        }
+        launches.retain(|(_, launch)| Some(&launch.id) == ids.first());
+        sessions.retain(|session| Some(session) == ids.first());
+        match (sessions.pop(), launches.pop()) {
+            (Some(session), row) => self.whole_session(session, row),
+            (None, launch) => launch.map(|(id, launch)| self.whole_launch(id, launch)).transpose(),
+        }
+    }
+
+    pub fn summary(&self, found: &Found) -> Summary {
+        let since_ms = || advice::first_day_ms(&ZonedDateTime::now());
+        summarise(found.launch.clone(), &found.work, &found.context, || {
+            self.outlook(since_ms(), &[]).ok()
+        })
+    }
+
+    /// The first and the last such session.
+    fn sessions_starting_with(&self, start: &str) -> Result<Vec<String>> {
+        let mut sessions = Vec::new();
+        for end in ["min", "max"] {
+            let select = format!("SELECT {end}(session) FROM requests WHERE session {STARTS_WITH}");
+            let found: Option<String> =
+                self.connection.query_row(&select, [start], |row| row.get(0))?;
+            sessions.extend(found);
+        }
+        Ok(sessions)
+    }
+
+    pub(super) fn whole_launch(&self, id: i64, launch: Launch) -> Result<Found> {
+        let mut select =
+            self.connection.prepare("SELECT DISTINCT session FROM usage WHERE launch = ?")?;
+        let sessions = select.query_map([id], |row| row.get(0))?;
+        let (mut work, mut context) = (Work::default(), self.context([])?);
+        for session in sessions.collect::<rusqlite::Result<Vec<String>>>()? {
+            for (owner, part) in self.session(&session, id)? {
+                if owner == id { &mut work } else { &mut context.work }.append(part);
+            }
+        }
+        Ok(Found { launch, work, context, resumes: None })
+    }
+
+    /// As one launch: the newest that it ran in, with the gaps of them all. A background session
+    /// has a `row` of its name, which also holds what it did after a `/clear`.
+    fn whole_session(&self, session: String, row: Option<(i64, Launch)>) -> Result<Option<Found>> {
+        let (mut work, mut launches) = (Work::default(), Vec::new());
+        if let Some((id, launch)) = row {
+            let found = self.whole_launch(id, launch)?;
+            work.compactions = found.context.work.compactions;
+            work.requests = found.work.requests;
+            work.requests.retain(|request| request.tags.session != session);
+        }
+        for (id, part) in self.session(&session, 0)? {
+            launches.extend(self.launches_where("id = ?", [id])?.into_iter().map(|(_, l)| l));
+            work.append(part);
+        }
+        launches.sort_by_key(|launch| launch.started_ms);
+        let (resumes, Some(mut launch)) = (launches.len(), launches.pop()) else { return Ok(None) };
+        for earlier in launches {
+            let gaps =
+                earlier.notes.into_iter().filter(|note| note.coverage() < Coverage::Complete);
+            for note in gaps {
+                if !launch.notes.contains(&note) {
+                    launch.add_note(note);
+                }
+            }
+            launch.coverage = launch.coverage.min(earlier.coverage);
+        }
+        if launch.kind != LaunchKind::Background || resumes > 1 {
+            let times = work.requests.iter().map(|request| request.started_ms());
+            launch.started_ms = times.min().unwrap_or(launch.started_ms);
+            // A launch does not tell its sessions' failures apart.
+            launch.failed = None;
+        }
+        launch.id = session;
+        Ok(Some(Found { launch, work, context: self.context([])?, resumes: Some(resumes) }))
+    }
+
+    /// All that history has of these sessions.
+    pub(super) fn context<'a>(
+        &self,
+        sessions: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Context> {
+        let mut context = Context { work: Work::default(), rates: self.known_rates()? };
+        for session in sessions.into_iter().filter(|session| !session.is_empty()) {
+            for part in self.session(session, 0)?.into_values() {
+                context.work.append(part);
+            }
+        }
+        Ok(context)
+    }
+
+    /// Without the launches in `except`.
+    pub(super) fn outlook(&self, since_ms: i64, except: &[&str]) -> Result<Outlook> {
+        let within = "launch IN (SELECT id FROM launches WHERE last_ms >= ?1
+                AND name NOT IN (SELECT value FROM json_each(?2)))
+            AND quarter_ms >= ?1";
+        let parameters = (since_ms, &serde_json::to_string(except)?);
+        let mut outlook = Outlook::default();
+        let sums = format!(
+            "SELECT coalesce(sum(requests), 0), total(cost_picousd) FROM usage WHERE {within}"
+        );
+        (outlook.total.requests, outlook.total.cost) =
+            self.connection
+                .query_row(&sums, parameters, |row| Ok((count(row, 0)?, row.get(1)?)))?;
+        outlook.hour_cache = self.hour_cache_where(within, parameters)?;
+        Ok(outlook)
+    }
+}

@@ -1,0 +1,39 @@
+//! Has the journals taken into the SQLite file after a launch, in a process that nobody waits for.
+//!
+//! Every `meter` command does that too. This is for those who query the file itself, and it keeps
+//! the journals of somebody who never runs one from piling up.
+
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::log;
+use crate::history::{self, History};
+use crate::model::Launch;
+use crate::process::detach;
+
+/// A script that launches in a tight loop pays for one process per so many launches.
+const BRIEF_LAUNCH_MS: i64 = 2_000;
+const MAX_BACKLOG: usize = 32;
+
+pub fn start_if_due(path: &Path, launch: &Launch) {
+    let is_brief = Timestamp::now().as_millisecond() - launch.started_ms < BRIEF_LAUNCH_MS;
+    if (launch.counted > 0 && !is_brief) || history::backlog(path) >= MAX_BACKLOG {
+        let arguments = [super::INTERNAL, "archive"];
+        let started = detach::spawn(&arguments, path.as_os_str().as_bytes(), &[]);
+        log::write(format_args!("archiving: {started:?}"));
+    }
+}
+
+/// The life of that process. The path comes through a pipe, since it may depend on the folder.
+pub fn run() -> Result<()> {
+    let mut path = Vec::new();
+    io::stdin().read_to_end(&mut path)?;
+    detach::adopt(&[])?;
+    detach::confirm()?;
+    History::catch_up(Path::new(OsStr::from_bytes(&path)))
+}

@@ -1,0 +1,84 @@
+//! What the user could do about hidden cost.
+
+use super::{Cause, HourCache, Totals, Usd, Version};
+
+/// Something to do after one launch.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// A newer client sends shorter summaries.
+    Update,
+    /// The mitigation of this name would have saved this much of the launch's cost.
+    Stop { mitigation: &'static str, saves: Usd },
+    /// The mitigation of this name would have saved this much of what recent history cost.
+    Lengthen { mitigation: &'static str, saves: Usd, of: Usd, is_recommended: bool },
+    /// No switch helps against this cause.
+    Habit(Cause),
+}
+
+/// Why summaries send whole transcripts.
+#[derive(Debug, PartialEq)]
+pub enum TranscriptCause {
+    OldClient(Version),
+    ModelPin(String),
+}
+
+/// What recent history says about a longer cache lifetime.
+#[derive(Clone, Debug, Default)]
+pub struct Outlook {
+    pub total: Totals,
+    /// By `Thread`.
+    pub hour_cache: [HourCache; 2],
+}
+
+/// Every mitigation, weighed on history.
+#[derive(Debug)]
+pub struct Advice {
+    pub total: Totals,
+    /// The largest saving first.
+    pub ratings: Vec<Rating>,
+}
+
+#[derive(Debug)]
+pub struct Rating {
+    pub mitigation: &'static str,
+    /// Net, had every launch used it. `None` where that can't be priced.
+    pub saves: Option<Usd>,
+    /// An estimate for the launches that did use it.
+    pub has_saved: Option<Usd>,
+    pub counsel: Counsel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counsel {
+    Use,
+    Keep,
+    /// It is in use, and costs more than it saves.
+    Drop,
+    /// It is in use, and does not work.
+    Failing,
+    Leave(Reason),
+}
+
+/// Why a mitigation that is not in use should stay so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    SavesLittle,
+    CostsMore,
+    TooFewRequests,
+    Unpriced,
+    NeedsVersion(Version),
+    /// This other mitigation stops the same requests.
+    Covered(&'static str),
+    /// The requests were dear only on a client or a set-up that is no longer in use.
+    Outdated,
+}
+
+impl Counsel {
+    pub fn is_recommended(self) -> bool {
+        matches!(self, Self::Use | Self::Keep)
+    }
+
+    pub fn is_in_use(self) -> bool {
+        matches!(self, Self::Keep | Self::Drop | Self::Failing)
+    }
+}

@@ -1,0 +1,84 @@
+//! The requests of a launch, and what else explains their cost.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Kind, Totals};
+
+/// One billed API request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    /// When it ended.
+    pub time_ms: i64,
+    pub sequence: Option<u64>,
+    pub fingerprint: u64,
+    pub tags: Arc<Tags>,
+    pub totals: Totals,
+    /// How many of the tokens that it wrote to the cache stay for an hour.
+    pub hour_tokens: Option<u64>,
+    pub duration_ms: Option<u64>,
+    /// The same for all requests that one prompt led to.
+    pub turn: Option<u32>,
+}
+
+impl Request {
+    /// Its place in time, which is the same for a copy of it.
+    pub fn key(&self) -> (i64, Option<u64>, u64) {
+        (self.time_ms, self.sequence, self.fingerprint)
+    }
+
+    pub fn started_ms(&self) -> i64 {
+        self.time_ms - self.duration_ms.unwrap_or(0).cast_signed()
+    }
+}
+
+/// What many requests have in common. An empty string means "not given".
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tags {
+    pub session: String,
+    pub agent: String,
+    pub source: String,
+    pub model: String,
+    pub effort: String,
+    pub speed: String,
+    /// Why the client says that the cache missed. `None` for a request from format 1 of history.
+    pub miss_cause: Option<String>,
+}
+
+/// A conversation was replaced by a summary of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Compaction {
+    pub session: String,
+    pub agent: String,
+    pub time_ms: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Work {
+    pub requests: Vec<Request>,
+    pub compactions: Vec<Compaction>,
+}
+
+impl Work {
+    /// Keeps the event if it is a request or a compaction. One without a time happened `now_ms`.
+    pub fn add(&mut self, event: Event, now_ms: i64) {
+        let time_ms = event.time_ms.unwrap_or(now_ms);
+        match event.kind {
+            Kind::Request(request) => self.requests.push(Request { time_ms, ..request }),
+            Kind::Compacted { agent } => {
+                self.compactions.push(Compaction { session: event.session, agent, time_ms });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.requests.extend(other.requests);
+        self.compactions.extend(other.compactions);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty() && self.compactions.is_empty()
+    }
+}

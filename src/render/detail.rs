@@ -1,0 +1,139 @@
+//! `meter last`: a summary, and why it cost what it did.
+
+use std::cmp::Reverse;
+
+use jiff::tz::TimeZone;
+
+use super::figures::{counted, money, money_if_known, tokens};
+use super::table::Table;
+use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
+use super::{hidden, names, summary, times};
+use crate::analysis::findings::Lead;
+use crate::model::{Detail, Launch, Rebuilds, Split, Summary, Thread};
+
+const MAX_REBUILDS: usize = 5;
+const LARGE_REBUILD_TOKENS: u64 = 5_000;
+const MAX_DEAREST: usize = 3;
+
+/// `resumes` is the number of launches, if the summary is that of a session.
+pub fn last(
+    summary: &Summary,
+    detail: &Detail,
+    resumes: Option<usize>,
+    time_zone: &TimeZone,
+    screen: Screen,
+) -> String {
+    let footer = screen.paint(DIM, screen.paragraph(&footer(&summary.launch, resumes, time_zone)));
+    if summary.rows.is_empty() {
+        return sections([
+            summary::line(summary, screen) + &failures(&summary.launch, screen),
+            footer,
+        ]);
+    }
+    let hidden = match summary::lead(summary) {
+        Lead::Nothing => String::new(),
+        Lead::Summaries if summary.rebuilds.is_empty() => String::new(),
+        _ => hidden::table(&summary.findings, summary.tally.total.cost, screen),
+    };
+    let title = summary::title(summary, screen);
+    sections([
+        if resumes.is_some() { title.replacen("this launch", "the session", 1) } else { title },
+        hidden,
+        summary::by_source(summary, screen),
+        tokens_paragraph(summary, detail, screen) + &failures(&summary.launch, screen),
+        dearest(detail, time_zone, screen),
+        summary::advice(summary, screen),
+        summary::held(&summary.launch, screen) + &summary::notes(summary, screen),
+        footer,
+    ])
+}
+
+fn tokens_paragraph(summary: &Summary, detail: &Detail, screen: Screen) -> String {
+    let Split { cache_reads, cache_writes, input, output, unknown } = detail.split;
+    let mut parts = vec![
+        ("cache reads", cache_reads),
+        ("cache writes", cache_writes),
+        ("input", input),
+        ("output", output),
+    ];
+    parts.sort_by_key(|(_, cost)| Reverse(*cost));
+    if unknown == summary.tally.total.cost {
+        parts.clear();
+    } else if unknown.0 > 0 {
+        parts.push(("not split", unknown));
+    }
+    let part = |(name, cost)| unbroken(&format!("{name} {}", money(cost)));
+    let split = parts.into_iter().map(part).collect::<Vec<_>>().join(", ");
+    let split =
+        if split.is_empty() { split } else { screen.paragraph(&format!("Spent on {split}.")) };
+    split + &screen.paragraph(&format!("Peak context: {} tokens.", tokens(detail.peak_context)))
+}
+
+fn failures(launch: &Launch, screen: Screen) -> String {
+    match launch.failed {
+        Some(failed @ 1..) => screen.paragraph(&format!("{} failed.", counted(failed, "request"))),
+        _ => String::new(),
+    }
+}
+
+/// The large rebuilds, and the dearest turns and agents.
+fn dearest(detail: &Detail, time_zone: &TimeZone, screen: Screen) -> String {
+    let Detail { rebuilds, turns, agents, .. } = detail;
+    let times =
+        rebuilds.iter().map(|(time, _)| *time).chain(turns.iter().map(|turn| turn.started_ms));
+    let mut days = times.map(|time| times::local(time, time_zone).date());
+    let is_one_day = days.next().is_none_or(|first| days.all(|day| day == first));
+    let when = |time_ms: i64| match is_one_day {
+        true => times::local(time_ms, time_zone).strftime("%R").to_string(),
+        false => times::day_and_time(time_ms, time_zone),
+    };
+
+    let mut rows = Vec::new();
+    let large = rebuilds.iter().filter(|(_, rebuild)| rebuild.tokens >= LARGE_REBUILD_TOKENS);
+    for (time_ms, rebuild) in large.take(MAX_REBUILDS) {
+        let Rebuilds { thread, cause, .. } = rebuild;
+        let kind = if *thread == Thread::Main { "rebuild" } else { "agent rebuild" };
+        let what = format!("{} {}", when(*time_ms), names::cause(cause));
+        rows.push((kind, what, rebuild.tokens, rebuild.known_cost()));
+    }
+    for turn in turns.iter().take(MAX_DEAREST).filter(|_| turns.len() > 1) {
+        let what =
+            format!("{} {}", when(turn.started_ms), counted(turn.totals.requests, "request"));
+        rows.push(("turn", what, turn.totals.tokens(), Some(turn.totals.cost)));
+    }
+    for agent in agents.iter().take(MAX_DEAREST) {
+        let id = &agent.id[..agent.id.floor_char_boundary(7)];
+        let what = format!("{} {id}", agent.type_name).trim_start().to_owned();
+        rows.push(("agent", what, agent.totals.tokens(), Some(agent.totals.cost)));
+    }
+    if rows.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(&["dearest", ""], &["tokens", "cost"]);
+    for (kind, what, count, cost) in rows {
+        table.add(vec![kind.to_owned(), what, tokens(count), money_if_known(cost)], PLAIN, 0.0);
+    }
+    if screen.is_narrow() {
+        table.leave_out("tokens");
+    }
+    table.render(screen, screen.prose_width())
+}
+
+fn footer(launch: &Launch, resumes: Option<usize>, time_zone: &TimeZone) -> String {
+    let started = times::local(launch.started_ms, time_zone).strftime("%F %R");
+    let name = match resumes {
+        Some(launches @ 2..) => format!("Session {} in {launches} launches", launch.id),
+        Some(_) => format!("Session {}", launch.id),
+        None => format!("Launch {}", launch.id),
+    };
+    let facts = [
+        Some(format!("{name}, {started} {}", times::zone(time_zone))),
+        launch.version.as_ref().map(|version| unbroken(&format!("Claude Code {version}"))),
+        launch
+            .folder
+            .as_ref()
+            .or(launch.project.as_ref())
+            .map(|f| format!("in {}", names::folder(f))),
+    ];
+    inert(&facts.into_iter().flatten().collect::<Vec<_>>().join(", ")).into_owned()
+}

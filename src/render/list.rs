@@ -1,0 +1,130 @@
+//! `meter list`: launches, one a line.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+
+use super::figures::{counted, grouped, money, money_if_known};
+use super::headline::hidden_share;
+use super::table::Table;
+use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
+use super::{names, times};
+use crate::model::report::{Listed, Scope};
+use crate::model::{Coverage, Launch, LaunchKind, Tally};
+
+/// Of ended launches, so that the list stays on one screen.
+const MAX_LINES: usize = 16;
+
+/// One launch, or the `-p` runs of one project with the newest of them.
+struct Line<'a> {
+    launch: &'a Launch,
+    runs: u64,
+    tally: Tally,
+    is_partial: bool,
+}
+
+/// With `shows_all`, no launch is folded or left out.
+pub fn text(
+    list: &[Listed],
+    scope: &Scope,
+    shows_all: bool,
+    now_ms: i64,
+    screen: Screen,
+) -> String {
+    let (running, mut ended): (Vec<&Listed>, Vec<_>) =
+        list.iter().partition(|l| l.lately.is_some());
+    ended.retain(|l| {
+        shows_all || l.tally.total.requests > 0 || l.launch.coverage != Coverage::Complete
+    });
+    let mut lines = lines(&ended, !shows_all && ended.len() > MAX_LINES);
+    let left_out = if shows_all { Vec::new() } else { lines.split_off(MAX_LINES.min(lines.len())) };
+
+    let mut now =
+        Table::new(&["running", "started", "project"], &["length", "cost", "hidden", "10 min"]);
+    for listed in &running {
+        let mut cells = cells(&line(listed), now_ms, &scope.time_zone, screen);
+        cells.push(money(listed.lately.unwrap_or_default()));
+        now.add(cells, GOOD, 0.0);
+    }
+    let mut past = Table::new(&["launch", "started", "project"], &["length", "cost", "hidden"]);
+    for line in &lines {
+        past.add(cells(line, now_ms, &scope.time_zone, screen), PLAIN, 0.0);
+    }
+    if screen.is_narrow() {
+        now.leave_out("started");
+        now.leave_out("length");
+        past.leave_out("length");
+    }
+
+    let mut hints = Vec::new();
+    if lines.iter().any(|line| line.is_partial) || running.iter().any(|l| line(l).is_partial) {
+        hints.push("* Partial.".to_owned());
+    }
+    if !left_out.is_empty() {
+        let older = counted(left_out.iter().map(|line| line.runs).sum(), "older launch");
+        hints.push(format!("{older} left out; narrow the range, or use `--top N`."));
+    }
+    hints.push("For one of them: `claude-metered meter last --launch ID`".to_owned());
+    let title = format!("{} {}", counted(list.len() as u64, "launch"), inert(&times::scope(scope)));
+    let render = |table: Table, is_empty: bool| match is_empty {
+        true => String::new(),
+        false => table.render(screen, screen.columns.unwrap_or(usize::MAX)),
+    };
+    sections([
+        screen.paint(DIM, screen.headline(&title)),
+        render(now, running.is_empty()),
+        render(past, lines.is_empty()),
+        hints.iter().map(|hint| screen.paragraph(&screen.prose(hint))).collect(),
+    ])
+}
+
+fn line(Listed { launch, tally, .. }: &Listed) -> Line<'_> {
+    let is_partial = launch.coverage == Coverage::Partial && launch.kind != LaunchKind::Import;
+    Line { launch, runs: 1, tally: *tally, is_partial }
+}
+
+fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<Line<'a>> {
+    let (mut lines, mut places) = (Vec::<Line>::new(), BTreeMap::new());
+    for listed in ended {
+        let line = line(listed);
+        let place = match folds && listed.is_headless {
+            true => *places.entry(&listed.launch.project).or_insert(lines.len()),
+            false => lines.len(),
+        };
+        match lines.get_mut(place) {
+            Some(folded) => {
+                folded.runs += 1;
+                folded.tally += &line.tally;
+                folded.is_partial |= line.is_partial;
+            }
+            None => lines.push(line),
+        }
+    }
+    lines
+}
+
+fn cells(line: &Line, now_ms: i64, time_zone: &TimeZone, screen: Screen) -> Vec<String> {
+    let Line { launch, runs, tally, .. } = line;
+    let id = names::short_id(&launch.id);
+    let name = match runs {
+        1 if screen.is_narrow() => id[..id.floor_char_boundary(6)].to_owned(),
+        1 => id.to_owned(),
+        _ if screen.is_narrow() => format!("{} -p", grouped(*runs)),
+        _ => format!("{} -p runs", grouped(*runs)),
+    };
+    let project = match &launch.project {
+        None if launch.kind == LaunchKind::Import => "(imported)".to_owned(),
+        project => project.as_deref().map(names::folder).unwrap_or_default(),
+    };
+    let end_ms = if launch.is_running() { Some(now_ms) } else { launch.heard_ms };
+    let length = end_ms.filter(|_| *runs == 1).map(|end| times::length(end - launch.started_ms));
+    let is_measured = launch.coverage != Coverage::None || tally.total.requests > 0;
+    vec![
+        name + if line.is_partial { "*" } else { "" },
+        times::start(launch.started_ms, now_ms, time_zone),
+        project,
+        length.unwrap_or_default(),
+        money_if_known(is_measured.then_some(tally.total.cost)),
+        hidden_share(tally),
+    ]
+}
