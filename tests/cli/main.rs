@@ -10,6 +10,7 @@ mod history;
 mod import;
 mod import_forms;
 mod install;
+mod journal;
 mod launch;
 mod layout;
 mod manual;

@@ -1,0 +1,234 @@
+//! History loses nothing, and never makes a launch wait.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use nix::sys::signal::Signal;
+use rusqlite::Connection;
+use serde_json::json;
+
+use crate::support::*;
+
+const FILE: &str = "data/history.db";
+
+fn numbered(number: u64) -> String {
+    export("2.1.358", &[request("sdk", 1.0).with("event.sequence", number)])
+}
+
+fn post(launch: &Held, numbers: std::ops::Range<u64>) {
+    numbers.for_each(|number| assert_eq!(launch.post(&numbered(number)), 200));
+}
+
+fn status(sandbox: &Sandbox, launch: &Held) -> String {
+    let id = &launch.seen.env["CLAUDE_METERED_LAUNCH"];
+    sandbox.metered(&["meter", "status"]).env("CLAUDE_METERED_LAUNCH", id).run().stdout
+}
+
+fn journals(sandbox: &Sandbox) -> Vec<PathBuf> {
+    let files = fs::read_dir(sandbox.path("data")).unwrap().map(|file| file.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|ending| ending == "journal")).collect()
+}
+
+fn with_database() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &export("2.1.358", &[request("sdk", 1.0).with("session.id", "first")]));
+    assert_eq!(sandbox.whole_report().requests(), 1);
+    sandbox
+}
+
+#[track_caller]
+fn assert_partial_everywhere(sandbox: &Sandbox, held: u64) {
+    let last = sandbox.meter("last --format json");
+    assert_eq!((last.requests(), &*last.standing()), (held, "partial forgotten"));
+    assert_eq!(sandbox.whole_report().json["launches"]["partial"], 1);
+    assert_eq!(sandbox.meter("list --format json").json["launches"][0]["coverage"], "partial");
+}
+
+#[test]
+fn beside_a_held_write_lock_a_launch_ends_and_every_command_has_it() {
+    let sandbox = with_database();
+    let other = Connection::open(sandbox.path(FILE)).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let launch = sandbox.hold(&[]);
+    post(&launch, 0..50);
+    assert_eq!(launch.finish().standing(), "complete");
+    assert_eq!(
+        (sandbox.meter("last --format json").requests(), sandbox.whole_report().requests()),
+        (50, 51)
+    );
+
+    other.execute_batch("COMMIT").unwrap();
+    assert_eq!((sandbox.whole_report().requests(), journals(&sandbox)), (51, vec![]));
+    assert_eq!(other.query_row("SELECT count(*) FROM requests", [], |row| row.get(0)), Ok(51));
+}
+
+#[test]
+fn a_launch_does_not_write_to_the_database() {
+    let sandbox = with_database();
+    let before = fs::read(sandbox.path(FILE)).unwrap();
+    sandbox.launch(&[], &numbered(0));
+    assert!(fs::read(sandbox.path(FILE)).unwrap() == before);
+    assert!(!sandbox.path("data/history.db-wal").exists());
+}
+
+#[test]
+fn journals_reach_the_database_without_any_command() {
+    let sandbox = Sandbox::new();
+    (0..32).for_each(|_| drop(sandbox.launch(&[], &numbered(0))));
+    eventually("the archiving", || (journals(&sandbox).len() <= 1).then_some(()));
+    let database = Connection::open(sandbox.path(FILE)).unwrap();
+    assert_eq!(database.query_row("SELECT count(*) FROM requests", [], |row| row.get(0)), Ok(32));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn a_disk_that_is_full_for_a_while_costs_nothing_and_one_that_stays_so_shows() {
+    use nix::libc::{RLIM_INFINITY, RLIMIT_FSIZE, prlimit, rlimit};
+    for stays_full in [false, true] {
+        let sandbox = Sandbox::new();
+        let launch = sandbox.hold(&[]);
+        let allow = |bytes| {
+            let limit = rlimit { rlim_cur: bytes, rlim_max: RLIM_INFINITY };
+            let pid = launch.launcher.id() as i32;
+            // SAFETY: the pointers are to a live value, and null.
+            assert_eq!(unsafe { prlimit(pid, RLIMIT_FSIZE, &limit, std::ptr::null_mut()) }, 0);
+        };
+        post(&launch, 0..1);
+        allow(journals(&sandbox)[0].metadata().unwrap().len() + 100);
+        post(&launch, 1..50);
+        if stays_full {
+            assert_holds(&launch.finish().stderr, &["Could not add this launch to history"]);
+            assert_eq!(sandbox.meter("last --format json").standing(), "partial launcher_killed");
+            continue;
+        }
+        allow(RLIM_INFINITY);
+        eventually("the retry", || status(&sandbox, &launch).contains("$50.00").then_some(()));
+        assert_eq!(launch.finish().standing(), "complete");
+        let last = sandbox.meter("last --format json");
+        assert_eq!((last.requests(), &*last.standing()), (50, "complete"));
+    }
+}
+
+#[test]
+fn later_requests_reach_a_new_history() {
+    let changes: [fn(&Sandbox); 2] = [
+        |sandbox| fs::remove_dir_all(sandbox.path("data")).unwrap(),
+        |sandbox| fs::rename(sandbox.path("data"), sandbox.path("moved")).unwrap(),
+    ];
+    for change in changes {
+        let sandbox = with_database();
+        let launch = sandbox.hold(&[]);
+        post(&launch, 0..2);
+        change(&sandbox);
+        post(&launch, 2..5);
+        assert!(status(&sandbox, &launch).starts_with("this launch est. $3.00 (partial)"));
+        assert_eq!(launch.finish().requests(), 5);
+        assert_partial_everywhere(&sandbox, 3);
+    }
+}
+
+#[test]
+fn a_new_file_gets_all_of_a_running_launch() {
+    let sandbox = with_database();
+    let launch = sandbox.hold(&[]);
+    post(&launch, 0..2);
+    assert_eq!(sandbox.whole_report().requests(), 3);
+    fs::rename(sandbox.path(FILE), sandbox.path("moved.db")).unwrap();
+    post(&launch, 2..5);
+    launch.finish();
+    assert_eq!(
+        (sandbox.whole_report().requests(), &*sandbox.meter("last --format json").standing()),
+        (5, "complete")
+    );
+}
+
+#[test]
+fn forget_succeeds_beside_a_launch_and_a_reader_and_leaves_a_hole_that_shows() {
+    let sandbox = with_database();
+    let launch = sandbox.hold(&[]);
+    launch.post(&export("2.1.358", &[request("OLD-SOURCE", 1.0)]));
+    let reader = Connection::open(sandbox.path(FILE)).unwrap();
+    reader.execute_batch("BEGIN; SELECT * FROM requests").unwrap();
+    let forget = sandbox.meter("forget --all");
+    assert_eq!((forget.code(), &*forget.stdout), (0, "Deleted 2 requests and 2 launches.\n"));
+    drop(reader);
+
+    post(&launch, 1..4);
+    assert!(status(&sandbox, &launch).starts_with("this launch est. $3.00 (partial)"));
+    assert!(!crate::history::bytes_of_history(&sandbox).contains("OLD-SOURCE"));
+    launch.finish();
+    assert_partial_everywhere(&sandbox, 3);
+}
+
+#[test]
+fn forget_with_nothing_to_delete_rewrites_nothing() {
+    let sandbox = with_database();
+    let rewrites = || {
+        let database = Connection::open(sandbox.path(FILE)).unwrap();
+        database.pragma_query_value(None, "schema_version", |row| row.get::<_, i64>(0)).unwrap()
+    };
+    let before = rewrites();
+    assert_eq!((sandbox.meter("forget --before 2001-01-01").code(), rewrites()), (0, before));
+    sandbox.meter("forget --all");
+    assert_ne!(rewrites(), before);
+}
+
+#[test]
+fn the_lock_and_not_the_process_id_says_whether_it_runs() {
+    let sandbox = Sandbox::new();
+    let launch = sandbox.hold(&[]);
+    post(&launch, 0..2);
+    let claim_pid = |pid: u32| {
+        sandbox.whole_report();
+        let database = Connection::open(sandbox.path(FILE)).unwrap();
+        database.execute("UPDATE launches SET receiver_pid = ?", [pid]).unwrap();
+    };
+    claim_pid(4_000_000);
+    assert_eq!(sandbox.meter("last --format json").standing(), "partial running");
+    assert!(sandbox.meter("last").stdout.starts_with("claude-metered: running: "));
+    assert_eq!(
+        sandbox.whole_report().json["launches"],
+        json!({"total": 1, "partial": 0, "unmeasured": 0, "running": 1})
+    );
+
+    claim_pid(std::process::id());
+    signal(launch.launcher.id(), Signal::SIGKILL);
+    launch.finish();
+    let last = sandbox.meter("last --format json");
+    assert_eq!((last.requests(), &*last.standing()), (2, "partial launcher_killed"));
+}
+
+#[test]
+fn a_launch_under_a_fast_clock_does_not_stay_the_last() {
+    for is_taken_in in [false, true] {
+        let sandbox = Sandbox::new();
+        sandbox.launch(&[], &numbered(0));
+        let [journal] = &journals(&sandbox)[..] else { panic!("expected one journal") };
+        let text = fs::read_to_string(journal).unwrap();
+        fs::write(journal, text.replace("_ms\":1", "_ms\":2")).unwrap();
+        let next_year = SystemTime::now() + Duration::from_secs(365 * 86_400);
+        fs::File::open(journal).unwrap().set_modified(next_year).unwrap();
+        if is_taken_in {
+            sandbox.whole_report();
+        }
+        let later = sandbox.launch(&[], &numbered(0)).json["launch"].take();
+        assert_eq!(sandbox.meter("last --format json").json["launch"], later);
+        assert_eq!(sandbox.meter("list --format json").json["launches"][0]["launch"], later);
+    }
+}
+
+#[test]
+fn a_damaged_line_costs_only_itself_and_a_journal_is_taken_in_once() {
+    let sandbox = Sandbox::new();
+    let launch = sandbox.hold(&[]);
+    post(&launch, 0..3);
+    launch.finish();
+    let journal = journals(&sandbox).remove(0);
+    let text = fs::read_to_string(&journal).unwrap().replacen("\"requests\":[[", "\0\0", 1);
+    for _ in 0..2 {
+        fs::write(&journal, &text).unwrap();
+        assert_partial_everywhere(&sandbox, 2);
+    }
+}
