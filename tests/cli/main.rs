@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod advice;
 mod background;
 mod doctor;
 mod finding;
@@ -18,6 +19,8 @@ mod mitigations;
 mod outputs;
 mod plan;
 mod properties;
+mod rates;
+mod rebuilds;
 mod receiver;
 mod relay;
 mod report;

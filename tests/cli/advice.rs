@@ -1,0 +1,155 @@
+//! `meter advice`, and what the summary takes from history.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn rating(sandbox: &Sandbox, name: &str) -> Value {
+    let all = sandbox.meter("advice --format json").json["advice"].take();
+    all.as_array().unwrap().iter().find(|rating| rating["mitigation"] == name).unwrap().clone()
+}
+
+/// Rounds of ten requests with a pause of ten minutes after each.
+fn with_pauses(session: &str, rounds: usize, has_an_hour: bool) -> Conversation {
+    let mut conversation = Conversation::recent(session, 600);
+    conversation.writes_for_an_hour = has_an_hour;
+    conversation.hit(50_000);
+    for _ in 0..rounds {
+        conversation.hits(9, 100).pause(10);
+        if has_an_hour {
+            conversation.hit(100)
+        } else {
+            conversation.miss(100)
+        };
+    }
+    conversation
+}
+
+/// Of a dollar each, and a summary for each of `share` of that.
+fn with_summaries(session: &str, share: f64) -> Conversation {
+    let mut conversation = Conversation::recent(session, 60);
+    for _ in 0..10 {
+        conversation.hit(100).with("cost_usd", 1.0);
+        if share > 0.0 {
+            conversation.request("agent_summary", [9_000, 0, 0]).with("cost_usd", share);
+        }
+    }
+    conversation
+}
+
+#[test]
+fn the_promised_saving_is_the_real_difference_and_shows_afterwards() {
+    let (plain, hourly) = (Sandbox::new(), Sandbox::new());
+    let before = plain.launch(&[], &with_pauses("s", 12, false).export());
+    let after = hourly.launch(&["--mitigate=cache"], &with_pauses("s", 12, true).export());
+    let cost = |run: &Finished| run.json["total"]["cost_usd"].as_f64().unwrap();
+    let difference = cost(&before) - cost(&after);
+
+    let promised = rating(&plain, "cache");
+    assert_dollars(&promised["saves_usd"], difference);
+    assert_dollars(&before.json["advice"][0]["saves_usd"], difference);
+    assert_eq!((&promised["recommended"], &promised["in_use"]), (&json!(true), &json!(false)));
+    assert_holds(
+        &before.stderr,
+        &["A one-hour cache would have saved you $", "claude --mitigate cache"],
+    );
+    assert!(plain.meter("advice").stdout.ends_with("\nexport CLAUDE_METERED_MITIGATE=cache\n"));
+
+    assert_eq!(after.json["mitigations"][0]["verdict"], "held");
+    assert_dollars(&rating(&hourly, "cache")["has_saved_usd"], difference);
+    assert_eq!(rating(&hourly, "agent-cache")["recommended"], false);
+}
+
+#[test]
+fn a_longer_lifetime_needs_a_hundred_requests_from_any_launches() {
+    for is_taken_in in [false, true] {
+        let sandbox = Sandbox::new();
+        let first = sandbox.launch(&[], &with_pauses("a", 9, false).export());
+        assert!(!first.stderr.contains("--mitigate") && first.stderr.contains("`/compact`"));
+        if is_taken_in {
+            assert_eq!(rating(&sandbox, "cache")["recommended"], false);
+        }
+        let second = sandbox.launch(&[], &with_pauses("b", 1, false).export());
+        assert_holds(&second.stderr, &["claude --mitigate cache"]);
+        assert_eq!(second.json["advice"][0]["saves_usd"], rating(&sandbox, "cache")["saves_usd"]);
+    }
+}
+
+#[test]
+fn without_pauses_an_hour_costs_more_and_is_left_or_dropped() {
+    let mut sandbox = Sandbox::new();
+    sandbox.launch(&[], &Conversation::recent("a", 60).hits(120, 1_000).export());
+    assert_dollars(&rating(&sandbox, "cache")["saves_usd"], -120_000.0 * 0.75 * 5e-6);
+    assert!(sandbox.meter("advice").stdout.ends_with("so leave it as it is.\n"));
+
+    sandbox.set("CLAUDE_METERED_MITIGATE", "cache,titles");
+    let mut hourly = Conversation { writes_for_an_hour: true, ..Conversation::recent("b", 30) };
+    sandbox.launch(&[], &hourly.hits(50, 1_000).export());
+    assert_holds(
+        rating(&sandbox, "cache")["text"].as_str().unwrap(),
+        &["now costs more than it saves"],
+    );
+    assert_eq!(
+        sandbox.meter("advice --format json").json["export"],
+        "export CLAUDE_METERED_MITIGATE=titles"
+    );
+}
+
+#[test]
+fn subagents_are_weighed_apart() {
+    let sandbox = Sandbox::new();
+    let records = with_pauses("s", 12, false).records.into_iter();
+    let records: Vec<Record> =
+        records.map(|r| r.with("query_source", "agent:custom").with("agent_id", "a")).collect();
+    assert_holds(
+        &sandbox.launch(&[], &export("2.1.358", &records)).stderr,
+        &["--mitigate agent-cache"],
+    );
+    assert_eq!(rating(&sandbox, "agent-cache")["recommended"], true);
+    assert_eq!(rating(&sandbox, "cache")["saves_usd"], 0.0);
+}
+
+#[test]
+fn the_mildest_switch_that_the_client_has_is_advised() {
+    for (version, expected) in [("2.1.358", "summaries"), ("2.1.312", "fork")] {
+        let sandbox = Sandbox::new();
+        sandbox.launch(&[], &with_summaries("s", 0.2).export_as(version));
+        let advice = sandbox.meter("advice --format json").json;
+        assert_eq!(advice["export"], format!("export CLAUDE_METERED_MITIGATE={expected}"));
+        assert_eq!(advice["advice"].as_array().unwrap().len(), 8);
+        assert_dollars(&rating(&sandbox, expected)["saves_usd"], 2.0);
+    }
+}
+
+#[test]
+fn an_update_or_a_failure_is_not_passed_off_as_a_saving() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &with_summaries("old", 0.2).export_as("2.1.312"));
+    sandbox.launch(&["--mitigate=summaries"], &with_summaries("failed", 0.2).export_as("2.1.312"));
+    assert_eq!(rating(&sandbox, "summaries")["recommended"], false);
+    sandbox.launch(&[], &with_summaries("updated", 0.001).export());
+    assert_eq!(sandbox.meter("advice --format json").json["export"], json!(null));
+    sandbox.launch(&["--mitigate=summaries"], &with_summaries("stopped", 0.0).export());
+    assert_dollars(&rating(&sandbox, "summaries")["has_saved_usd"], 0.01);
+    sandbox.assert_screens("report_by_mitigation", "report --by mitigation --since all");
+}
+
+#[test]
+fn advice_keeps_what_is_chosen() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("CLAUDE_METERED_MITIGATE", "summaries");
+    let body = Conversation::new("s")
+        .hit(9_000)
+        .hits(20, 10)
+        .aside("prompt_suggestion")
+        .with("cost_usd", 0.1)
+        .export();
+    assert_holds(&sandbox.launch(&[], &body).stderr, &["claude --mitigate summaries,suggestions"]);
+}
+
+#[test]
+fn an_empty_history_has_no_advice_to_give() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.meter("advice").stdout.starts_with("History is empty."));
+    assert_eq!(rating(&sandbox, "cache")["recommended"], false);
+}
