@@ -14,6 +14,7 @@ mod install;
 mod journal;
 mod launch;
 mod layout;
+mod list;
 mod manual;
 mod mitigations;
 mod outputs;
