@@ -116,7 +116,7 @@ impl<'a, B: Builder> Documents<'a, B> {
                     return Ok(document);
                 }
                 Err(Fault::Invalid) => return Err(INVALID),
-                Err(Fault::Unfinished) if rest.len() > MAX_BODY_BYTES => return Err(TOO_LARGE),
+                Err(Fault::Unfinished) if rest.len() >= MAX_BODY_BYTES => return Err(TOO_LARGE),
                 Err(Fault::Unfinished) if self.window.is_exhausted() => return Err(ENDS_EARLY),
                 Err(Fault::Unfinished) => self.window.fill(rest.len() + 1),
             };

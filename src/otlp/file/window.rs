@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-const CHUNK_BYTES: usize = 1 << 20;
+const LEAST_READ: usize = 1 << 20;
+const MOST_READ: usize = 16 << 20;
 
 pub struct Window<R> {
     input: R,
@@ -37,8 +38,9 @@ impl<R: Read> Window<R> {
         if self.rest().len() < bytes && !self.is_exhausted {
             self.buffer.drain(..self.start);
             self.start = 0;
-            // Reading more than was just moved keeps the time linear.
-            let wanted = (bytes - self.buffer.len()).max(self.buffer.len()).max(CHUNK_BYTES);
+            // Doubling the window has a long export parsed only a few times.
+            let wanted =
+                self.buffer.len().clamp(LEAST_READ, MOST_READ).max(bytes - self.buffer.len());
             match (&mut self.input).take(wanted as u64).read_to_end(&mut self.buffer) {
                 Ok(read) => self.is_exhausted = read < wanted,
                 Err(error) => (self.is_exhausted, self.error) = (true, Some(error)),
