@@ -148,6 +148,11 @@ impl Arguments {
         self.flags.iter().any(|(name, _)| names.contains(&name.as_str()))
     }
 
+    pub fn asks_for_json(&self) -> bool {
+        self.has(&["--json-schema"])
+            || self.value_of("--output-format").is_some_and(|format| format != "text")
+    }
+
     pub fn has_flags(&self) -> bool {
         !self.flags.is_empty()
     }

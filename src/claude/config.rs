@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::variables::{
-    BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, is_truthy,
+    BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, MODEL_PINS,
+    is_truthy,
 };
 use crate::model::note::{Doubt, Key};
 
@@ -46,6 +47,10 @@ impl Layer {
         self.keys.iter().any(|key| key == name)
     }
 
+    pub fn telemetry_key(&self) -> Option<&String> {
+        self.env.keys().find(|name| name.starts_with("OTEL_") || *name == ENABLE_TELEMETRY)
+    }
+
     pub fn shell(env: Variables) -> Self {
         Self::new(Origin::Shell, "the environment", env)
     }
@@ -70,7 +75,7 @@ pub struct Config {
     pub shell: Layer,
     /// From the weakest to the strongest.
     pub files: Vec<Layer>,
-    /// The shell's start-up files that export an exporter anew to each of the client's tools.
+    /// The scripts that can give an exporter to the client's tools.
     pub reexports: Vec<Layer>,
     /// Whether the client is old enough to take telemetry variables from project settings.
     pub projects_can_export: bool,
@@ -132,6 +137,22 @@ impl Config {
     /// Whether the client sends its logs to an OTLP endpoint.
     pub fn exports_logs(&self) -> bool {
         self.is_on(ENABLE_TELEMETRY) && self.exporters(LOGS_EXPORTER).contains(&"otlp")
+    }
+
+    pub fn uses_cloud_provider(&self) -> bool {
+        ["BEDROCK", "VERTEX", "FOUNDRY"]
+            .iter()
+            .any(|name| self.is_on(&format!("CLAUDE_CODE_USE_{name}")))
+    }
+
+    pub fn has_custom_base_url(&self) -> bool {
+        self.get("ANTHROPIC_BASE_URL").is_some_and(|url| !url.value.contains("//api.anthropic.com"))
+    }
+
+    /// The variable that brings back whole-transcript summaries, where it has that effect.
+    pub fn model_pin(&self) -> Option<Setting<'_>> {
+        let has_gateway = self.has_custom_base_url() && self.get("ANTHROPIC_AUTH_TOKEN").is_some();
+        self.first_of(&MODEL_PINS).filter(|_| !has_gateway && !self.uses_cloud_provider())
     }
 
     /// Whether the client's version decides what the project's settings mean.

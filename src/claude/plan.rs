@@ -5,17 +5,20 @@
 //! a wrapper script and changes the meaning of many command lines.
 
 use super::arguments::{Arguments, Mode};
-use super::client::Kind;
 use super::config::{Config, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
-use super::variables::{AGENTS_VIEW, LAUNCH, LOGS_ENDPOINT, MODEL_PINS};
-use crate::model::note::{Blocker, Need};
+use super::variables::{AGENTS_VIEW, HEADERS_HELPER, LAUNCH, LOGS_ENDPOINT};
+use super::wrapper::Kind;
+use crate::model::note::{Blocker, Need, Sign};
 use crate::model::{Choice, Note};
 use crate::otlp::Collector;
 
 /// All that a plan depends on, apart from the receiver.
 pub struct Setup {
+    pub kind: Kind,
+    /// How messages name the program that we run.
+    pub program: String,
     pub config: Config,
     pub arguments: Arguments,
     pub mode: Mode,
@@ -26,24 +29,24 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(
-        client: &Kind,
+        (kind, program): (Kind, String),
         config: Config,
         arguments: Arguments,
         stdout_is_terminal: bool,
         service_is_running: bool,
     ) -> Self {
         let mut mode = arguments.mode(stdout_is_terminal);
-        let mut blocker = match client {
+        let mut blocker = match kind {
             Kind::Native | Kind::Shim => arguments
                 .blocks_settings(service_is_running)
                 .map(|argument| Blocker::Argument(argument.to_owned())),
-            Kind::Vouched | Kind::Script => Some(Blocker::Wrapper),
+            Kind::Vouched | Kind::CallsUs | Kind::Other(_) => Some(Blocker::Wrapper),
         };
         let prefers_agents = config.files.iter().any(|layer| layer.has_key(AGENTS_VIEW));
         if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
             (mode, blocker) = (Mode::Service, Some(Blocker::AgentsView));
         }
-        Self { config, arguments, mode, mitigations: Vec::new(), blocker }
+        Self { kind, program, config, arguments, mode, mitigations: Vec::new(), blocker }
     }
 }
 
@@ -55,6 +58,8 @@ pub struct Plan {
     pub environment: Variables,
     /// The `env` block of our `--settings`, which is added only if this holds anything.
     pub settings: Variables,
+    /// Whether our `--settings` turns off a helper that would otherwise start to run.
+    pub silences_helper: bool,
     pub choices: Vec<Choice>,
     pub model_pin: Option<String>,
 }
@@ -62,7 +67,7 @@ pub struct Plan {
 impl Plan {
     /// `endpoint` is the receiver's URL, or the reason why there is none.
     pub fn new(setup: &Setup, launch_id: &str, endpoint: Result<String, Note>) -> Self {
-        let model_pin = setup.config.first_of(&MODEL_PINS).map(|pin| pin.name.to_owned());
+        let model_pin = setup.config.model_pin().map(|pin| pin.name.to_owned());
         let mut plan = Self { model_pin, ..Self::default() };
         for mitigation in &setup.mitigations {
             plan.add_mitigation(setup, mitigation);
@@ -76,6 +81,14 @@ impl Plan {
 
     pub fn has_endpoint_in_settings(&self) -> bool {
         self.settings.contains_key(LOGS_ENDPOINT)
+    }
+
+    pub fn settings_json(&self) -> serde_json::Value {
+        let mut settings = serde_json::json!({"env": self.settings});
+        if self.silences_helper {
+            settings[HEADERS_HELPER] = "".into();
+        }
+        settings
     }
 
     fn add_mitigation(&mut self, setup: &Setup, mitigation: &Mitigation) {
@@ -102,14 +115,22 @@ impl Plan {
     fn add_telemetry(&mut self, setup: &Setup, launch_id: &str, url: &str) -> Result<(), Note> {
         let Telemetry { mut variables, relay } =
             telemetry::arrange(&setup.config, setup.mode, url)?;
+        if let Kind::Other(sign) = &setup.kind {
+            // A wrapper can take the client where our port is out of reach, and the collector isn't.
+            if let Some(sign) = sign.clone().or(relay.is_some().then_some(Sign::BesideCollector)) {
+                return Err(Note::Wrapper { path: setup.program.clone(), sign });
+            }
+        }
         variables.insert(LAUNCH.into(), launch_id.into());
-        match (need_for_settings(setup, &variables)?, setup.blocker.clone()) {
+        let helper = telemetry::idle_helper(&setup.config);
+        let need = need_for_settings(setup, &variables)?.or(helper.clone().map(Need::Overridden));
+        match (need, setup.blocker.clone()) {
             (None, _) => self.environment.extend(variables),
             // Not in both: a service would mix ours with the settings of its later sessions.
             (Some(_), None) => self.settings.extend(variables),
             (Some(need), Some(blocker)) => return Err(Note::NeedsSettings { need, blocker }),
         }
-        self.relay = relay;
+        (self.relay, self.silences_helper) = (relay, helper.is_some());
         Ok(())
     }
 }
@@ -126,9 +147,6 @@ fn need_for_settings(setup: &Setup, variables: &Variables) -> Result<Option<Need
         }
         Some(rival) => Some(Need::Overridden(rival.key())),
         None if setup.mode == Mode::Tmux => Some(Need::Tmux),
-        None if setup.mode != Mode::Print && telemetry::is_silenced_by_project(&setup.config) => {
-            Some(Need::SilencedByProject)
-        }
         None => None,
     })
 }

@@ -5,7 +5,7 @@ use super::collector::{self, cannot_relay, is_http_protocol};
 use super::config::{Config, Layer, Origin, Setting, Variables};
 use super::variables::*;
 use crate::model::Note;
-use crate::model::note::Obstacle;
+use crate::model::note::{Doubt, Key, Obstacle};
 use crate::otlp::Collector;
 
 /// A killed client loses what it has not exported yet. This interval costs it no measurable CPU.
@@ -23,7 +23,7 @@ const RAW_BODIES: &str = "OTEL_LOG_RAW_API_BODIES";
 /// With any of these in managed settings, the client drops an endpoint from anywhere else.
 const LOCKING_OPTIONS: [&str; 4] = ["ENDPOINT", "HEADERS", "CLIENT_CERTIFICATE", "CLIENT_KEY"];
 const LOCKING_KEYS: [&str; 4] =
-    ["otelHeadersHelper", "policyHelper", "policyHelpers", "forceLoginGatewayUrl"];
+    [HEADERS_HELPER, "policyHelper", "policyHelpers", "forceLoginGatewayUrl"];
 
 pub struct Telemetry {
     pub variables: Variables,
@@ -33,12 +33,13 @@ pub struct Telemetry {
 /// The error is the reason to stand aside.
 pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry, Note> {
     check_authority(config)?;
+    let relay = config.exports_logs().then(|| relay_target(config)).transpose()?;
+    check_validity(config)?;
     let mut variables = Variables::from([(LOGS_ENDPOINT.into(), endpoint.into())]);
     let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
 
-    if config.exports_logs() {
+    if let Some(collector) = relay {
         // Change only the address: if the client would have exported nothing, it still does.
-        let collector = relay_target(config)?;
         if collector.is_grpc() {
             set(LOGS_PROTOCOL, "http/protobuf");
         }
@@ -94,6 +95,41 @@ fn check_authority(config: &Config) -> Result<(), Note> {
     }
 }
 
+/// The client skips a whole file that breaks its schema, and only the client knows that schema.
+fn check_validity(config: &Config) -> Result<(), Note> {
+    let export = |config: &Config| {
+        let collector = config.exports_logs().then(|| collector::from_config(config).ok());
+        (config.is_on(ENABLE_TELEMETRY), config.exporters(LOGS_EXPORTER).join(","), collector)
+    };
+    for (index, layer) in config.files.iter().enumerate().rev() {
+        let Some(variable) = layer.telemetry_key().or(layer.env.keys().next()) else { continue };
+        let mut without = config.clone();
+        without.files.remove(index);
+        // If nothing is exported without the file, a changed address makes no difference.
+        let is_silent =
+            !without.is_on(ENABLE_TELEMETRY) || (config.exports_logs() && !without.exports_logs());
+        if layer.origin != Origin::Managed && !is_silent && export(&without) != export(config) {
+            let doubt = Doubt::MayBeInvalid { variable: variable.clone() };
+            return Err(Note::UnclearSettings { place: layer.place.clone(), doubt });
+        }
+    }
+    Ok(())
+}
+
+/// The `otelHeadersHelper` that the client would run only because of us.
+pub fn idle_helper(config: &Config) -> Option<Key> {
+    let layer = config.files.iter().rfind(|layer| layer.has_key(HEADERS_HELPER))?;
+    let sends_http = |signal: &str| {
+        let own = format!("OTEL_EXPORTER_OTLP_{signal}_PROTOCOL");
+        let protocol = config.first_of(&[&own, "OTEL_EXPORTER_OTLP_PROTOCOL"]);
+        config.exporters(&format!("OTEL_{signal}_EXPORTER")).contains(&"otlp")
+            && protocol.is_none_or(|protocol| is_http_protocol(protocol.value))
+    };
+    let is_in_use =
+        config.is_on(ENABLE_TELEMETRY) && ["LOGS", "METRICS", "TRACES"].into_iter().any(sends_http);
+    (!is_in_use).then(|| layer.key(HEADERS_HELPER))
+}
+
 fn locking_key(layer: &Layer) -> Option<&String> {
     let locks = |name: &str, value: &str| {
         let option = name.strip_prefix("OTEL_EXPORTER_OTLP_");
@@ -133,13 +169,6 @@ fn check_nested_clients(config: &Config) -> Result<(), Note> {
     nested.files.splice(..0, config.reexports.clone());
     let woken = EXPORTERS.into_iter().find(|name| !nested.exporters(name).is_empty());
     check_dormant(&nested, woken)
-}
-
-/// Whether only this project's settings keep the user's logs from their collector.
-pub fn is_silenced_by_project(config: &Config) -> bool {
-    let mut elsewhere = config.clone();
-    elsewhere.files.retain(|layer| layer.origin != Origin::Project);
-    elsewhere.exports_logs() && !config.exports_logs()
 }
 
 /// A background service that this launch starts hands our environment to later sessions.

@@ -10,9 +10,11 @@ pub const LOGS_PROTOCOL: &str = "OTEL_EXPORTER_OTLP_LOGS_PROTOCOL";
 pub const BETA_TRACING: &str = "ENABLE_BETA_TRACING_DETAILED";
 pub const BETA_TRACING_ENDPOINT: &str = "BETA_TRACING_ENDPOINT";
 
-/// Either one brings back whole-transcript summaries on the agent's own model.
+/// With an API key, either one brings back whole-transcript summaries on the agent's own model.
 pub const MODEL_PINS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"];
 
+/// The setting that names a program which makes the headers of an export.
+pub const HEADERS_HELPER: &str = "otelHeadersHelper";
 /// The key in `.claude.json` that makes a plain `claude` open the agent view.
 pub const AGENTS_VIEW: &str = "defaultToAgentsView";
 
@@ -20,6 +22,8 @@ pub const AGENTS_VIEW: &str = "defaultToAgentsView";
 pub const LAUNCH: &str = "CLAUDE_METERED_LAUNCH";
 /// Tells a nested launch that its inherited `ENABLE_TELEMETRY` is ours and not the user's.
 pub const ENABLED_BY_US: &str = "CLAUDE_METERED_ENABLED_TELEMETRY";
+/// The program that the user names as the client.
+pub const OVERRIDE: &str = "CLAUDE_METERED_CLAUDE";
 /// How many copies of the launcher lie between the user and this process.
 pub const DEPTH: &str = "CLAUDE_METERED_DEPTH";
 

@@ -138,6 +138,9 @@ pub enum Command {
     Doctor {
         #[arg(long, default_value = "text")]
         format: TextOrJson,
+        /// Also show the variables that a launch would set
+        #[arg(long)]
+        verbose: bool,
         /// The arguments that Claude Code would get
         #[arg(last = true, value_name = "ARGUMENT")]
         arguments: Vec<OsString>,

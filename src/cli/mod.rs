@@ -15,19 +15,30 @@ pub use definitions::*;
 pub use when::When;
 
 use crate::claude::arguments::Arguments;
-use crate::claude::client;
 use crate::claude::mitigations::{self, Mitigation};
+use crate::claude::trail::{Trail, Turn};
 use crate::claude::variables::is_truthy;
+use crate::claude::{client, finding};
 use crate::launch::{INTERNAL, Metering};
 
 pub enum Invocation {
-    Launch(Options, Arguments),
+    Launch(Options, Call),
     /// A call that starts no session.
-    PassThrough(Arguments),
-    Help(Arguments),
-    /// The arguments are those that came before `meter`, from an alias.
-    Meter(Command, Options, Arguments),
+    PassThrough(Call),
+    Help(Call),
+    /// A call that another launcher has seen to, and that has come back to us through a shim.
+    Return(Call),
+    /// One of the client's own processes: its program and arguments.
+    Process(PathBuf, Vec<OsString>),
+    /// The call is what came before `meter`, from an alias or a script.
+    Meter(Command, Options, Call),
     Internal(Internal),
+}
+
+/// What the command line holds for Claude Code.
+pub struct Call {
+    pub client: Option<PathBuf>,
+    pub arguments: Arguments,
 }
 
 #[derive(Debug, Default)]
@@ -42,21 +53,31 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
     if command_line.first().is_some_and(|first| first == INTERNAL) {
         return Internal::try_parse_from(command_line).map(Invocation::Internal);
     }
-    let split::Split { ours, theirs, is_lone_help } = split::split(command_line);
-    let arguments = Arguments::new(theirs);
+    let split::Split { ours, client, theirs, is_lone_help } = split::split(command_line.clone());
+    if let Some(program) = &client
+        && !ours.iter().any(|word| word == "meter")
+        && finding::is_process_wrapper(theirs.first().and_then(|word| word.to_str()))
+    {
+        let arguments = command_line.into_iter().skip_while(|word| word != program).skip(1);
+        return Ok(Invocation::Process(program.clone(), arguments.collect()));
+    }
+    let call = Call { client, arguments: Arguments::new(theirs) };
     let Cli { flags, word } = parse_ours(ours)?;
     // A slip in one of our variables stops only what would have used it.
     Ok(match word {
         Some(Word::Meter(
             command @ (Command::Doctor { .. } | Command::Demo | Command::Advice { .. }),
-        )) => Invocation::Meter(command, resolve(flags)?, arguments),
+        )) => Invocation::Meter(command, resolve(flags)?, call),
         Some(Word::Meter(command @ Command::Report(_))) => {
-            Invocation::Meter(command, resolve(flags).unwrap_or_default(), arguments)
+            Invocation::Meter(command, resolve(flags).unwrap_or_default(), call)
         }
-        Some(Word::Meter(command)) => Invocation::Meter(command, Options::default(), arguments),
-        None if is_lone_help => Invocation::Help(arguments),
-        None if arguments.passes_through() => Invocation::PassThrough(arguments),
-        None => Invocation::Launch(resolve(flags)?, arguments),
+        Some(Word::Meter(command)) => Invocation::Meter(command, Options::default(), call),
+        None if Trail::find().is_some_and(|trail| trail.turn == Turn::Taken) => {
+            Invocation::Return(call)
+        }
+        None if is_lone_help => Invocation::Help(call),
+        None if call.arguments.passes_through() => Invocation::PassThrough(call),
+        None => Invocation::Launch(resolve(flags)?, call),
     })
 }
 

@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use crate::claude::arguments::Arguments;
+use crate::claude::finding;
 use crate::claude::flags::{self, Takes};
 use crate::shell::ALIAS_END;
 
@@ -13,6 +15,8 @@ const WITHOUT_VALUE: [&str; 1] = ["--meter-off"];
 pub struct Split {
     /// Our flags with their values, and then `meter` with all that follows it.
     pub ours: Vec<OsString>,
+    /// The path of the client, if that came before its arguments.
+    pub client: Option<PathBuf>,
     pub theirs: Vec<OsString>,
     /// Whether `--help` is all that was typed after the flags of an alias.
     pub is_lone_help: bool,
@@ -20,6 +24,7 @@ pub struct Split {
 
 pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Split {
     let (mut ours, mut theirs, mut from_alias) = (Vec::new(), Vec::new(), 0);
+    let mut client = None;
     let mut words = command_line.into_iter().peekable();
     while let Some(word) = words.next_if(|word| word != "--") {
         let name = word.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default();
@@ -30,6 +35,9 @@ pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Split {
             let awaits_value = is_among(&WITH_VALUE) && name.len() == word.len();
             ours.push(word);
             ours.extend(words.next_if(|value| awaits_value && value != "--"));
+        } else if theirs.is_empty() && client.is_none() && finding::names_the_client(word.as_ref())
+        {
+            client = Some(word.into());
         } else {
             let flag = word.to_str().and_then(flags::look_up);
             let awaits_value = matches!(flag, Some((Takes::One | Takes::Many, _)));
@@ -47,5 +55,5 @@ pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Split {
     if first == "meter" {
         ours.extend(theirs.drain(start..));
     }
-    Split { ours, theirs, is_lone_help }
+    Split { ours, client, theirs, is_lone_help }
 }

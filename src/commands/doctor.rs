@@ -13,9 +13,10 @@ use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
 use crate::claude::config::Variables;
 use crate::claude::events::BatchBuilder;
+use crate::claude::finding;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
-use crate::cli::{Options, TextOrJson};
+use crate::cli::{Call, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::{Launcher, Port};
 use crate::model::{Note, Version};
@@ -29,19 +30,22 @@ const TEST_EXPORT: &str =
 
 pub fn run(
     options: &Options,
-    from_alias: Arguments,
+    call: Call,
     more_arguments: Vec<OsString>,
     format: TextOrJson,
+    is_verbose: bool,
 ) -> Result<ExitCode> {
-    let arguments = Arguments::new([from_alias.all, more_arguments].concat());
-    let (client, missing) = match Client::locate() {
+    let arguments = Arguments::new([call.arguments.all, more_arguments].concat());
+    let (client, missing) = match finding::locate(call.client) {
         Ok(client) => (client, None),
         Err(cannot) => (Client::at(PathBuf::new()), Some(cannot.to_string())),
     };
     let launcher = Launcher::new(client, arguments, true);
     let diagnosis = diagnose(&launcher.with(&options.mitigations, options.metering), missing);
     match format {
-        TextOrJson::Text => super::print(&doctor::text(&diagnosis, Screen::of(&io::stdout())))?,
+        TextOrJson::Text => {
+            super::print(&doctor::text(&diagnosis, is_verbose, Screen::of(&io::stdout())))?
+        }
         TextOrJson::Json => super::write_stdout(|out| json::pretty(out, &diagnosis))?,
     };
     Ok(if diagnosis.metered { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -8,9 +8,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::claude::arguments::Arguments;
-use crate::claude::client::Client;
-use crate::cli::{Options, SummaryMode};
+use crate::claude::finding;
+use crate::cli::{Call, Options, SummaryMode};
 use crate::history;
 use crate::launch::{Launcher, Metering, Outcome};
 use crate::model::{Coverage, Summary};
@@ -18,13 +17,20 @@ use crate::process::{self, terminal};
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
 
-pub fn run(options: &Options, arguments: Arguments) -> Result<ExitCode> {
-    let launcher = Launcher::new(Client::locate()?, arguments, io::stdout().is_terminal());
+pub fn run(options: &Options, call: Call) -> Result<ExitCode> {
+    let launcher =
+        Launcher::new(finding::locate(call.client)?, call.arguments, io::stdout().is_terminal());
     carry_out(launcher.with(&options.mitigations, options.metering), options)
 }
 
 pub fn carry_out(launcher: Launcher, options: &Options) -> Result<ExitCode> {
-    let report = |outcome| deliver(options, outcome);
+    let prints_json = launcher.setup.arguments.asks_for_json()
+        || options.json.as_deref().and_then(own_descriptor) == Some(1);
+    let mode = match options.summary {
+        SummaryMode::Auto if prints_json && terminal::errors_go_into_output() => SummaryMode::Off,
+        mode => mode,
+    };
+    let report = |outcome| deliver(options, mode, outcome);
     launcher.run(options.json.is_some(), report, |panic| {
         super::complain(&format!(
             "no summary, because of a bug that we'd like to hear of: {panic}"
@@ -33,7 +39,7 @@ pub fn carry_out(launcher: Launcher, options: &Options) -> Result<ExitCode> {
 }
 
 /// Nothing here can change the exit status.
-fn deliver(options: &Options, Outcome { summary, stored_in, status }: Outcome) {
+fn deliver(options: &Options, mode: SummaryMode, Outcome { summary, stored_in, status }: Outcome) {
     if let Some(path) = &options.json
         && let Err(error) = write_json(path, &summary)
     {
@@ -44,7 +50,7 @@ fn deliver(options: &Options, Outcome { summary, stored_in, status }: Outcome) {
         return;
     }
     let screen = Screen::of(&io::stderr());
-    let mut out = match options.summary {
+    let mut out = match mode {
         SummaryMode::Off => return,
         // The user knows why nothing was measured, but not what became of a mitigation.
         _ if options.metering == Metering::Off => text::remarks(&summary.launch.notes[1..], screen),

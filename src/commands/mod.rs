@@ -32,10 +32,12 @@ const HOW_TO_START: &str = "History is empty. Run Claude Code through `claude-me
 
 pub fn run(invocation: Invocation) -> Result<ExitCode> {
     match invocation {
-        Invocation::Launch(options, arguments) => launch::run(&options, arguments),
-        Invocation::PassThrough(arguments) => pass_through::run(&arguments),
-        Invocation::Help(arguments) => pass_through::help(&arguments),
-        Invocation::Meter(command, options, from_alias) => match command {
+        Invocation::Launch(options, call) => launch::run(&options, call),
+        Invocation::PassThrough(call) => pass_through::run(call),
+        Invocation::Help(call) => pass_through::help(call),
+        Invocation::Return(call) => pass_through::go_on(call),
+        Invocation::Process(program, arguments) => pass_through::start(program, &arguments),
+        Invocation::Meter(command, options, call) => match command {
             Command::Last { launch, format } => last::run(launch.as_deref(), format),
             Command::List { range, top, format } => list::run(&range, top, format),
             Command::Report(report) => report::run(&report, &options.mitigations),
@@ -43,8 +45,8 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             Command::Status => status::run(),
             Command::Import { files } => import::run(&files),
             Command::Forget { before, .. } => forget::run(before),
-            Command::Doctor { format, arguments } => {
-                doctor::run(&options, from_alias, arguments, format)
+            Command::Doctor { format, verbose, arguments } => {
+                doctor::run(&options, call, arguments, format, verbose)
             }
             Command::Mitigations => print(&mitigations::list(Screen::of(&io::stdout()))),
             Command::Init { shell } => {

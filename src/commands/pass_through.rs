@@ -1,27 +1,41 @@
-//! Calls that start no session: subcommands, `--version` and `--help`.
+//! Calls that we don't meter. All but `help` become the client, and so return only an error.
 
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::ExitCode;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use clap::CommandFactory;
 
-use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
-use crate::cli::Cli;
+use crate::claude::finding;
+use crate::claude::trail::Turn;
+use crate::cli::{Call, Cli};
 use crate::render::text::Screen;
 
-/// Becomes the client, and so returns only an error.
-pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let client = Client::locate()?;
-    Err(client.cannot_run(&client.command().args(&arguments.all).exec()).into())
+pub fn run(call: Call) -> Result<ExitCode> {
+    let client = finding::locate(call.client)?;
+    Err(client.exec(client.command(&call.arguments.all)).into())
+}
+
+/// Becomes the next `claude`, with the variables that the first launcher has set.
+pub fn go_on(call: Call) -> Result<ExitCode> {
+    let client = finding::locate(call.client)?;
+    Err(client.exec(client.handing_on(&call.arguments.all, Turn::Taken)).into())
+}
+
+/// The client demands that its own processes start with nothing changed.
+pub fn start(program: PathBuf, arguments: &[OsString]) -> Result<ExitCode> {
+    let mut command = Command::new(&program);
+    command.args(arguments);
+    Err(Client::at(program).exec(command).into())
 }
 
 /// Claude Code's help and then ours. Ours is of use even to somebody who has no client yet.
-pub fn help(arguments: &Arguments) -> Result<ExitCode> {
-    let theirs = Client::locate().and_then(|client| {
-        client.command().args(&arguments.all).status().map_err(|error| client.cannot_run(&error))
+pub fn help(call: Call) -> Result<ExitCode> {
+    let theirs = finding::locate(call.client).and_then(|client| {
+        client.command(&call.arguments.all).status().map_err(|error| client.cannot_run(&error))
     });
     match theirs {
         // Shims that call each other have reported that already.

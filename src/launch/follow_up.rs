@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::meter::Meter;
 use super::port::{Port, Senders, Starter};
 use super::sessions::{Own, Sessions};
 use super::{Launcher, archive, keeper, log};
@@ -19,13 +18,12 @@ impl Launcher {
     /// The summary, and the history that now holds it. `file` is our settings file.
     pub(super) fn follow_up(
         &self,
-        meter: &mut Meter,
+        sessions: &mut Sessions,
+        sockets: Option<Sockets>,
         plan: Plan,
         starter: Starter,
         file: Option<PathBuf>,
     ) -> (Summary, Option<PathBuf>) {
-        let sockets = meter.stop_listening();
-        let sessions = &mut *meter.sessions();
         let own = sessions.own.clone().unwrap_or_default();
         let handed_on =
             if plan.unmetered.is_none() { self.handed_on(&own) } else { Some(Vec::new()) };

@@ -11,7 +11,9 @@ mod port;
 mod prepare;
 mod sessions;
 
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
@@ -20,9 +22,11 @@ use anyhow::Result;
 use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
 use crate::claude::arguments::Mode;
-use crate::claude::client::{Client, Kind};
+use crate::claude::client::Client;
 use crate::claude::plan::Setup;
 use crate::claude::service::Service;
+use crate::claude::trail::Turn;
+use crate::claude::wrapper::Kind;
 use crate::model::{Note, Progress, Summary};
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
@@ -67,11 +71,16 @@ impl Launcher {
         report: impl FnOnce(Outcome),
         report_panic: impl FnOnce(&str),
     ) -> Result<ExitCode> {
+        if self.setup.kind == Kind::CallsUs {
+            let as_typed: Vec<OsString> = env::args_os().skip(1).collect();
+            return Err(self.client.exec(self.client.handing_on(&as_typed, Turn::Open)).into());
+        }
         if self.metering == Metering::Off && !needs_report && self.setup.mitigations.is_empty() {
-            let error = self.client.command().args(&self.setup.arguments.all).exec();
-            return Err(self.client.cannot_run(&error).into());
+            return Err(self.client.exec(self.client.command(&self.setup.arguments.all)).into());
         }
         log::start(log::path());
+        // Tools that look for Claude Code in a tmux pane see only the first process.
+        process::platform::show_as(c"claude");
         let signals = Signals::block()?;
         let (mut meter, plan, command, file) = self.set_up();
         if self.metering == Metering::On {
@@ -82,10 +91,13 @@ impl Launcher {
         let terminal = if mode == Mode::Print { None } else { Snapshot::take() };
         let mut sessions = meter.sessions();
         let child = Child::spawn(command, signals).map_err(|e| self.client.cannot_run(&e))?;
-        let is_exact = self.client.kind == Kind::Native;
+        let is_exact = self.setup.kind == Kind::Native;
         let starter = Starter { pid: child.id(), is_exact, earlier: self.service };
         if let Some(port) = sessions.port.as_mut().filter(|_| mode != Mode::Print) {
             port.starter = Some(starter);
+        }
+        if let (Some(own), Mode::Print | Mode::Interactive) = (&mut sessions.own, mode) {
+            own.pid = Some(child.id());
         }
         if mode != Mode::Service {
             let is_metered = plan.unmetered.is_none();
@@ -102,10 +114,13 @@ impl Launcher {
         }
         // Whatever happens now, the status is the client's.
         let followed_up = panic::catch_unwind(AssertUnwindSafe(|| {
-            if let Some(note) = killed(status) {
-                meter.sessions().ledgers.launch(&self.id).add_note(note);
+            let sockets = meter.stop_listening();
+            let sessions = &mut *meter.sessions();
+            let was_late = sessions.own.as_ref().is_some_and(|own| own.was_heard_late);
+            if let Some(note) = killed(status).or(was_late.then_some(Note::Stalled)) {
+                sessions.ledgers.launch(&self.id).add_note(note);
             }
-            let (summary, stored_in) = self.follow_up(&mut meter, plan, starter, file);
+            let (summary, stored_in) = self.follow_up(sessions, sockets, plan, starter, file);
             report(Outcome { summary, stored_in, status });
         }));
         if followed_up.is_err() {

@@ -6,7 +6,6 @@ use std::process::Command;
 use std::{env, io};
 
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::ledgers::Ledgers;
 use super::meter::Meter;
@@ -19,7 +18,7 @@ use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::{Plan, Setup};
 use crate::claude::service::Service;
-use crate::claude::settings;
+use crate::claude::{settings, wrapper};
 use crate::model::note::Blocker;
 use crate::model::{Launch, LaunchKind, Note};
 use crate::otlp::{Address, Sockets};
@@ -62,9 +61,10 @@ impl Launcher {
     fn from_config(client: Client, config: Config, arguments: Arguments, terminal: bool) -> Self {
         let (started, config_dir) = (Timestamp::now(), settings::config_dir());
         let service = Service::running(&config_dir);
+        let program = (wrapper::kind(&client), client.path.display().to_string());
         Self {
             id: Launch::id_from(&format!("{started} {}", std::process::id())),
-            setup: Setup::new(&client.kind, config, arguments, terminal, service.is_some()),
+            setup: Setup::new(program, config, arguments, terminal, service.is_some()),
             client,
             metering: Metering::On,
             started_ms: started.as_millisecond(),
@@ -146,10 +146,10 @@ impl Launcher {
         if let Ok(folder) = env::current_dir() {
             meter.sessions().ledgers.set_folder(&self.id, &folder);
         }
-        let mut command = self.client.command();
+        let added = settings.into_iter().flat_map(|value| ["--settings".into(), value]);
+        let arguments: Vec<OsString> = added.chain(self.setup.arguments.all.clone()).collect();
+        let mut command = self.client.command(&arguments);
         command.envs(&plan.environment);
-        command.args(settings.into_iter().flat_map(|value| ["--settings".into(), value]));
-        command.args(&self.setup.arguments.all);
         (meter, plan, command, file)
     }
 
@@ -162,7 +162,7 @@ impl Launcher {
         if plan.settings.is_empty() {
             return Ok((None, None));
         }
-        let settings = json!({"env": plan.settings});
+        let settings = plan.settings_json();
         // Beside inline settings, the client's hint on how to resume leaves out the user's flags.
         let has_hint = self.setup.mode != Mode::Print && self.setup.arguments.has_flags();
         if port.is_none() && (!has_hint || self.setup.mode == Mode::Service) {

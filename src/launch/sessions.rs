@@ -35,6 +35,8 @@ pub struct Sessions {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Own {
     pub launch: String,
+    /// Its process, if the session ends with that.
+    pub pid: Option<u32>,
     /// False if it only shows or starts the sessions of the service.
     pub runs_session: bool,
     pub sessions: BTreeSet<String>,
@@ -42,6 +44,9 @@ pub struct Own {
     pub was_used: bool,
     /// Whether it got `/tui`, which moves its settings into its environment.
     pub has_restarted: bool,
+    /// Whether we got to one of its exports only after it had ended. It waits for each answer,
+    /// so it gave up on us, and dropped what it had not sent yet.
+    pub was_heard_late: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,9 +78,14 @@ impl Sessions {
 
     fn accept_batch(&mut self, Batch { version, events, unreadable }: Batch) {
         log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
+        let has_ended =
+            self.own.as_ref().and_then(|own| own.pid).is_some_and(|pid| !process::is_alive(pid));
         for event in events {
             if self.ledgers.is_new(&event) {
                 let id = self.ledger_for(&event);
+                if let Some(own) = self.own.as_mut().filter(|own| has_ended && own.launch == id) {
+                    own.was_heard_late = true;
+                }
                 self.ledgers.record(&id, event, &version);
             }
         }

@@ -38,11 +38,16 @@ pub enum Note {
         need: Need,
         blocker: Blocker,
     },
+    Wrapper {
+        path: String,
+        sign: Sign,
+    },
 
     Killed {
         signal: String,
     },
     LauncherKilled,
+    Stalled,
     ReceiverFailed,
     Gap,
     BadExport {
@@ -110,7 +115,8 @@ impl Note {
             Off | PassThrough | NoClient { .. } | NoReceiver { .. } | NoEvents => Coverage::None,
             ManagedSettings { .. } | DormantExporter { .. } | BetaTracing { .. } => Coverage::None,
             CannotRelay { .. } | UnclearSettings { .. } | NeedsSettings { .. } => Coverage::None,
-            Killed { .. } | LauncherKilled | ReceiverFailed | Gap => Coverage::Partial,
+            Wrapper { .. } => Coverage::None,
+            Stalled | Killed { .. } | LauncherKilled | ReceiverFailed | Gap => Coverage::Partial,
             BadExport { .. } | BadRecord { .. } | Background { .. } => Coverage::Partial,
             UnreportedClassifier | Unreached { .. } | Running | Imported | Forgotten { .. } => {
                 Coverage::Partial
@@ -155,7 +161,7 @@ pub enum Obstacle {
 pub enum Doubt {
     Unreadable,
     NotAFile,
-    InvalidKey { variable: String, key: String },
+    MayBeInvalid { variable: String },
     UnknownVersion { variable: String },
 }
 
@@ -165,7 +171,6 @@ pub enum Doubt {
 pub enum Need {
     Overridden(Key),
     Tmux,
-    SilencedByProject,
 }
 
 /// Why we may not add `--settings`.
@@ -176,6 +181,16 @@ pub enum Blocker {
     Wrapper,
     AgentsView,
     NoFile { error: String },
+}
+
+/// Why we leave the telemetry of a wrapper alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sign {
+    Sets(String),
+    Loads(String),
+    PassesSettings,
+    BesideCollector,
 }
 
 /// How a mitigation failed.

@@ -1,5 +1,6 @@
 //! Everything that differs between Linux and macOS.
 
+use std::ffi::{CStr, c_char};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Pid, User, getuid};
@@ -38,6 +39,20 @@ impl Platform {
     }
 }
 
+/// Puts `name` in place of a string that is at least as long.
+///
+/// # Safety
+///
+/// `text` must be null, or a writable C string that no other thread uses.
+unsafe fn overwrite(text: *mut c_char, name: &CStr) {
+    // SAFETY: `strncpy` writes exactly the old length, and pads with zeroes.
+    unsafe {
+        if !text.is_null() && nix::libc::strlen(text) >= name.count_bytes() {
+            nix::libc::strncpy(text, name.as_ptr(), nix::libc::strlen(text));
+        }
+    }
+}
+
 /// Who sent a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(dead_code, reason = "each platform reports only some of these")]
@@ -73,6 +88,16 @@ mod linux {
     /// It fires when the parent *thread* ends, so spawn from the main thread.
     pub(in crate::process) fn terminate_with_parent() -> nix::Result<()> {
         nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)
+    }
+
+    /// Sets the name that `ps` and tmux show.
+    pub fn show_as(name: &CStr) {
+        unsafe extern "C" {
+            static program_invocation_name: *mut libc::c_char;
+        }
+        let _ = nix::sys::prctl::set_name(name);
+        // SAFETY: the C library points this at `argv[0]` before `main`.
+        unsafe { overwrite(program_invocation_name, name) };
     }
 
     /// This very build, even if an upgrade has replaced its file.
@@ -133,6 +158,12 @@ mod macos {
     /// macOS has no such request: if we are killed outright, the child runs on.
     pub(in crate::process) fn terminate_with_parent() -> nix::Result<()> {
         Ok(())
+    }
+
+    /// Sets the name that `ps` shows. tmux reads the file's name, which nothing can change.
+    pub fn show_as(name: &CStr) {
+        // SAFETY: `_NSGetArgv` points at `argv`, whose first entry is a string or null.
+        unsafe { overwrite(**nix::libc::_NSGetArgv(), name) };
     }
 
     pub fn own_executable() -> io::Result<PathBuf> {

@@ -1,13 +1,14 @@
 //! What we need to know about the shared terminal, and its repair after a child dies in it.
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use nix::libc::{SIGHUP, SIGINT, SIGTERM};
+use nix::sys::stat::fstat;
 use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
@@ -76,4 +77,10 @@ pub fn write_or_give_up(stream: impl AsFd, text: String) {
     if let Ok(descriptor) = stream.as_fd().try_clone_to_owned() {
         super::within(WRITE_TIMEOUT, move || File::from(descriptor).write_all(text.as_bytes()));
     }
+}
+
+/// Whether standard output and standard error are one file or pipe, as after `2>&1`.
+pub fn errors_go_into_output() -> bool {
+    let identity = |stream: BorrowedFd<'_>| fstat(stream).map(|file| (file.st_dev, file.st_ino));
+    !io::stdout().is_terminal() && identity(io::stdout().as_fd()) == identity(io::stderr().as_fd())
 }

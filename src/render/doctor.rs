@@ -67,7 +67,7 @@ pub struct Keeper {
     pub port: u16,
 }
 
-pub fn text(diagnosis: &Diagnosis, screen: Screen) -> String {
+pub fn text(diagnosis: &Diagnosis, shows_variables: bool, screen: Screen) -> String {
     let mut out = match &diagnosis.reason {
         None => screen.paint(GOOD, "A launch here would be metered.") + "\n",
         Some(reason) => {
@@ -76,7 +76,7 @@ pub fn text(diagnosis: &Diagnosis, screen: Screen) -> String {
         }
     } + "\n";
     let indent = " ".repeat(LABEL_WIDTH);
-    for (label, lines) in sections(diagnosis) {
+    for (label, lines) in sections(diagnosis, shows_variables) {
         let mut margin = screen.paint(BOLD, format!("{label:LABEL_WIDTH$}"));
         for line in lines {
             // A path or a variable stays whole, so that it can be copied.
@@ -90,10 +90,14 @@ pub fn text(diagnosis: &Diagnosis, screen: Screen) -> String {
     out
 }
 
-fn sections(diagnosis: &Diagnosis) -> [(&'static str, Vec<String>); 9] {
+fn sections(diagnosis: &Diagnosis, shows_variables: bool) -> [(&'static str, Vec<String>); 9] {
     let Diagnosis { claude_path, claude_version, history, receiver, .. } = diagnosis;
     let assignments = |variables: &Variables| -> Vec<String> {
-        variables.iter().map(|(name, value)| format!("{name}={value}")).collect()
+        variables
+            .iter()
+            .filter(|_| shows_variables)
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect()
     };
     let version = claude_version.as_deref().unwrap_or("unknown");
     let relay = diagnosis.relay.iter().map(|Relay { target, protocol, through_proxy }| {
@@ -119,7 +123,7 @@ fn sections(diagnosis: &Diagnosis) -> [(&'static str, Vec<String>); 9] {
         Some(error) => format!("A test export failed: {error}."),
     };
     let keepers = diagnosis.keepers.iter().map(|Keeper { pid, launch, port }| {
-        format!("Process {pid} keeps receiving on port {port} for launch {launch}.")
+        format!("Process {pid} counts background work on port {port}, since launch {launch}.")
     });
     [
         ("client", vec![claude_path.clone(), format!("version {version}")]),

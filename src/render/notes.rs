@@ -6,7 +6,7 @@ use super::figures::{counted, tokens};
 use super::names;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::model::Note;
-use crate::model::note::{Blocker, Doubt, Failure, Key, Need, Obstacle};
+use crate::model::note::{Blocker, Doubt, Failure, Key, Need, Obstacle, Sign};
 
 /// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
 const STOP_SERVICE: &str = "`command claude daemon stop --any`";
@@ -23,12 +23,15 @@ impl Display for Note {
                 format!("{key}, and that is your administrator's decision.")
             }
             Self::DormantExporter { key } => {
-                format!("{key}, which lies dormant now and which metering would wake.")
+                format!(
+                    "{key}, which does nothing now, but would start sending data if we metered."
+                )
             }
             Self::BetaTracing { key } => format!("{key}, which takes the logs."),
             Self::CannotRelay { key, obstacle } => format!("{key}{}.", why_not(*obstacle)),
             Self::UnclearSettings { place, doubt } => format!("{place} {}.", unclear(doubt)),
             Self::NeedsSettings { need, blocker } => needs_settings(need, blocker),
+            Self::Wrapper { path, sign } => wrapper(path, sign),
 
             Self::Killed { signal } => {
                 format!("Claude Code was killed by {signal}, so its last requests may be missing.")
@@ -36,6 +39,9 @@ impl Display for Note {
             Self::LauncherKilled => {
                 "claude-metered was killed, or could not write, before the work ended.".into()
             }
+            Self::Stalled => "claude-metered was held up while Claude Code exited, so its last \
+                requests may be missing."
+                .into(),
             Self::ReceiverFailed => "The receiver crashed.".into(),
             Self::Gap => "Some events never arrived: their sequence numbers have a gap.".into(),
             Self::BadExport { exports, cause } => {
@@ -102,9 +108,10 @@ fn unclear(doubt: &Doubt) -> String {
     match doubt {
         Doubt::Unreadable => "is managed and can't be read".into(),
         Doubt::NotAFile => "is not a file that we can read ahead".into(),
-        Doubt::InvalidKey { variable, key } => {
-            format!("sets {variable}, but its invalid `{key}` may void the file")
-        }
+        Doubt::MayBeInvalid { variable } => format!(
+            "sets {variable}, and your logs go elsewhere if Claude Code finds a fault in that file. \
+             Set the telemetry variables in one place"
+        ),
         Doubt::UnknownVersion { variable } => format!(
             "sets {variable}, which only some versions obey, and Claude Code did not tell its version"
         ),
@@ -115,10 +122,6 @@ fn needs_settings(need: &Need, blocker: &Blocker) -> String {
     let need = match need {
         Need::Overridden(key) => &format!("{key}, which only --settings can override"),
         Need::Tmux => "only --settings reaches a tmux session",
-        Need::SilencedByProject => {
-            "this project's settings turn off your logs, so only --settings leaves those of other \
-             projects alone"
-        }
     };
     let why = match blocker {
         Blocker::Argument(flag) if flag == "--settings" => "you passed --settings yourself",
@@ -128,6 +131,19 @@ fn needs_settings(need: &Need, blocker: &Blocker) -> String {
         Blocker::NoFile { error } => &format!("its file could not be written: {error}"),
     };
     format!("{need}, and we can't add it because {why}.")
+}
+
+fn wrapper(path: &str, sign: &Sign) -> String {
+    let what = match sign {
+        Sign::Sets(variable) => &format!("sets {variable}"),
+        Sign::Loads(command) => &format!("loads variables with `{command}`"),
+        Sign::PassesSettings => "passes --settings",
+        Sign::BesideCollector => "may cut us off from your collector",
+    };
+    format!(
+        "{path} is a wrapper that {what}. Make it run `claude-metered /path/to/claude`, or, if it \
+         leaves telemetry alone, set CLAUDE_METERED_CLAUDE to its path."
+    )
 }
 
 fn background(sessions: &[String], panes: &[String], launch: Option<&str>) -> String {

@@ -24,7 +24,7 @@ pub fn rewrite_alias(alias: &str) -> Option<String> {
     let command = match unquoted.rsplit_once('/').map_or(("", unquoted), |(_, name)| ("path", name))
     {
         ("", "claude") => OURSELVES.to_owned(),
-        (_, "claude") => format!("CLAUDE_METERED_CLAUDE={program} {OURSELVES}"),
+        (_, "claude") => format!("CLAUDE_METERED_ALIAS={program} {OURSELVES}"),
         (_, OURSELVES) => program.to_owned(),
         _ => return None,
     };

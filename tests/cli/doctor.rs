@@ -10,7 +10,8 @@ fn it_prints_the_plan_that_a_launch_carries_out() {
     let launch = sandbox.hold(&["--mitigate", "summaries", "-p"]);
     let planned = doctor.json["environment"].as_object().unwrap();
     let is_added = |name: &&String| !sandbox.env.iter().any(|(known, _)| known == *name);
-    let bookkeeping = ["CLAUDE_METERED_DEPTH", "STAND_IN", "__CF_USER_TEXT_ENCODING"];
+    let bookkeeping =
+        ["CLAUDE_METERED_DEPTH", "CLAUDE_METERED_TRAIL", "STAND_IN", "__CF_USER_TEXT_ENCODING"];
     let added = launch
         .seen
         .env
@@ -21,15 +22,18 @@ fn it_prints_the_plan_that_a_launch_carries_out() {
     launch.finish();
 
     assert_eq!((doctor.code(), &doctor.json["receiver"]["ok"]), (0, &true.into()));
-    let history = sandbox.path("data/history.db").display().to_string();
-    let phrases = [
-        "would be metered",
-        "version 2.1.312",
-        "whole transcript",
-        "`summaries` needs Claude Code 2.1.318",
-        &history,
-    ];
-    assert_says(&sandbox.meter("doctor").stdout, &phrases);
+}
+
+#[test]
+fn it_leads_with_the_verdict_and_shows_variables_on_request() {
+    let sandbox = Sandbox::new();
+    sandbox.write("version", "2.1.312 (Claude Code)");
+    for (name, words) in [
+        ("doctor", &["meter", "doctor"][..]),
+        ("doctor_verbose", &["meter", "doctor", "--verbose"]),
+    ] {
+        sandbox.assert_snapshot(name, &snapshot::on_screens(|| sandbox.metered(words)));
+    }
 }
 
 #[test]

@@ -42,6 +42,7 @@ fn subcommands_and_version_are_a_plain_exec() {
         assert_eq!(seen.words(), words);
         assert_eq!(seen.parent, std::process::id());
         seen.env.remove("CLAUDE_METERED_DEPTH");
+        seen.env.remove("CLAUDE_METERED_TRAIL");
         seen.env.remove("__CF_USER_TEXT_ENCODING");
         assert_eq!(seen.env, sandbox.env.iter().cloned().collect());
         assert_eq!(run.stderr, "");
@@ -212,4 +213,29 @@ fn json_goes_to_descriptor_1_itself_and_a_file_under_dev_is_a_file() {
         }
         assert!(serde_json::from_reader::<_, serde_json::Value>(file).is_ok());
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_launcher_that_was_held_up_past_the_clients_exit_is_partial() {
+    use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+    use std::io::Write;
+
+    let sandbox = Sandbox::new();
+    let mut launch = sandbox.hold(&["-p"]);
+    let (pid, url) = (launch.launcher.id(), launch.seen.endpoint().unwrap());
+    let (address, path) = url["http://".len()..].split_once('/').unwrap();
+    signal(pid, SIGSTOP);
+    let state =
+        || sandbox.command("ps").args(["-o", "state=", "-p", &pid.to_string()]).run().stdout;
+    eventually("the stop", || state().starts_with('T').then_some(()));
+    let body = export("2.1.358", &[request("sdk", 1.0)]);
+    let head = format!("POST /{path} HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length");
+    let mut connection = std::net::TcpStream::connect(address).unwrap();
+    write!(connection, "{head}: {}\r\n\r\n{body}", body.len()).unwrap();
+    drop(launch.launcher.stdin.take());
+    await_exit(launch.seen.pid);
+    signal(pid, SIGCONT);
+    let run = launch.finish();
+    assert_eq!((run.requests(), &*run.standing()), (1, "partial stalled"));
 }

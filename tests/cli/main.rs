@@ -29,3 +29,4 @@ mod settings;
 mod shells;
 mod summary;
 mod transparency;
+mod wrappers;

@@ -1,10 +1,10 @@
 //! The plan, as a table: configuration in; carriers, relay target or reason to stand aside out.
 
 use claude_metered::claude::arguments::Arguments;
-use claude_metered::claude::client::Kind;
 use claude_metered::claude::config::{Config, Layer, Origin, Variables};
 use claude_metered::claude::mitigations;
 use claude_metered::claude::plan::{Plan, Setup};
+use claude_metered::claude::wrapper::Kind;
 
 const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
@@ -36,7 +36,7 @@ fn plan(setup: &str) -> Plan {
             "shell" => config.shell.env.extend(env),
             "args" => arguments.extend(words.map(Into::into)),
             "mitigate" => names.extend(words.map(String::from)),
-            "script" => kind = Kind::Script,
+            "script" => kind = Kind::Other(None),
             "vouched" => kind = Kind::Vouched,
             "old" => config.projects_can_export = true,
             "piped" => is_terminal = false,
@@ -44,8 +44,13 @@ fn plan(setup: &str) -> Plan {
             _ => panic!("{place}"),
         }
     }
-    let setup =
-        Setup::new(&kind, config, Arguments::new(arguments), is_terminal, service_is_running);
+    let setup = Setup::new(
+        (kind, "script".into()),
+        config,
+        Arguments::new(arguments),
+        is_terminal,
+        service_is_running,
+    );
     Plan::new(&Setup { mitigations: mitigations::choose(&names), ..setup }, "id", Ok("OURS".into()))
 }
 
@@ -199,10 +204,13 @@ fn projects_direct_telemetry_only_on_old_clients() {
             "env > http://c/v1/logs",
         ),
         ("project $LOGS ~LOGS_ENDPOINT=http://team/ | old", "settings > http://team/"),
-        ("user $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none", "settings"),
+        (
+            "user $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none",
+            "unclear_settings: project sets",
+        ),
         (
             "user $LOGS ~LOGS_ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none | piped",
-            "settings",
+            "unclear_settings",
         ),
         (
             "shell $LOGS ~ENDPOINT=http://c | project OTEL_LOGS_EXPORTER=none",
@@ -281,4 +289,53 @@ fn mitigations_take_the_carrier_that_reaches_and_does_not_stick() {
             "{setup}"
         );
     }
+}
+
+#[test]
+fn the_destination_may_not_depend_on_whether_a_file_is_valid() {
+    check(&[
+        (
+            "shell $LOGS ~ENDPOINT=http://a | user ~ENDPOINT=http://b",
+            "unclear_settings: user sets ~ENDPOINT",
+        ),
+        ("shell $LOGS | user ~LOGS_ENDPOINT=http://b", "unclear_settings"),
+        ("shell $LOGS | user OTEL_LOGS_EXPORTER=none", "unclear_settings"),
+        (
+            "shell $ON OTEL_METRICS_EXPORTER=otlp | user CLAUDE_CODE_ENABLE_TELEMETRY=0",
+            "unclear_settings",
+        ),
+        ("user $LOGS ~ENDPOINT=http://a | flag ~ENDPOINT=http://b", "unclear_settings: flag"),
+        (
+            "shell $LOGS ~ENDPOINT=http://a | user ~ENDPOINT=http://a ~HEADERS=x",
+            "env > http://a/v1/logs",
+        ),
+        (
+            "shell $ON ~ENDPOINT=http://a | user OTEL_LOGS_EXPORTER=otlp ~ENDPOINT=http://b",
+            "env > http://b/v1/logs",
+        ),
+    ]);
+}
+
+#[test]
+fn an_idle_headers_helper_is_not_woken() {
+    check(&[
+        ("user otelHeadersHelper", "settings"),
+        ("user otelHeadersHelper | script", "needs_settings: user sets otelHeadersHelper"),
+        ("user otelHeadersHelper $LOGS ~ENDPOINT=http://c", "env > http://c/v1/logs"),
+        ("user otelHeadersHelper $ON OTEL_METRICS_EXPORTER=otlp", "env"),
+    ]);
+    assert_eq!(plan("user otelHeadersHelper").settings_json()["otelHeadersHelper"], "");
+}
+
+#[test]
+fn a_pinned_model_counts_only_where_it_brings_back_transcripts() {
+    let is_pinned =
+        |more| plan(&format!("shell ANTHROPIC_DEFAULT_HAIKU_MODEL=h {more}")).model_pin.is_some();
+    let set_ups = [
+        "",
+        "ANTHROPIC_BASE_URL=http://proxy",
+        "ANTHROPIC_BASE_URL=http://gateway ANTHROPIC_AUTH_TOKEN=t",
+        "CLAUDE_CODE_USE_BEDROCK=1",
+    ];
+    assert_eq!(set_ups.map(is_pinned), [true, true, false, false]);
 }

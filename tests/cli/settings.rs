@@ -86,9 +86,7 @@ fn a_file_counts_exactly_when_the_client_would_load_it() {
 
 #[test]
 fn in_doubt_the_launch_runs_untouched_and_names_the_file() {
-    let voidable = COLLECTOR.replacen('{', r#"{"model":5,"#, 1);
     let cases = [
-        (".claude/settings.json", &*voidable, "invalid `model`"),
         (".claude/remote-settings.json", COLLECTOR, "sets OTEL_EXPORTER_OTLP_ENDPOINT"),
         (".claude/remote-settings.json", "{", "can't be read"),
         ("project/.claude/settings.json", COLLECTOR, "did not tell its version"),
@@ -136,10 +134,62 @@ fn macos_configuration_profiles_are_found_and_read() {
 }
 
 #[test]
-fn an_exporter_that_every_tools_shell_would_export_again_stays_dormant() {
+fn an_exporter_that_a_tools_shell_would_set_is_not_woken() {
+    for file in [".zshenv", ".envrc", "project/.envrc", "for-tools"] {
+        let mut sandbox = Sandbox::new();
+        let for_tools = sandbox.path("for-tools");
+        sandbox.set("CLAUDE_ENV_FILE", for_tools.display());
+        sandbox.write(file, "# OTEL_LOGS_EXPORTER=otlp\nexport OTEL_METRICS_EXPORTER='none'");
+        assert_eq!(sandbox.meter("doctor").code(), 0);
+        let file = sandbox.write(file, "export OTEL_METRICS_EXPORTER=otlp");
+        assert_eq!(
+            sandbox.launch(&[], "").json["notes"][0]["text"],
+            format!(
+                "{file} sets OTEL_METRICS_EXPORTER, which does nothing now, but would start sending data if we metered."
+            )
+        );
+    }
+}
+
+#[test]
+fn the_variable_for_restricted_mode_leaves_the_files_out() {
     let mut sandbox = Sandbox::new();
-    sandbox.set("OTEL_METRICS_EXPORTER", "otlp").write(".zshenv", "export EDITOR=vi");
-    assert_eq!(sandbox.meter("doctor").code(), 0);
-    let file = sandbox.write(".zshenv", "export OTEL_METRICS_EXPORTER=otlp");
-    assert_says(&sandbox.launch(&[], "").stderr, &["not measured", &file, "OTEL_METRICS_EXPORTER"]);
+    sandbox.set("CLAUDE_CODE_RESTRICTED", 1).write(".claude/settings.json", RIVAL);
+    assert!(!heeds(&sandbox, &[]));
+}
+
+#[test]
+fn a_servers_settings_count_only_with_anthropics_api() {
+    for (name, value, code) in [
+        ("ANTHROPIC_BASE_URL", "https://api.anthropic.com", 1),
+        ("ANTHROPIC_BASE_URL", "https://gateway.test", 0),
+        ("CLAUDE_CODE_USE_VERTEX", "1", 0),
+    ] {
+        let mut sandbox = Sandbox::new();
+        sandbox.set(name, value).write(".claude/remote-settings.json", COLLECTOR);
+        assert_eq!(sandbox.meter("doctor").code(), code, "{value}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_settings_file_in_shared_memory_is_an_ordinary_file() {
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    std::fs::write(&file, COLLECTOR).unwrap();
+    let words = format!("doctor --format json -- --settings {}", file.path().display());
+    assert_eq!(Sandbox::new().meter(&words).json["relay"]["target"], "http://127.0.0.1:9");
+}
+
+#[test]
+fn the_env_block_of_a_large_state_file_is_found_at_any_place() {
+    let sandbox = Sandbox::new();
+    let server = r#""mcpServers":{"a":{"env":{"KEY":"1"}}}"#;
+    for padding in (65_460..65_500).step_by(4).chain([0, 1 << 20]) {
+        let start = format!(r#"{{{server},"x":"{}","#, "x".repeat(padding));
+        sandbox.write(".claude.json", start + &RIVAL[1..]);
+        assert!(heeds(&sandbox, &[]), "{padding}");
+    }
+    sandbox.write(".claude.json", r#"{"defaultToAgentsView": true}"#);
+    let doctor = sandbox.meter("doctor --format json --mitigate fork").json;
+    assert_eq!(doctor["environment"]["CLAUDE_CODE_FORK_SUBAGENT"], "0");
 }

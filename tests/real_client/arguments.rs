@@ -161,10 +161,8 @@ fn the_same_with_our_settings_file() {
 fn the_deny_rules_of_a_wrapper_script_hold() {
     sealed(|| {
         let rig = Rig::new(NEW);
-        let real = rig.path("bin/claude").canonicalize().unwrap();
         let team = rig.write("team.json", r#"{"permissions": {"deny": ["Bash(touch:*)"]}}"#);
-        rig.script("bin/wrapper", &format!("exec {} --settings {team} \"$@\"", real.display()));
-        std::fs::rename(rig.path("bin/wrapper"), rig.path("bin/claude")).unwrap();
+        rig.wrap_client("exec", &format!("--settings {team}"));
         let prompt = "RUN<<touch ../ran>>";
         for vouched in ["", "claude"] {
             for words in

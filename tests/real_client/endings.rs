@@ -124,3 +124,16 @@ fn a_nested_launch_is_its_own_and_silent() {
         assert_eq!(report["groups"].as_array().unwrap().len(), 2);
     });
 }
+
+#[test]
+fn a_launcher_that_is_held_up_until_the_client_has_gone() {
+    sealed(|| {
+        let rig = Rig::new(NEW);
+        let stall = "RUN<<kill -STOP $(ps -o ppid= -p $CLAUDE_PID) && echo $CLAUDE_PID > ../client; sleep 1>>";
+        let mut launcher = rig.launcher(&["-p", stall]).spawn().unwrap();
+        await_exit(eventually("the client", || rig.read("client").trim().parse().ok()));
+        signal(launcher.id(), Signal::SIGCONT);
+        assert!(eventually("the exit", || launcher.try_wait().unwrap()).success());
+        assert_eq!(sandbox::standing(&rig.json("summary")), "partial stalled");
+    });
+}

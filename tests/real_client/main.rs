@@ -14,3 +14,4 @@ mod relay;
 mod rig;
 mod summaries;
 mod telemetry;
+mod wrappers;

@@ -23,7 +23,7 @@ pub const ANCIENT: &str = "2.1.227";
 const KEY: &str = "sk-ant-api03-offline-and-not-a-key-offline-and-not-a-key";
 const SEALED: &str = "REAL_CLIENT_TEST_IS_SEALED";
 
-/// `/etc` becomes private so that a test can write managed settings, and the client's socket
+/// `/etc` and `/mnt` become private so that a test can write managed settings, and the client's socket
 /// folder because it is named by process id. The shell stays as the init that reaps orphans.
 const SET_UP: &str = r#"set -e
     ip link set lo up
@@ -32,6 +32,7 @@ const SET_UP: &str = r#"set -e
     mount -t overlay overlay -o lowerdir=/etc,upperdir=/dev/shm/upper,workdir=/dev/shm/work /etc
     mkdir -p /etc/claude-code /tmp/cc-socks
     mount -t tmpfs tmpfs /etc/claude-code
+    mount -t tmpfs tmpfs /mnt
     mount -t tmpfs -o mode=700 tmpfs /tmp/cc-socks
     "$@"
     exit"#;
@@ -130,6 +131,13 @@ impl Rig {
         let mut terminal = Terminal::start(self.launcher(arguments), 100);
         await_prompt(&mut terminal);
         terminal
+    }
+
+    /// Makes `claude` a script: `start`, the client's path, `flags` and the arguments.
+    pub fn wrap_client(&self, start: &str, flags: &str) {
+        let real = self.path("bin/claude").canonicalize().unwrap();
+        std::fs::remove_file(self.path("bin/claude")).unwrap();
+        self.script("bin/claude", &format!("{start} {} {flags} \"$@\"", real.display()));
     }
 
     pub fn make_repository(&self) {

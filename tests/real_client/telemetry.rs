@@ -15,6 +15,9 @@ use crate::support::*;
 
 const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const MANAGED: &str = "/etc/claude-code/managed-settings.json";
+const HIDDEN_DROP_IN: &str = "/etc/claude-code/managed-settings.d/.old.json";
+const WINDOWS: &str = "/mnt/c/Program Files/ClaudeCode/managed-settings.json";
+const REGISTRY: &str = "/mnt/c/Windows/System32/reg.exe";
 
 /// How many requests an export holds, and what else a collector can see of it.
 fn describe(export: &Received) -> (usize, String) {
@@ -37,27 +40,53 @@ fn describe(export: &Received) -> (usize, String) {
     )
 }
 
-fn view(exports: &[Received]) -> (usize, BTreeSet<String>) {
+pub fn view(exports: &[Received]) -> (usize, BTreeSet<String>) {
     let (counts, shapes): (Vec<usize>, _) = exports.iter().map(describe).unzip();
     (counts.iter().sum(), shapes)
 }
 
 /// A set-up is parts joined by `|`, each a place and its variables. `~` is `OTEL_EXPORTER_OTLP_`,
-/// and the word `helper` adds an `otelHeadersHelper`.
+/// the word `helper` adds an `otelHeadersHelper`, and `invalid` a value that breaks the schema.
 fn configure(rig: &mut Rig, setup: &str) {
-    let _ = fs::remove_file(MANAGED);
+    for file in [MANAGED, HIDDEN_DROP_IN, WINDOWS, REGISTRY] {
+        let _ = fs::remove_file(file);
+        fs::create_dir_all(file.rsplit_once('/').unwrap().0).unwrap();
+    }
     for part in setup.replace('~', "OTEL_EXPORTER_OTLP_").split('|') {
         let place = part.split_whitespace().next().unwrap();
         let pairs = part.split_whitespace().filter_map(|word| word.split_once('='));
         let mut settings = json!({"env": Value::from_iter(pairs.clone())});
         if part.contains(" helper") {
-            settings["otelHeadersHelper"] = r#"echo '{"x-helper": "fresh"}'"#.into();
+            settings["otelHeadersHelper"] = r#"touch ~/woken; echo '{"x-helper": "fresh"}'"#.into();
+        }
+        if part.contains(" invalid") {
+            settings["spinnerTipsEnabled"] = "often".into();
+        }
+        if part.contains(" inherited") {
+            settings["wslInheritsWindowsSettings"] = true.into();
         }
         match place {
             "shell" => pairs.for_each(|(name, value)| _ = rig.set(name, value)),
             "user" => rig.settings(settings),
             "project" => drop(rig.write("project/.claude/settings.json", settings.to_string())),
             "managed" => fs::write(MANAGED, settings.to_string()).unwrap(),
+            "hidden" => fs::write(HIDDEN_DROP_IN, settings.to_string()).unwrap(),
+            "server" => drop(rig.write(".claude/remote-settings.json", settings.to_string())),
+            "windows" => fs::write(WINDOWS, settings.to_string()).unwrap(),
+            "registry" => {
+                let answer = format!(
+                    "case $2 in HKLM*) echo '    Settings    REG_SZ    {settings}';; *) exit 1;; esac"
+                );
+                std::os::unix::fs::symlink(rig.script("reg", &answer), REGISTRY).unwrap();
+            }
+            "envrc" => {
+                let exports: String =
+                    pairs.map(|(name, value)| format!("export {name}={value}\n")).collect();
+                let file = rig.write("project/.envrc", exports);
+                rig.write("for-tools", format!(". {file}"));
+                let for_tools = rig.path("for-tools");
+                rig.set("CLAUDE_ENV_FILE", for_tools.display());
+            }
             _ => panic!("{place}"),
         }
     }
@@ -81,7 +110,7 @@ fn compare(version: &str, collector: &Server, rows: &[(&str, bool, &str)]) {
                 if program == "claude" { rig.command(program) } else { rig.launcher(&[]) };
             let stdout = command.args(words).run().stdout;
             (
-                stdout,
+                (stdout, fs::remove_file(rig.path("woken")).is_ok()),
                 collectors()
                     .zip(before)
                     .map(|(c, before)| view(&c.received()[before..]))
@@ -134,8 +163,21 @@ const USERS_OWN: &[(&str, bool, &str)] = &[
     (
         "user $LOGS ~PROTOCOL=http/json ~ENDPOINT=$URL | project OTEL_LOGS_EXPORTER=none",
         false,
+        "none unclear_settings",
+    ),
+    ("user helper", false, "complete"),
+    ("envrc OTEL_METRICS_EXPORTER=otlp ~PROTOCOL=http/json", false, "none dormant_exporter"),
+    (
+        "shell $LOGS ~PROTOCOL=http/json CLAUDE_CODE_RESTRICTED=1 | user ~LOGS_ENDPOINT=$URL/b",
+        true,
         "complete",
     ),
+    (
+        "shell $LOGS ~PROTOCOL=http/json | user ~LOGS_ENDPOINT=$URL/b invalid",
+        true,
+        "none unclear_settings",
+    ),
+    ("user $LOGS ~PROTOCOL=http/json ~LOGS_ENDPOINT=$URL/b invalid", false, "none no_events"),
     (
         "shell OTEL_LOGRECORD_ATTRIBUTE_COUNT_LIMIT=3 OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT=2 OTEL_BLRP_MAX_QUEUE_SIZE=1",
         false,
@@ -156,6 +198,19 @@ const ADMINISTRATORS: &[(&str, bool, &str)] = &[
     ),
     ("managed $LOGS ~PROTOCOL=http/json ~ENDPOINT=$URL", true, "none managed_settings"),
     ("managed ~HEADERS=x-static=a", false, "none managed_settings"),
+    ("hidden ~HEADERS=x-static=a", false, "complete"),
+    ("server ~HEADERS=x-static=a", false, "complete"),
+    ("shell WSL_DISTRO_NAME=a | windows ~HEADERS=x-static=a", false, "complete"),
+    (
+        "shell WSL_DISTRO_NAME=a | windows inherited $ON OTEL_METRICS_EXPORTER=otlp ~PROTOCOL=http/json ~ENDPOINT=$URL",
+        false,
+        "none managed_settings",
+    ),
+    (
+        "shell WSL_DISTRO_NAME=a | registry inherited $LOGS ~PROTOCOL=http/json ~ENDPOINT=$URL",
+        true,
+        "none managed_settings",
+    ),
     ("managed helper", false, "none managed_settings"),
     ("managed ~CLIENT_CERTIFICATE=/dev/null", false, "none managed_settings"),
     ("managed ~PROTOCOL=grpc", false, "none managed_settings"),

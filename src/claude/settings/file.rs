@@ -7,24 +7,10 @@ use std::{fs, io};
 use serde_json::value::RawValue;
 
 use crate::claude::config::{Layer, Origin, Variables};
-use crate::claude::variables::ENABLE_TELEMETRY;
 use crate::model::note::Doubt;
 
 /// The client skips a larger settings file.
 pub const MAX_SETTINGS_BYTES: u64 = 2 << 20;
-
-/// The client skips a whole file that breaks its schema. These are the keys that people edit
-/// most, each with the characters that its value can start with.
-const SCHEMA_SAMPLE: [(&str, &str); 8] = [
-    ("apiKeyHelper", "\""),
-    ("cleanupPeriodDays", "123456789"),
-    ("includeCoAuthoredBy", "tf"),
-    ("model", "\""),
-    ("otelHeadersHelper", "\""),
-    ("outputStyle", "\""),
-    ("permissions", "{"),
-    ("statusLine", "{"),
-];
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -67,17 +53,6 @@ pub fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
     let env = object.get("env").and_then(|env| serde_json::from_str::<Object>(env.get()).ok());
     let env = env.into_iter().flatten().map(|(name, value)| (name, as_text(value)));
     let mut layer = Layer::new(origin, place, env.collect());
-
-    let mistyped = SCHEMA_SAMPLE.iter().find(|(key, starts)| {
-        object.get(*key).is_some_and(|value| !value.get().starts_with(|c| starts.contains(c)))
-    });
-    // Managed settings stay in force around an invalid entry.
-    if let (Some((key, _)), Some(variable)) = (mistyped, telemetry_key(&layer))
-        && origin != Origin::Managed
-    {
-        layer.doubt =
-            Some(Doubt::InvalidKey { variable: variable.clone(), key: (*key).to_owned() });
-    }
     let set =
         object.into_iter().filter(|(_, value)| !["false", "null", "\"\""].contains(&value.get()));
     layer.keys = set.map(|(key, _)| key).collect();
@@ -87,8 +62,4 @@ pub fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
 /// The client turns numbers, booleans and null into their text.
 fn as_text(value: &RawValue) -> String {
     serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned())
-}
-
-pub fn telemetry_key(layer: &Layer) -> Option<&String> {
-    layer.env.keys().find(|name| name.starts_with("OTEL_") || *name == ENABLE_TELEMETRY)
 }

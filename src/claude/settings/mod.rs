@@ -1,31 +1,29 @@
 //! Finds every layer of settings that the client would load. Nothing here can stop a launch.
 
 mod file;
+mod managed;
+mod state;
 
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use directories::BaseDirs;
 
 pub use file::managed_layer;
-use file::{MAX_SETTINGS_BYTES, doubtful, file_layer, parse, read, telemetry_key};
+use file::{MAX_SETTINGS_BYTES, doubtful, file_layer, parse, read};
 
 use super::arguments::Arguments;
 use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
 use super::repository;
-use super::variables::{ENABLE_TELEMETRY, EXPORTERS};
+use super::variables::{ENABLE_TELEMETRY, EXPORTERS, is_truthy};
 use crate::model::Version;
 use crate::model::note::Doubt;
-use crate::process::platform;
 
 /// From here on, project and local settings can no longer turn telemetry on or direct it.
 const PROJECTS_CANNOT_EXPORT: Version = Version(2, 1, 282);
-
-/// `.claude.json` grows with use, and the client reads it at any size.
-const MAX_STATE_BYTES: u64 = 512 << 20;
 
 /// Where the client keeps the user's settings and the background service's files.
 pub fn config_dir() -> PathBuf {
@@ -44,17 +42,20 @@ fn home() -> PathBuf {
 pub fn load(client: &Client, arguments: &Arguments) -> Config {
     let config_dir = config_dir();
     let user_file = config_dir.join("settings.json");
-    let mut files: Vec<Layer> = state_layer(&config_dir).into_iter().collect();
-    if arguments.loads("user") {
+    let is_restricted = env::var("CLAUDE_CODE_RESTRICTED").is_ok_and(|value| is_truthy(&value));
+    let loads = |source: &str| !is_restricted && arguments.loads(source);
+    let mut files = Vec::from_iter(state::layer(&state_file(&config_dir)));
+    if loads("user") {
         files.extend(file_layer(Origin::User, &user_file));
     }
     // In the home folder, the project's file is the user's file.
-    let project_files = project_files(arguments).filter(|path| *path != user_file);
+    let project_files = project_files(loads).filter(|path| *path != user_file);
     files.extend(project_files.filter_map(|path| file_layer(Origin::Project, &path)));
     files.extend(arguments.value_of("--settings").and_then(flag_layer));
-    files.extend(managed_layers(&config_dir));
+    files.extend(managed::on_this_machine());
 
     let mut config = Config::new(shell_variables(), files);
+    config.files.extend(managed::from_server(&config, &config_dir));
     config.reexports = reexports(&config);
     if config.depends_on_version() {
         match client.version() {
@@ -74,20 +75,29 @@ fn shell_variables() -> Variables {
     variables
 }
 
-/// Every zsh reads `.zshenv`, and every bash that runs a command reads `$BASH_ENV`.
+/// Every zsh reads `.zshenv`, every bash that runs a command reads `$BASH_ENV`, the Bash tool reads
+/// `$CLAUDE_ENV_FILE`, and direnv brings in the nearest `.envrc`.
 fn reexports(config: &Config) -> Vec<Layer> {
-    let in_shell = |name: &str| Some((name.to_owned(), config.shell.env.get(name)?.clone()));
-    let exporters: Variables = EXPORTERS.into_iter().filter_map(in_shell).collect();
-    if exporters.is_empty() {
-        return Vec::new();
-    }
     let zshenv = env::var_os("ZDOTDIR").map_or_else(home, PathBuf::from).join(".zshenv");
-    let paths = [zshenv, "/etc/zshenv".into(), "/etc/zsh/zshenv".into()].into_iter();
-    let layers = paths.chain(env::var_os("BASH_ENV").map(PathBuf::from)).filter_map(|path| {
-        let script = String::from_utf8_lossy(&read(&path, MAX_SETTINGS_BYTES).ok()?).into_owned();
-        let mut named = exporters.clone();
-        named.retain(|name, _| script.contains(name));
-        Some(Layer::new(Origin::Shell, path.to_string_lossy(), named))
+    let mut paths = vec![zshenv, "/etc/zshenv".into(), "/etc/zsh/zshenv".into()];
+    let named = ["BASH_ENV", "CLAUDE_ENV_FILE"].map(|name| config.get(name));
+    paths.extend(named.into_iter().flatten().map(|setting| setting.value.into()));
+    let here = env::current_dir().unwrap_or_default();
+    paths.extend(here.ancestors().map(|folder| folder.join(".envrc")).find(|path| path.exists()));
+
+    let layers = paths.iter().filter_map(|path| {
+        let script = String::from_utf8_lossy(&read(path, MAX_SETTINGS_BYTES).ok()?).into_owned();
+        let code = || script.lines().filter(|line| !line.trim_start().starts_with('#'));
+        // What it loads from elsewhere is in our own environment too.
+        let loads_more = code().any(|line| line.trim_start().starts_with("dotenv"));
+        let exported = |name: &str| {
+            let assigned = code().find_map(|line| line.split_once(&format!("{name}=")));
+            let value = assigned.and_then(|(_, rest)| rest.split([' ', ';']).next());
+            let inherited = config.shell.env.get(name).filter(|_| loads_more).map(String::as_str);
+            Some((name.to_owned(), value.or(inherited)?.trim_matches(['"', '\'']).to_owned()))
+        };
+        let env = EXPORTERS.into_iter().filter_map(exported).collect();
+        Some(Layer::new(Origin::Shell, path.to_string_lossy(), env))
     });
     layers.collect()
 }
@@ -95,27 +105,24 @@ fn reexports(config: &Config) -> Vec<Layer> {
 fn doubt_projects(config: &mut Config) {
     for layer in config.files.iter_mut().filter(|layer| layer.origin == Origin::Project) {
         layer.doubt =
-            telemetry_key(layer).map(|key| Doubt::UnknownVersion { variable: key.clone() });
+            layer.telemetry_key().map(|key| Doubt::UnknownVersion { variable: key.clone() });
     }
 }
 
-fn project_files(arguments: &Arguments) -> impl Iterator<Item = PathBuf> {
+fn project_files(loads: impl Fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {
     let here = env::current_dir().unwrap_or_default();
-    let shared = arguments.loads("project").then(|| here.join(".claude/settings.json"));
+    let shared = loads("project").then(|| here.join(".claude/settings.json"));
     let mut folders = vec![here.clone()];
     folders.extend(repository::find(&here).into_iter().flat_map(|r| [r.root, r.main_checkout]));
     folders.dedup();
-    folders.retain(|_| arguments.loads("local"));
+    folders.retain(|_| loads("local"));
     shared.into_iter().chain(folders.into_iter().map(|f| f.join(".claude/settings.local.json")))
 }
 
-/// The `env` block of `.claude.json`, or of its predecessor while that exists.
-fn state_layer(config_dir: &Path) -> Option<Layer> {
-    let current = chosen_config_dir().unwrap_or_else(home).join(".claude.json");
-    let path = Some(config_dir.join(".config.json")).filter(|old| old.exists()).unwrap_or(current);
-    let bytes = read(&path, MAX_STATE_BYTES).ok()?;
-    let layer = parse(Origin::User, &path.to_string_lossy(), &bytes)?;
-    Some(Layer { doubt: None, ..layer })
+/// `.claude.json`, or its predecessor while that exists.
+fn state_file(config_dir: &Path) -> PathBuf {
+    let old = config_dir.join(".config.json");
+    if old.exists() { old } else { chosen_config_dir().unwrap_or_else(home).join(".claude.json") }
 }
 
 fn flag_layer(value: &OsStr) -> Option<Layer> {
@@ -124,20 +131,9 @@ fn flag_layer(value: &OsStr) -> Option<Layer> {
     }
     let path = Path::new(value);
     // Reading a pipe or an inherited descriptor would take its content away from the client.
-    if path.starts_with("/dev") || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+    let is_descriptor = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    if is_descriptor || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Some(doubtful(Origin::Flag, path, Doubt::NotAFile));
     }
     file_layer(Origin::Flag, path)
-}
-
-fn managed_layers(config_dir: &Path) -> Vec<Layer> {
-    let folder = Path::new(platform::CURRENT.managed_folder);
-    let listing = fs::read_dir(folder.join("managed-settings.d")).into_iter().flatten().flatten();
-    let mut paths: Vec<PathBuf> = listing.map(|entry| entry.path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
-    paths.sort();
-    paths.insert(0, folder.join("managed-settings.json"));
-    paths.extend(platform::CURRENT.managed_preferences("com.anthropic.claudecode"));
-    paths.push(config_dir.join("remote-settings.json"));
-    paths.iter().filter_map(|path| managed_layer(path)).collect()
 }

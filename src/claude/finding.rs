@@ -1,0 +1,105 @@
+//! Finds the program to run as Claude Code.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use directories::BaseDirs;
+use memchr::memmem;
+
+use super::client::{self, CannotRun, Client, Source};
+use super::trail::Trail;
+use super::variables::{DEPTH, OVERRIDE};
+use super::wrapper::NPM_PACKAGE;
+
+/// The shell integration sets it to the program of the user's old alias.
+const FROM_ALIAS: &str = "CLAUDE_METERED_ALIAS";
+const INSTALL_PLACES: [&str; 2] = [".local/bin/claude", ".claude/local/claude"];
+/// Nested launches are legitimate, but none go this deep.
+const MAX_DEPTH: u32 = 12;
+/// No release of ours is larger.
+const MAX_OWN_BYTES: u64 = 16 << 20;
+
+/// `named` is the path that led the command line.
+pub fn locate(named: Option<PathBuf>) -> Result<Client, CannotRun> {
+    if client::depth() >= MAX_DEPTH {
+        let message = format!(
+            "`claude` leads back to claude-metered in a loop, probably through a wrapper \
+             script. Set {OVERRIDE} to the path of the real Claude Code."
+        );
+        return Err(CannotRun { status: 126, message });
+    }
+    let tried = Trail::find().map(|trail| trail.tried).unwrap_or_default();
+    let is_new = |(path, _): &(PathBuf, Source)| !tried.iter().any(|old| path == Path::new(old));
+    match candidates(named.clone()).find(is_new).or_else(|| candidates(named).next()) {
+        Some((path, source)) => Ok(Client { path, source, tried }),
+        None => Err(CannotRun {
+            status: 127,
+            message: format!(
+                "could not find `claude` on PATH. Install it with \
+                 `npm install -g @anthropic-ai/claude-code`, or set {OVERRIDE} to its path. \
+                 `claude-metered meter demo` works without it."
+            ),
+        }),
+    }
+}
+
+fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Source)> {
+    let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let chosen = [
+        (named, Source::User),
+        (variable(FROM_ALIAS), Source::Elsewhere),
+        (variable(OVERRIDE), Source::User),
+    ];
+    let on_path =
+        which::which_all("claude").into_iter().flatten().map(|path| (path, Source::PathVariable));
+    let installed = BaseDirs::new()
+        .into_iter()
+        .flat_map(|home| INSTALL_PLACES.map(|place| home.home_dir().join(place)));
+    let installed = installed.filter(|path| path.is_file()).map(|path| (path, Source::Elsewhere));
+    let chosen = chosen.into_iter().filter_map(|(path, source)| Some((path?, source)));
+    chosen.chain(on_path).chain(installed).filter(|(path, _)| !is_a_launcher(path))
+}
+
+/// Whether a first argument is the client to run. The path of any other program is a prompt.
+pub fn names_the_client(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    let is_named_so = text.ends_with("claude")
+        || text.contains(NPM_PACKAGE)
+        || path.parent().is_some_and(|folder| folder.ends_with("claude/versions"));
+    path.is_absolute() && is_named_so && which::which(path).is_ok()
+}
+
+/// Whether the client calls us to start one of its own processes, which we must leave as it is.
+pub fn is_process_wrapper(first_argument: Option<&str>) -> bool {
+    let is_ours = |word: &str| {
+        let path = Path::new(word);
+        path.is_absolute() && (is_a_launcher(path) || super::wrapper::calls_us(path))
+    };
+    let wrapper = env::var("CLAUDE_CODE_PROCESS_WRAPPER").unwrap_or_default();
+    matches!(first_argument, Some("--bg-pty-host" | "--bg-spare"))
+        || wrapper.split('"').chain(wrapper.split(' ')).any(is_ours)
+}
+
+/// Whether `path` is our own executable, a link to it, a copy of it or another release.
+fn is_a_launcher(path: &Path) -> bool {
+    let compare = || -> io::Result<bool> {
+        let own_path = env::current_exe()?;
+        let (ours, theirs) = (own_path.metadata()?, path.metadata()?);
+        if (ours.dev(), ours.ino()) == (theirs.dev(), theirs.ino()) {
+            return Ok(true);
+        }
+        let is_too_large = theirs.len() > MAX_OWN_BYTES && theirs.len() != ours.len();
+        if is_too_large
+            || !theirs.is_file()
+            || path.canonicalize()?.to_string_lossy().contains(NPM_PACKAGE)
+        {
+            return Ok(false);
+        }
+        // A program that merely reads our variable has no reason to hold this message too.
+        let bytes = fs::read(path)?;
+        let holds = |text: &str| memmem::find(&bytes, text.as_bytes()).is_some();
+        Ok(!bytes.starts_with(b"#!") && holds(DEPTH) && holds("leads back to claude-metered"))
+    };
+    compare().unwrap_or(false)
+}

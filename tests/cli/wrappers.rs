@@ -1,0 +1,203 @@
+//! Scripts, shims and editors between the user and the client.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+
+use crate::support::stand_in::Seen;
+use crate::support::*;
+
+/// Moves the client to `~/real/claude`, and puts a script in its place that runs `line` first.
+fn wrapped(line: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("real")).unwrap();
+    fs::rename(sandbox.path("bin/claude"), sandbox.path("real/claude")).unwrap();
+    sandbox.script("bin/claude", &format!("{line}\nexec ~/real/claude \"$@\""));
+    sandbox
+}
+
+fn with_collector(sandbox: &mut Sandbox) {
+    sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
+}
+
+fn seen(run: &Finished) -> Seen {
+    serde_json::from_value(run.json.clone()).unwrap_or_else(|_| panic!("{run:?}"))
+}
+
+fn launches(sandbox: &Sandbox) -> u64 {
+    sandbox.meter("report --since all --format json").json["launches"]["total"].as_u64().unwrap()
+}
+
+/// What the script does, as the reason for leaving it alone has it.
+fn sign_of(sandbox: &Sandbox) -> String {
+    let doctor = sandbox.meter("doctor --format json");
+    let text = doctor.json["reason"]["text"].as_str().unwrap_or("is a wrapper that . Make");
+    text.split_once("is a wrapper that ").unwrap().1.split_once(". Make").unwrap().0.to_owned()
+}
+
+#[test]
+fn a_script_is_metered_unless_it_sets_up_telemetry() {
+    let rows = [
+        ("", ""),
+        ("export DISABLE_AUTOUPDATER=1 JAVA_HOME=/x NOT_OTEL_X=1", ""),
+        ("# export OTEL_LOGS_EXPORTER=otlp; claude-metered --settings x", ""),
+        ("echo \"OTEL_LOGS_EXPORTER=$OTEL_LOGS_EXPORTER\" >&2; printenv OTEL_X", ""),
+        ("[ \"$OTEL_LOGS_EXPORTER\" = otlp ] && url=${OTEL_X:-none}", ""),
+        ("env | grep ^OTEL_X= > $HOME/seen", ""),
+        ("case $1 in --settings) ;; esac; [ \"$1\" = --settings ]", ""),
+        ("url = os.environ[\"OTEL_X\"]; seen = {\"OTEL_X\": os.environ.get(\"OTEL_X\")}", ""),
+        ("claude-metered meter status", ""),
+        ("export OTEL_EXPORTER_OTLP_ENDPOINT=http://c", "sets OTEL_EXPORTER_OTLP_ENDPOINT"),
+        ("echo hi; A=1 CLAUDE_CODE_ENABLE_TELEMETRY=1 true", "sets CLAUDE_CODE_ENABLE_TELEMETRY"),
+        (": \"${CLAUDE_CONFIG_DIR:=$HOME/work}\"", "sets CLAUDE_CONFIG_DIR"),
+        ("export OTEL_X=\"${OTEL_X:-a}\"", "sets OTEL_X"),
+        ("export HOME=/srv/work", "sets HOME"),
+        ("unset OTEL_X", "sets OTEL_X"),
+        ("set -gx OTEL_X 1", "sets OTEL_X"),
+        ("os.environ['OTEL_X'] = '1'", "sets OTEL_X"),
+        ("env = {**os.environ, \"OTEL_X\": \"1\"}", "sets OTEL_X"),
+        ("set -- --settings team.json \"$@\"", "passes --settings"),
+        ("flags=\"--settings team.json\"", "passes --settings"),
+        ("[ -f ~/.env ] && . ~/.env", "loads variables with `.`"),
+        ("if true; then source ~/.env; fi", "loads variables with `source`"),
+        ("eval \"$(vault env)\"", "loads variables with `eval`"),
+        ("exec direnv exec . x", "loads variables with `direnv exec`"),
+        ("export $(cat .env)", "loads variables with `export $(…)`"),
+    ];
+    for (line, sign) in rows {
+        assert_eq!(sign_of(&wrapped(&format!("exit\n{line}"))), sign, "{line}");
+    }
+}
+
+#[test]
+fn only_the_client_gets_settings_and_only_a_vouched_wrapper_a_relay() {
+    let mut sandbox = wrapped("");
+    assert_eq!(sandbox.hold(&["--mitigate=fork", "--bg"]).seen.words(), ["--bg"]);
+    with_collector(&mut sandbox);
+    let script = sandbox.path("bin/claude").display().to_string();
+    assert_eq!(
+        sandbox.launch(&["-p"], "").json["notes"],
+        json!([{"code": "wrapper", "text": format!(
+            "{script} is a wrapper that may cut us off from your collector. Make it run \
+             `claude-metered /path/to/claude`, or, if it leaves telemetry alone, set \
+             CLAUDE_METERED_CLAUDE to its path."
+        )}])
+    );
+    let is_relayed = |name: &str| {
+        let mut doctor = sandbox.metered(&["meter", "doctor", "--format=json"]);
+        doctor.env(name, &script).run().json["relay"].is_object()
+    };
+    assert_eq!(["CLAUDE_METERED_CLAUDE", "CLAUDE_METERED_ALIAS"].map(is_relayed), [true, false]);
+}
+
+#[test]
+fn a_package_managers_shim_is_the_client_and_mise_is_asked() {
+    let mut sandbox = wrapped("# asdf-plugin: nodejs 22.0.0");
+    with_collector(&mut sandbox);
+    assert_eq!(sign_of(&sandbox), "");
+
+    fs::remove_file(sandbox.path("bin/claude")).unwrap();
+    symlink(sandbox.script("mise", "cat ~/variables"), sandbox.path("bin/claude")).unwrap();
+    for (variables, sign) in [
+        (r#"{"PATH": "/x", "OTEL_LOGS_EXPORTER": "otlp"}"#, ""),
+        (r#"{"CLAUDE_CONFIG_DIR": "/x"}"#, "sets CLAUDE_CONFIG_DIR"),
+        ("an error", "may cut us off from your collector"),
+    ] {
+        sandbox.write("variables", variables);
+        assert_eq!(sign_of(&sandbox), sign);
+    }
+}
+
+#[test]
+fn a_leading_path_is_the_client_but_that_of_another_program_is_a_prompt() {
+    let sandbox = wrapped("exit 9");
+    let client = sandbox.path("real/claude").display().to_string();
+    let session = seen(&sandbox.metered(&["--mitigate=fork", &client, "-p", "hi"]).run());
+    assert!(session.words() == ["-p", "hi"] && session.endpoint().is_some());
+    let subcommand = seen(&sandbox.metered(&[&client, "mcp", "list"]).run());
+    assert_eq!((subcommand.endpoint(), subcommand.parent), (None, std::process::id()));
+    assert_eq!(
+        sandbox.metered(&[&client, "meter", "doctor", "--format=json"]).run().json["claude_path"],
+        client
+    );
+
+    let other = sandbox.script("claude-cleanup.sh", "exit 7");
+    assert_eq!(sandbox.metered(&[&other]).run().code(), 9);
+}
+
+#[test]
+fn as_the_clients_process_wrapper_we_change_nothing() {
+    let mut sandbox = Sandbox::new();
+    let client = sandbox.path("bin/claude").display().to_string();
+    let script = sandbox.script("wrapper", "exec claude-metered \"$@\"");
+    for wrapper in [BINARY.to_owned(), json!([BINARY, "--meter-off"]).to_string(), script] {
+        sandbox.set("CLAUDE_CODE_PROCESS_WRAPPER", wrapper).set("CLAUDE_METERED_LAUNCH", "outer");
+        let words = ["--session-id", "1", "--meter-off"];
+        let bare = seen(&sandbox.command(&client).args(words).run());
+        let ours = seen(&sandbox.metered(&[&client]).args(words).run());
+        assert_eq!(
+            (ours.arguments, ours.env, ours.parent),
+            (bare.arguments, bare.env, bare.parent)
+        );
+    }
+}
+
+#[test]
+fn a_script_that_runs_us_is_metered_once() {
+    for call in ["claude-metered ~/real/claude", "env PATH=$HOME/bin:$HOME/real claude-metered"] {
+        let sandbox = wrapped(&format!("export OTEL_X=1\nexec {call} \"$@\""));
+        let run =
+            sandbox.launch(&["-p", "--mitigate=fork"], &export("2.1.358", &[request("sdk", 1.0)]));
+        assert_eq!((&*run.standing(), launches(&sandbox)), ("complete", 1));
+        assert_eq!(run.json["mitigations"][0]["name"], "fork");
+        assert!(run.stderr.starts_with("claude-metered: "), "{run:?}");
+    }
+}
+
+#[test]
+fn what_hands_back_to_path_is_passed_over_and_the_call_is_metered_once() {
+    let mut sandbox = Sandbox::new();
+    let home = sandbox.home.display().to_string();
+    fs::create_dir(sandbox.path("link")).unwrap();
+    symlink(BINARY, sandbox.path("link/claude")).unwrap();
+    sandbox.script("shim/claude", "exec claude \"$@\"");
+    // Another release: its bytes and its size differ.
+    let older = sandbox.copy(BINARY, "older/claude");
+    assert_eq!(sandbox.command("sh").args(["-c", &format!("echo >> {older}")]).run().code(), 0);
+    sandbox.set("PATH", format!("{home}/link:{home}/older:{home}/shim:{home}/bin:/bin"));
+
+    let run = sandbox.launch(&["-p"], &export("2.1.358", &[request("sdk", 1.0)]));
+    assert_eq!((run.code(), &*run.standing(), launches(&sandbox)), (0, "complete", 1));
+    for words in [&["mcp", "list"][..], &["--meter-off", "-p"]] {
+        assert_eq!(seen(&sandbox.metered(words).run()).endpoint(), None);
+    }
+}
+
+#[test]
+fn ps_shows_us_as_claude() {
+    let sandbox = Sandbox::new();
+    let launch = sandbox.hold(&["-p"]);
+    let pid = launch.launcher.id().to_string();
+    let shown = sandbox.command("ps").args(["-o", "comm=", "-o", "args=", "-p", &pid]).run().stdout;
+    assert_eq!(shown.split_whitespace().take(3).collect::<Vec<_>>(), ["claude", "claude", "-p"]);
+    launch.finish();
+}
+
+#[test]
+fn nothing_of_ours_lands_inside_json_unasked() {
+    let sandbox = Sandbox::new();
+    let lines = |words: &str| {
+        let mut shell = sandbox.command("sh");
+        let run = shell
+            .args(["-c", &format!("claude-metered -p {words}")])
+            .env("STAND_IN", "say {}")
+            .run();
+        [run.stdout, run.stderr].map(|text| text.contains("claude-metered"))
+    };
+    assert_eq!(lines("--output-format json 2>&1"), [false, false]);
+    assert_eq!(lines("--output-format=stream-json 2>&1"), [false, false]);
+    assert_eq!(lines("--output-format json"), [false, true]);
+    assert_eq!(lines("--output-format text 2>&1"), [true, false]);
+    assert_eq!(lines("--output-format json --meter-summary=line 2>&1"), [true, false]);
+}
