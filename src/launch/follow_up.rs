@@ -9,10 +9,13 @@ use super::{Launcher, archive, keeper, log};
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
-use crate::claude::service::{self, Service};
+use crate::claude::service::{self, Service, Session};
 use crate::model::note::Failure;
 use crate::model::{Note, Progress, Summary};
 use crate::otlp::Sockets;
+
+/// The agent view starts a spare session for its first task, a moment before or after the move.
+const SPARE_LEAD_MS: i64 = 500;
 
 impl Launcher {
     /// The summary, and the history that now holds it. `file` is our settings file.
@@ -84,11 +87,14 @@ impl Launcher {
             return Some(Vec::new());
         }
         let listed = service::sessions(&self.client)?.into_iter();
-        let new = listed.filter(|s| s.is_background() && s.started_at >= self.started_ms);
+        let new: Vec<Session> =
+            listed.filter(|s| s.is_background() && s.started_at >= self.started_ms).collect();
         // A session that was used gets to the agent view only by moving there itself.
-        let ours =
-            new.skip_while(|s| own.was_used && !s.may_come_from(&own.sessions, &self.config_dir));
-        Some(ours.map(|session| session.id).collect())
+        let is_ours =
+            |s: &&Session| !own.was_used || s.may_come_from(&own.sessions, &self.config_dir);
+        let since =
+            new.iter().find(is_ours).map_or(i64::MAX, |first| first.started_at - SPARE_LEAD_MS);
+        Some(new.into_iter().filter(|s| s.started_at >= since).map(|s| s.id).collect())
     }
 
     fn is_service_metered(&self, plan: &Plan, sessions: &Sessions) -> bool {

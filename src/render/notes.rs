@@ -147,20 +147,24 @@ fn wrapper(path: &str, sign: &Sign) -> String {
 }
 
 fn background(sessions: &[String], panes: &[String], launch: Option<&str>) -> String {
-    let figures = |id: Option<&str>| match id {
-        Some(id) => format!("For its figures: `claude-metered meter last --launch {id}`"),
-        None => "History is off, so its figures are not kept.".to_owned(),
-    };
-    let sessions = sessions.iter().map(|id| {
-        format!("Work went to background session {id}. {}", figures(launch.and(Some(id))))
-    });
-    let panes =
-        panes.iter().map(|name| format!("Still running: tmux session {name}. {}", figures(launch)));
-    match sessions.chain(panes).collect::<Vec<_>>().join(" ") {
-        text if text.is_empty() => {
-            "Work may have gone to the background: Claude Code did not list its sessions.".into()
+    let (work, ids) = match (sessions, panes) {
+        ([], []) => {
+            return "Work may have gone to the background: Claude Code did not list its sessions."
+                .into();
         }
-        text => text,
+        ([], _) => {
+            (format!("Still running: tmux session {}", panes.join(" and ")), Vec::from_iter(launch))
+        }
+        _ => {
+            let ids: Vec<&str> = sessions.iter().map(String::as_str).collect();
+            (format!("Work went to background session {}", ids.join(" and ")), ids)
+        }
+    };
+    let commands: Vec<String> =
+        ids.iter().map(|id| format!("`claude-metered meter last --launch {id}`")).collect();
+    match launch {
+        Some(_) => format!("{work}. For the figures: {}", commands.join(" and ")),
+        None => format!("{work}. History is off, so the figures are not kept."),
     }
 }
 

@@ -103,7 +103,7 @@ fn each_background_session_is_a_row_of_its_own() {
     let summary = leave(&sandbox, terminal);
     assert_eq!(
         texts(&summary),
-        ["Work went to background session moved. For its figures: \
+        ["Work went to background session moved. For the figures: \
           `claude-metered meter last --launch moved`"]
     );
     assert_eq!(row(&sandbox, "moved"), "1 partial running");
@@ -149,7 +149,7 @@ fn a_keeper_holds_no_pipe_and_makes_no_history_that_is_off() {
     launch.post(&work("job", 0));
     assert_eq!(
         texts(&launch.finish().json),
-        ["Work went to background session job. History is off, so its figures are not kept."]
+        ["Work went to background session job. History is off, so the figures are not kept."]
     );
     stop_service(&sandbox);
     assert!(!sandbox.path("data").exists());
