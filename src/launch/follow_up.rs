@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use super::own::Own;
 use super::port::{Port, Senders, Starter};
-use super::sessions::{Own, Sessions};
+use super::sessions::Sessions;
 use super::{Launcher, archive, keeper, log};
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};

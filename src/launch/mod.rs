@@ -7,6 +7,7 @@ pub mod keeper;
 mod ledgers;
 mod log;
 mod meter;
+mod own;
 mod port;
 mod prepare;
 mod sessions;

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 
 use super::ledgers::Ledgers;
 use super::meter::Meter;
+use super::own::Own;
 use super::port::{self, Port, Senders};
-use super::sessions::{Own, Sessions};
+use super::sessions::Sessions;
 use super::{Launcher, Metering, files, log};
 use crate::claude::arguments::{Arguments, Mode};
 use crate::claude::client::{self, Client};
