@@ -221,3 +221,25 @@ fn two_worktrees_in_tmux() {
         );
     });
 }
+
+#[test]
+fn launches_at_once_leave_one_keeper_and_the_next_replaces_it_when_killed() {
+    sealed(|| {
+        let rig = Rig::new(NEW);
+        let launches = [(); 4].map(|()| rig.metered(&["--bg", "some work"]).spawn().unwrap());
+        for mut launch in launches {
+            assert!(eventually("the exit", || launch.try_wait().unwrap()).success());
+        }
+        settle(&rig, |rig| rig.api.count("main") == 4);
+        let keeper = eventually("one keeper", || match &rig.keepers()[..] {
+            [only] => only["pid"].as_u64(),
+            _ => None,
+        });
+        signal(keeper as u32, nix::sys::signal::Signal::SIGKILL);
+        eventually("its end", || rig.keepers().is_empty().then_some(()));
+
+        assert_eq!(rig.print(&["--bg", "more work"]).standing(), "partial background");
+        settle(&rig, |rig| rig.api.count("main") == 5);
+        wind_up(&rig, 1);
+    });
+}
