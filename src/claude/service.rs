@@ -58,12 +58,22 @@ impl Session {
 
     /// False only if the service's notes say that it came from none of these sessions.
     pub fn may_come_from(&self, sessions: &BTreeSet<String>, config_dir: &Path) -> bool {
-        let notes = fs::read(config_dir.join("jobs").join(&self.id).join("state.json"));
-        let notes: Value = serde_json::from_slice(&notes.unwrap_or_default()).unwrap_or_default();
+        let notes = self.notes(config_dir);
         match notes["movedFromSessionId"].as_str() {
             Some(origin) => sessions.contains(origin) || sessions.contains(""),
             None => notes["interactiveLineage"] == true || notes["intent"].is_null(),
         }
+    }
+
+    /// True only if the service's notes say so. Its process can start a good while later.
+    pub fn was_created_before(&self, time_ms: i64, config_dir: &Path) -> bool {
+        let created = self.notes(config_dir)["createdAt"].as_str().map(str::parse::<Timestamp>);
+        matches!(created, Some(Ok(time)) if time.as_millisecond() < time_ms)
+    }
+
+    fn notes(&self, config_dir: &Path) -> Value {
+        let notes = fs::read(config_dir.join("jobs").join(&self.id).join("state.json"));
+        serde_json::from_slice(&notes.unwrap_or_default()).unwrap_or_default()
     }
 }
 

@@ -88,8 +88,10 @@ impl Launcher {
             return Some(Vec::new());
         }
         let listed = service::sessions(&self.client)?.into_iter();
-        let new: Vec<Session> =
-            listed.filter(|s| s.is_background() && s.started_at >= self.started_ms).collect();
+        let (restarted, created): (Vec<Session>, _) = listed
+            .filter(|s| s.is_background() && s.started_at >= self.started_ms)
+            .partition(|s| s.was_created_before(self.started_ms, &self.config_dir));
+        let new = if created.is_empty() { restarted } else { created };
         // A session that was used gets to the agent view only by moving there itself.
         let is_ours =
             |s: &&Session| !own.was_used || s.may_come_from(&own.sessions, &self.config_dir);

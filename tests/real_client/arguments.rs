@@ -200,7 +200,10 @@ fn the_same_screens_open_beside_a_running_service() {
         on_each_screen(&rig, &["--resume", live], |terminal| terminal.see("A live prompt"));
 
         on_each_screen(&rig, &["agents"], |terminal| {
-            terminal.see("describe a task");
+            terminal.see("New sessions:");
+            // The view may have kept what was last typed into it.
+            terminal.idle(1.0);
+            terminal.send("\x15");
             submit(terminal, "/resume");
             terminal.see("esc to close");
         });
@@ -208,7 +211,7 @@ fn the_same_screens_open_beside_a_running_service() {
         let mut state = rig.json(".claude.json");
         state["defaultToAgentsView"] = true.into();
         rig.write(".claude.json", state.to_string());
-        on_each_screen(&rig, &[], |terminal| terminal.see("describe a task"));
+        on_each_screen(&rig, &[], |terminal| terminal.see("New sessions:"));
     });
 }
 

@@ -212,7 +212,7 @@ fn two_worktrees_in_tmux() {
             converse(&rig, &mut terminal, "RUN<<sleep 4>>");
             rig.command("tmux").arg("detach-client").run();
             terminal.finish();
-            assert_eq!(standing(&rig.json("summary")), "partial background");
+            assert_eq!(standing(&rig.json("summary")), "partial running background");
             settle(&rig, |rig| rig.api.count("main") == 2 * done + 2);
         }
         assert_eq!(
