@@ -177,14 +177,17 @@ fn after_the_keeper_a_respawned_session_reports_to_the_users_collector() {
         for in_settings in [false, true] {
             let (mut rig, collector) = (Rig::new(NEW), Server::collector());
             let endpoint = format!("{}/v1/logs", collector.url);
-            rig.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
-            rig.set("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
-                .set("OTEL_LOGS_EXPORT_INTERVAL", 250);
-            match in_settings {
-                true => {
-                    rig.settings(json!({"env": {"OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": endpoint}}))
-                }
-                false => _ = rig.set("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", endpoint),
+            let variables = [
+                ("CLAUDE_CODE_ENABLE_TELEMETRY", "1"),
+                ("OTEL_LOGS_EXPORTER", "otlp"),
+                ("OTEL_LOGS_EXPORT_INTERVAL", "250"),
+                ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+                ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", &endpoint),
+            ];
+            if in_settings {
+                rig.settings(json!({"env": Value::from_iter(variables)}));
+            } else {
+                rig.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
             }
             for _ in 0..2 {
                 rig.launcher(&["--bg", "some work"]).run();
@@ -217,7 +220,7 @@ fn two_worktrees_in_tmux() {
         }
         assert_eq!(
             wind_up(&rig, 2)["launches"],
-            json!({"total": 2, "partial": 0, "unmeasured": 0})
+            json!({"total": 2, "partial": 0, "unmeasured": 0, "running": 0})
         );
     });
 }
