@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use crate::prompt_cache::PromptCache;
 use crate::support::events::gunzip;
 use crate::support::server::{Received, Reply, Server};
 
@@ -14,26 +15,32 @@ use crate::support::server::{Received, Reply, Server};
 pub struct Served {
     pub kind: &'static str,
     pub usage: Value,
+    /// The tokens that it would have read, had no cache entry died.
+    pub lost: u64,
     ends_turn: bool,
 }
 
 pub struct Api {
     pub url: String,
-    served: Arc<Mutex<Vec<Served>>>,
+    state: Arc<Mutex<(Vec<Served>, PromptCache)>>,
 }
 
 impl Api {
     pub fn start() -> Self {
-        let served = Arc::new(Mutex::new(Vec::new()));
-        let log = served.clone();
+        let state = Arc::<Mutex<_>>::default();
+        let shared = state.clone();
         Self {
-            url: Server::start(move |request| answer(request, &mut log.lock().unwrap())).url,
-            served,
+            url: Server::start(move |request| answer(request, &mut shared.lock().unwrap())).url,
+            state,
         }
     }
 
     pub fn served(&self) -> Vec<Served> {
-        self.served.lock().unwrap().clone()
+        self.state.lock().unwrap().0.clone()
+    }
+
+    pub fn evict(&self) {
+        self.state.lock().unwrap().1.evict();
     }
 
     pub fn count(&self, kind: &str) -> usize {
@@ -49,7 +56,7 @@ fn finished_agents(served: &[Served]) -> usize {
     served.iter().filter(|served| served.kind == "agent" && served.ends_turn).count()
 }
 
-fn answer(received: &Received, served: &mut Vec<Served>) -> Reply {
+fn answer(received: &Received, (served, cache): &mut (Vec<Served>, PromptCache)) -> Reply {
     let json = |body: Value| Reply { body: body.to_string(), ..Reply::status(200) };
     if received.path.contains("count_tokens") {
         return json(json!({"input_tokens": 100})).header("content-type", "application/json");
@@ -66,18 +73,13 @@ fn answer(received: &Received, served: &mut Vec<Served>) -> Reply {
         block["id"] = format!("toolu_{number:06}{index:02}").into();
     }
     let ends_turn = blocks[0]["type"] == "text";
-    let usage = json!({
-        "input_tokens": 300 + number,
-        "cache_read_input_tokens": body.len() / 4,
-        "cache_creation_input_tokens": 1000 + 7 * number,
-        "output_tokens": if kind == "agent_summary" { 13 } else { 90 },
-    });
+    let (usage, lost) = cache.serve(&request, if kind == "agent_summary" { 13 } else { 90 });
     let message = json!({
         "id": format!("msg_{number:06}"), "type": "message", "role": "assistant",
         "model": request["model"], "content": blocks, "usage": usage,
         "stop_reason": if ends_turn { "end_turn" } else { "tool_use" },
     });
-    served.push(Served { kind, usage, ends_turn });
+    served.push(Served { kind, usage, lost, ends_turn });
     let reply = match request["stream"] == true {
         true => Reply { body: stream(message), ..Reply::status(200) }
             .header("content-type", "text/event-stream"),
@@ -104,6 +106,9 @@ fn script(request: &Value, served: &[Served]) -> (&'static str, Vec<Value>) {
     }
     if last.contains("SUGGESTION MODE") {
         return ("prompt_suggestion", say("run the tests"));
+    }
+    if last.contains("<analysis>") {
+        return ("compact", say("<summary>A few commands were run.</summary>"));
     }
     let Some(tools) = request["tools"].as_array().filter(|tools| !tools.is_empty()) else {
         return ("other", say(r#"{"title": "Offline run"}"#));

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 
+use claude_metered::render::figures::percent;
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -20,12 +21,12 @@ fn check(rig: &Rig, setup: &str, summaries: usize) -> Value {
     let ours = &summary["agent_summary"];
     assert_eq!(ours["requests"], summaries);
     eprintln!(
-        "| {} | {setup} | {} | {} | {summaries} | {} | {:.1}% | {} |",
+        "| {} | {setup} | {} | {} | {summaries} | {} | {} | {} |",
         summary["claude_version"].as_str().unwrap(),
         rig.api.served().len(),
         summary["total"]["requests"],
         ours["form"].as_str().unwrap_or(""),
-        ours["share"]["cost"].as_f64().unwrap() * 100.0,
+        percent(ours["share"]["cost"].as_f64()),
         summary["mitigations"][0]["verdict"].as_str().unwrap_or(""),
     );
     summary
@@ -40,10 +41,7 @@ fn session(rig: &Rig, setup: &str, arguments: &[&str], summaries: usize) -> (Str
     exit(&mut terminal);
     let summary = check(rig, setup, summaries);
     let share = summary["agent_summary"]["share"]["cost"].as_f64().unwrap();
-    assert_says(
-        &terminal.screen(),
-        &["claude-metered: agent_summary", &format!("{:.1}%", share * 100.0)],
-    );
+    assert_says(&terminal.screen(), &["claude-metered: agent_summary", &percent(Some(share))]);
     (terminal.screen(), summary)
 }
 
@@ -203,6 +201,6 @@ fn the_status_line_shows_the_launch_so_far() {
         let mut terminal = Terminal::start(rig.launcher(&[]), 100);
         terminal.see("mine");
         converse(&rig, &mut terminal, "hello there");
-        terminal.see("mine est. $0.01 · summaries 0.0%");
+        terminal.see("mine this launch est. $0.0");
     });
 }
