@@ -2,21 +2,14 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+use std::collections::HashMap;
 use std::fs;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::support::events::{NEW_CLIENT, NOON_MS, envelope, recording};
-
-/// A seeded generator, so that every run does the same work.
-pub struct Random(pub u64);
-
-impl Random {
-    pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 += 1;
-        xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) % limit
-    }
-}
+use crate::support::Random;
+use crate::support::conversation::rates;
+use crate::support::events::{NEW_CLIENT, envelope, recording};
 
 pub struct Request {
     pub number: u64,
@@ -25,21 +18,32 @@ pub struct Request {
     pub agent: String,
     pub source: &'static str,
     pub model: &'static str,
-    pub tokens: u64,
+    pub read: u64,
+    pub written: u64,
 }
 
-/// Requests spread over a year: sessions of 20 to 400, agents of about 25, seconds apart.
+impl Request {
+    /// With the 303 tokens of input and the 90 of output that every request has.
+    pub fn cost(&self) -> f64 {
+        let (input, read) = rates(self.model);
+        (303.0 + 5.0 * 90.0 + 1.25 * self.written as f64) * input + self.read as f64 * read
+    }
+}
+
+/// A million requests are a year that ends now, and fewer are a shorter time at the same pace.
+/// Sessions have 20 to 400, agents about 25, and one request in 30 finds its cache gone.
 pub fn requests(count: u64) -> impl Iterator<Item = Request> {
-    const YEAR_MS: i64 = 365 * 86_400_000;
-    let mut random = Random(1);
+    const PACE_MS: i64 = 365 * 86_400_000 / 1_000_000;
+    let end_ms = jiff::Timestamp::now().as_millisecond() - 4 * 3_600_000;
+    let (mut random, mut contexts) = (Random(1), HashMap::new());
     let (mut session, mut left, mut time_ms) = (0, 0, 0);
     (0..count).map(move |number| {
         if left == 0 {
             (session, left) = (random.below(u64::MAX), 20 + random.below(380));
-            time_ms = NOON_MS - YEAR_MS + YEAR_MS / count as i64 * number as i64;
+            time_ms = end_ms - PACE_MS * (count - number) as i64;
+            contexts.clear();
         }
         left -= 1;
-        time_ms += random.below(20_000) as i64;
         let (source, model, has_agent) = match random.below(100) {
             0..25 => ("repl_main_thread", "claude-opus-4-5", false),
             25..75 => ("agent:builtin:general-purpose", "claude-sonnet-4-5", true),
@@ -47,15 +51,23 @@ pub fn requests(count: u64) -> impl Iterator<Item = Request> {
             95..98 => ("prompt_suggestion", "claude-opus-4-5", false),
             _ => ("generate_session_title", "claude-haiku-4-5", false),
         };
-        let agent = session ^ (left / 100 * 3 + random.below(3));
+        let agent = has_agent.then(|| session ^ (left / 100 * 3 + random.below(3)));
+        let is_turn = source.starts_with("repl") || source.starts_with("agent:");
+        let context: &mut u64 = contexts.entry(agent).or_insert(15_000);
+        let new = if is_turn { random.below(3_000) } else { 0 };
+        let is_miss = is_turn && random.below(30) == 0;
+        *context += new;
+        time_ms += random.below(if is_miss { 600_000 } else { 20_000 }) as i64;
+        let written = if is_miss { *context } else { new };
         Request {
             number,
             time_ms,
-            session: format!("{session:016x}-4000-8000-{:08x}", session as u32),
-            agent: if has_agent { format!("a{agent:016x}") } else { String::new() },
+            session: format!("{:08x}-4000-8000-{session:016x}", session as u32),
+            agent: agent.map(|agent| format!("a{agent:016x}")).unwrap_or_default(),
             source,
             model,
-            tokens: 2_000 + random.below(90_000),
+            read: *context - written,
+            written,
         }
     })
 }
@@ -97,9 +109,12 @@ fn template() -> String {
             "session.id" | "agent_id" | "query_source" | "model" | "request_id" => {
                 *value = format!("@{key}@").into()
             }
-            "event.sequence" | "cache_read_tokens" | "cost_usd" => {
-                *value = format!("#@{key}@#").into()
-            }
+            "input_tokens" => *value = 303.into(),
+            "event.sequence"
+            | "cache_read_tokens"
+            | "cache_creation_tokens"
+            | "cache_creation_5m_tokens"
+            | "cost_usd" => *value = format!("#@{key}@#").into(),
             _ => {}
         }
     }
@@ -115,8 +130,9 @@ fn fill(pieces: &[String], request: &Request) -> String {
         "model" => request.model.to_owned(),
         "request_id" => format!("req_{:024}", request.number),
         "event.sequence" => request.number.to_string(),
-        "cache_read_tokens" => request.tokens.to_string(),
-        "cost_usd" => (request.tokens as f64 * 3e-7).to_string(),
+        "cache_read_tokens" => request.read.to_string(),
+        "cache_creation_tokens" | "cache_creation_5m_tokens" => request.written.to_string(),
+        "cost_usd" => request.cost().to_string(),
         text => text.to_owned(),
     };
     pieces.iter().map(value).collect()

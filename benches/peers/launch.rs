@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{race, row};
-use crate::support::Sandbox;
+use crate::common::{exports, race, row};
+use crate::support::{Run, Sandbox};
 
 pub fn sandbox() -> Sandbox {
     let mut sandbox = Sandbox::new();
@@ -21,14 +21,44 @@ pub fn sandbox() -> Sandbox {
     sandbox
 }
 
+/// A library that makes every sync take 30 ms.
+fn slow_sync(sandbox: &Sandbox) -> String {
+    let source = "int usleep(unsigned);
+        int fsync(int fd) { return usleep(30000); }
+        int fdatasync(int fd) { return usleep(30000); }";
+    sandbox.write("project/slow.c", source);
+    let built = sandbox.command("cc").args(["-shared", "-fPIC", "-o", "slow.so", "slow.c"]).run();
+    assert_eq!(built.code(), 0);
+    sandbox.path("project/slow.so").display().to_string()
+}
+
 pub fn run() {
-    let sandbox = sandbox();
-    let commands =
-        [sandbox.command("/bin/true"), sandbox.metered(&[]), sandbox.metered(&["--version"])];
-    let [bare, metered, passed] = race(500, commands);
-    row(&[
-        "A metered launch, with history and a 1 MB `~/.claude.json`",
-        &format!("{:.1} ms", metered - bare),
-    ]);
-    row(&["A pass-through (`--version`)", &format!("{:.1} ms", passed - bare)]);
+    let mut sandbox = sandbox();
+    sandbox.import(&exports(10_000).collect::<Vec<_>>().join("\n"));
+    let library = slow_sync(&sandbox);
+    for (preload, name) in
+        [("", "A metered launch"), (&library, "The same, when each `fsync` takes 30 ms")]
+    {
+        sandbox.set("LD_PRELOAD", preload);
+        let mut through_env = sandbox.command("/usr/bin/env");
+        through_env.arg("/bin/true");
+        let commands = [
+            sandbox.command("/bin/true"),
+            through_env,
+            sandbox.metered(&[]),
+            sandbox.metered(&["--version"]),
+        ];
+        let [bare, one_more, metered, passed] = race(1001, commands);
+        let added = |name: &str, time: f64| {
+            row(&[
+                name,
+                &format!("{:.1} ms", time - bare),
+                &format!("{:.1}", (time - bare) / (one_more - bare)),
+            ]);
+        };
+        added(name, metered);
+        if preload.is_empty() {
+            added("A call that starts no session (`--version`)", passed);
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The receiver beside rotel's, which discards what it gets.
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Child, Stdio};
@@ -14,8 +15,7 @@ const RECORDS: u64 = 200_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Who {
-    Storing,
-    Counting,
+    Ours,
     Rotel,
 }
 
@@ -42,7 +42,6 @@ impl Running {
             return Self { child, connection, started };
         }
         let mut command = sandbox.metered(&["--meter-json", "../summary"]);
-        command.env("CLAUDE_METERED_HISTORY", if who == Who::Storing { "1" } else { "0" });
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let started = Instant::now();
         let mut child = command.spawn().unwrap();
@@ -87,7 +86,7 @@ fn compare(measure: &str, unit: &str, ours: f64, theirs: f64) {
 
 pub fn run() {
     let (shared, first) = (sandbox(), exports(1).next().unwrap());
-    let [ours, theirs] = medians(101, [Who::Storing, Who::Rotel], |who| {
+    let [ours, theirs] = medians(101, [Who::Ours, Who::Rotel], |who| {
         let mut running = Running::start(who, &shared);
         running.post(&first);
         let elapsed = running.started.elapsed();
@@ -96,7 +95,7 @@ pub fn run() {
     });
     compare("From start to the first accepted export", " ms", ours, theirs);
 
-    let [ours, theirs] = [Who::Storing, Who::Rotel].map(|who| {
+    let [ours, theirs] = [Who::Ours, Who::Rotel].map(|who| {
         let mut running = Running::start(who, &shared);
         running.post(&first);
         sleep(Duration::from_secs(1));
@@ -110,28 +109,34 @@ pub fn run() {
     row(&["Wake-ups in 10 idle seconds", &ours.1.to_string(), &theirs.1.to_string(), ""]);
 
     let bodies: Vec<String> = exports(RECORDS).collect();
-    let [counting, storing, theirs] =
-        medians(7, [Who::Counting, Who::Storing, Who::Rotel], |who| {
-            let sandbox = sandbox();
-            let mut running = Running::start(who, &sandbox);
-            let elapsed = milliseconds(|| {
-                bodies.iter().for_each(|body| running.post(body));
-                running.stop();
-            });
-            assert!(who == Who::Rotel || sandbox.json("summary")["total"]["requests"] == RECORDS);
-            assert!(
-                who != Who::Storing || sandbox.meter("last --format json").requests() == RECORDS
-            );
-            RECORDS as f64 / elapsed
+    let filing = RefCell::new(Vec::new());
+    let [ours, theirs] = medians(7, [Who::Ours, Who::Rotel], |who| {
+        let sandbox = sandbox();
+        let mut running = Running::start(who, &sandbox);
+        let elapsed = milliseconds(|| {
+            bodies.iter().for_each(|body| running.post(body));
+            running.stop();
         });
-    compare("Ingest, each record counted", "k records/s", counting, theirs);
-    compare("Ingest, each record stored", "k records/s", storing, theirs);
+        if who == Who::Ours {
+            assert_eq!(sandbox.json("summary")["hidden"]["unknown_requests"], 0);
+            let filed = milliseconds(|| assert_eq!(sandbox.whole_report().requests(), RECORDS));
+            filing.borrow_mut().push(filed);
+        }
+        RECORDS as f64 / elapsed
+    });
+    compare("Ingest, stored and analysed", "k records/s", ours, theirs);
+    row(&[
+        "Then from the journal into SQLite",
+        &format!("{:.0} ms", median(filing.take())),
+        "",
+        "",
+    ]);
 
     println!();
     for bodies in [&exports(20).collect(), &bodies] {
         let runs = [(); 5].map(|()| {
             let sandbox = sandbox();
-            let mut running = Running::start(Who::Storing, &sandbox);
+            let mut running = Running::start(Who::Ours, &sandbox);
             bodies.iter().for_each(|body| running.post(body));
             // The client's last export comes an interval after the one before.
             sleep(Duration::from_millis(250));

@@ -23,6 +23,7 @@ fn main() {
     random_endings();
     killed_launchers();
     killed_importers();
+    killed_migrations();
     idle_connections();
     bombs();
 }
@@ -32,10 +33,10 @@ fn stored(sandbox: &Sandbox) -> u64 {
 }
 
 fn assert_intact(sandbox: &Sandbox) {
+    let sums = stored(sandbox);
     let Ok(database) = rusqlite::Connection::open(sandbox.path("data/history.db")) else { return };
     let ask = |sql: &str| database.query_row(sql, [], |row| row.get::<_, String>(0));
     assert_eq!(ask("PRAGMA integrity_check").unwrap(), "ok");
-    let sums = stored(sandbox);
     assert_eq!(ask("SELECT count(*) || '' FROM requests").unwrap_or("0".into()), sums.to_string());
 }
 
@@ -83,20 +84,18 @@ fn random_endings() {
 fn killed_launchers() {
     let (sandbox, mut random) = (Sandbox::new(), Random(5));
     let bodies: Vec<String> = exports(2_000).collect();
-    for round in 0..100 {
+    for _ in 0..100 {
         let (before, launch) = (stored(&sandbox), sandbox.hold(&[]));
         let count = random.below(20);
         bodies[..count as usize].iter().for_each(|body| assert_eq!(launch.post(body), 200));
-        let pause = if round % 5 == 0 { 250_000 } else { random.below(3_000) };
-        sleep(Duration::from_micros(pause));
         signal(launch.launcher.id(), SIGKILL);
         launch.finish();
         assert_intact(&sandbox);
-        assert!(pause < 250_000 || stored(&sandbox) == before + 100 * count);
+        assert_eq!(stored(&sandbox), before + 100 * count);
     }
     row(&[
-        "100 launchers killed while writing",
-        "file intact each time; nothing older than 250 ms lost",
+        "100 launchers killed right after an answer",
+        "file intact each time; no acknowledged request lost",
     ]);
 }
 
@@ -116,6 +115,33 @@ fn killed_importers() {
         "40 importers of one file killed at random",
         "file intact each time; a last run ends at exactly 200,000",
     ]);
+}
+
+/// The requests of the format 1 fixture, a million of them.
+fn killed_migrations() {
+    let (sandbox, mut random) = (Sandbox::new(), Random(7));
+    let path =
+        sandbox.write("data/history.db", include_bytes!("../../tests/fixtures/history-1.db"));
+    let multiply = "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < 18867)
+        INSERT INTO requests SELECT time_ms - n * 900000, sequence, fingerprint, launch, n || session,
+            agent, source, model, input_tokens, output_tokens, cache_read_tokens,
+            cache_creation_tokens, cost_picousd FROM requests, copies;
+        DELETE FROM usage;
+        INSERT INTO usage SELECT launch, time_ms / 900000 * 900000, session, agent, source, model,
+            count(*), 0, sum(input_tokens), sum(output_tokens), sum(cache_read_tokens),
+            sum(cache_creation_tokens), sum(cost_picousd) FROM requests GROUP BY 1, 2, 3, 4, 5, 6";
+    rusqlite::Connection::open(path).unwrap().execute_batch(multiply).unwrap();
+    for _ in 0..10 {
+        let mut report =
+            sandbox.metered(&["meter", "report"]).stdout(Stdio::null()).spawn().unwrap();
+        sleep(Duration::from_millis(random.below(1_000)));
+        report.kill().unwrap();
+        report.wait().unwrap();
+    }
+    let time = milliseconds(|| assert_eq!(stored(&sandbox), 1_000_004));
+    assert_intact(&sandbox);
+    let result = format!("the next command finishes it in {:.1} s, with every request", time / 1e3);
+    row(&["The migration of 1,000,000 requests from format 1, killed ten times", &result]);
 }
 
 fn idle_connections() {

@@ -27,6 +27,7 @@ mod relay;
 mod report;
 mod settings;
 mod shells;
+mod stress;
 mod summary;
 mod transparency;
 mod wrappers;

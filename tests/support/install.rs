@@ -28,6 +28,15 @@ pub fn from_npm(package: &str) -> PathBuf {
     folder.join("node_modules")
 }
 
+/// The folder that holds the package.
+pub fn from_pypi(package: &str) -> PathBuf {
+    once(package, |folder| {
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "install", "--quiet", "--no-deps", package, "--target"]).arg(folder);
+        pip
+    })
+}
+
 pub fn npm_platform() -> String {
     let system = if cfg!(target_os = "macos") { "darwin" } else { "linux" };
     format!("{system}-{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" })
@@ -35,12 +44,7 @@ pub fn npm_platform() -> String {
 
 /// A command for rotel, an OTLP receiver, with both of its ports on loopback.
 pub fn rotel(http_port: u16, grpc_port: u16) -> Command {
-    let package = "rotel==0.0.1a15";
-    let folder = once(package, |folder| {
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-deps", package, "--target"]).arg(folder);
-        pip
-    });
+    let folder = from_pypi("rotel==0.0.1a15");
     let mut rotel = Command::new(folder.join("rotel/rotel-agent"));
     rotel.env_clear().arg("start").stdout(Stdio::null()).stderr(Stdio::null());
     rotel.arg(format!("--otlp-http-endpoint=127.0.0.1:{http_port}"));

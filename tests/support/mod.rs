@@ -23,6 +23,16 @@ pub use sandbox::{BINARY, Finished, Held, Run, Sandbox};
 pub use server::{Reply, Server};
 pub use terminal::Terminal;
 
+/// A seeded generator, so that every run does the same work.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn below(&mut self, limit: u64) -> u64 {
+        self.0 += 1;
+        xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) % limit
+    }
+}
+
 /// Waits for something to happen. The limit is only there to end a failing test.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
