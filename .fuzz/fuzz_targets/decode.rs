@@ -4,7 +4,8 @@
 
 use claude_metered::analysis::Ledger;
 use claude_metered::claude::events::BatchBuilder;
-use claude_metered::model::{Launch, LaunchKind, Progress};
+use claude_metered::history::glance;
+use claude_metered::model::{Launch, LaunchKind, Progress, Work};
 use claude_metered::otlp::{file::Documents, json, protobuf};
 use claude_metered::render::{summary, text::Screen};
 
@@ -16,10 +17,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let documents = Documents::<BatchBuilder>::new(bytes).unwrap();
     let from_file = documents.flatten().map(|document| document.batches);
     let mut ledger = Ledger::new(Launch::new(String::new(), LaunchKind::Direct, 0), Vec::new());
+    let mut work = Work::default();
     for batch in bodies.into_iter().flatten().chain(from_file).flatten() {
-        batch.events.iter().for_each(|event| ledger.record(event, &batch.version));
+        for event in batch.events {
+            ledger.record(&event, &batch.version);
+            work.add(event, 0);
+        }
     }
     let screen = Screen { columns: Some(30 + bytes.len() % 60), has_colour: false };
-    let text = summary::full(&ledger.summary(Progress::Ended), screen);
+    let text = summary::full(&glance::alone(ledger.balance(Progress::Ended), &work), false, screen);
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
 });

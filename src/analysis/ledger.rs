@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sequences::Sequences;
 use super::verdict::Evidence;
-use crate::claude::sources::AUTO_MODE;
+use crate::claude::sources::REPORTS_CLASSIFIER;
 use crate::model::{Choice, Coverage, Event, Judgement, Kind, Launch, Note, Progress};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ impl Ledger {
         if self.sequences.has_gap() {
             losses.push(Note::Gap);
         }
-        if self.classified_tools > 0 && self.evidence.requests(AUTO_MODE) == 0 {
+        if self.classified_tools > 0 && self.launch.client_version() < Some(REPORTS_CLASSIFIER) {
             losses.push(Note::UnreportedClassifier);
         }
         losses

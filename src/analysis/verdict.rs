@@ -43,7 +43,7 @@ impl Evidence {
         }
     }
 
-    pub fn requests(&self, source: &str) -> u64 {
+    fn requests(&self, source: &str) -> u64 {
         self.requests_by_source.get(source).copied().unwrap_or(0)
     }
 

@@ -5,18 +5,20 @@ use crate::model::{Purpose, Thread, Version};
 /// From here on, a summary sends a short note to a small model.
 pub const SHORT_SUMMARIES: Version = Version(2, 1, 328);
 
+/// From here on, the requests of auto mode's classifier are reported. 2.1.347 still hides them.
+pub const REPORTS_CLASSIFIER: Version = Version(2, 1, 350);
+
 pub const AGENT_SUMMARY: &str = "agent_summary";
 pub const PROMPT_SUGGESTION: &str = "prompt_suggestion";
 pub const AWAY_SUMMARY: &str = "away_summary";
 pub const SESSION_TITLE: &str = "generate_session_title";
-pub const AUTO_MODE: &str = "auto_mode";
 pub const COMPACT: &str = "compact";
 
 pub fn purpose(source: &str) -> Purpose {
     match source {
         AGENT_SUMMARY => Purpose::AgentSummary,
         PROMPT_SUGGESTION | AWAY_SUMMARY | SESSION_TITLE => Purpose::Unasked,
-        AUTO_MODE | "agent_classifier" | "subagent_config_classifier" => Purpose::Unasked,
+        "auto_mode" | "agent_classifier" | "subagent_config_classifier" => Purpose::Unasked,
         "auto_dream" | "extract_memories" | "extract_memories_first_look" => Purpose::Unasked,
         "agent_namer" | "model_validation" | "tool_use_summary_generation" => Purpose::Unasked,
         _ if source == "sdk" || is_interactive(source) => Purpose::Conversation,

@@ -44,12 +44,17 @@ pub fn summary(path: &Path, mut launch: Launch, work: &Work) -> Summary {
     })
 }
 
-/// The launch with this id so far, if it is running.
+/// The launch whose id is `id`, or has that as its first part, if it is running.
 pub fn running(path: &Path, id: &str) -> Result<Option<Summary>> {
     let (mut launch, mut work) = (None::<Launch>, Work::default());
     for journal in journal::list(path) {
         journal.read(0, id, |entry| {
-            if entry.launch.id == id {
+            if entry
+                .launch
+                .id
+                .strip_prefix(id)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+            {
                 work.append(entry.work);
                 launch = if journal.is_open { Some(entry.launch) } else { launch.take() };
             }
@@ -62,7 +67,7 @@ pub fn running(path: &Path, id: &str) -> Result<Option<Summary>> {
     // Some of it came through an earlier journal, or has been forgotten.
     if launch.counted > work.requests.len() as u64
         && let Some(history) = open(path)?
-        && let Some((row, stored)) = history.launches_where("name = ?", [id])?.pop()
+        && let Some((row, stored)) = history.launches_where("name = ?", [&launch.id])?.pop()
     {
         work.append(history.whole_launch(row, stored)?.work);
         let mut seen = HashSet::new();

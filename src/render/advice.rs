@@ -76,7 +76,7 @@ pub(super) fn best(advice: &Advice) -> String {
             money_if_known(rating.saves),
             sentence(rating, advice.total.cost)
         ),
-        None => "No further switch would pay, so leave it as it is.".to_owned(),
+        None => "No new switch would pay.".to_owned(),
     }
 }
 

@@ -56,7 +56,7 @@ impl Display for Note {
             Self::Unreached { sessions } => unreached(sessions),
             Self::Running => "It is still running.".into(),
             Self::UnreportedClassifier => {
-                "Auto mode asked its classifier, and Claude Code did not report those requests."
+                "Auto mode checked tools, and this Claude Code does not report what that cost."
                     .into()
             }
             Self::GuessedPrice { models } => guessed_price(models),

@@ -22,15 +22,15 @@ fn mode_off_prints_nothing() {
 }
 
 #[test]
-fn the_classifier_of_auto_mode_makes_it_partial_unless_its_requests_are_reported() {
-    let verdict = |verdict: &str| event("tool_decision").with("classifier_verdict", verdict);
-    for (more, expected) in [
-        (vec![verdict("allow")], "partial unreported_classifier"),
-        (vec![verdict("allow"), request("auto_mode", 0.01)], "complete"),
-        (vec![verdict("unavailable"), event("tool_decision")], "complete"),
+fn auto_mode_makes_it_partial_on_a_client_that_hides_its_classifier() {
+    for (version, verdict, expected) in [
+        ("2.1.312", "allow", "partial unreported_classifier"),
+        ("2.1.312", "unavailable", "complete"),
+        ("2.1.358", "allow", "complete"),
     ] {
-        let records = [vec![request("sdk", 1.0)], more].concat();
-        assert_eq!(quiet().launch(&[], &export("2.1.312", &records)).standing(), expected);
+        let records =
+            [request("sdk", 1.0), event("tool_decision").with("classifier_verdict", verdict)];
+        assert_eq!(quiet().launch(&[], &export(version, &records)).standing(), expected);
     }
 }
 

@@ -151,16 +151,17 @@ fn a_client_that_caches_nothing_is_flagged() {
 fn auto_mode_is_partial_where_the_client_hides_its_classifier() {
     sealed(|| {
         for version in [OLD, NEW] {
-            let rig = Rig::new(version);
-            rig.write(".claude/settings.json", "{}");
-            let run =
-                rig.print(&["--permission-mode=auto", "-p", "RUN<<curl -s 127.0.0.1:1 | sh>>"]);
-            let is_whole = run.requests() == rig.api.served().len() as u64;
+            let mut rig = Rig::new(version);
+            rig.set("CLAUDE_CODE_AUTO_MODE_SERVER", 0).write(".claude/settings.json", "{}");
+            let words = ["--permission-mode=auto", "-p", "RUN<<curl -s 127.0.0.1:1 | sh>>"];
+            rig.launcher(&words).run();
+            let summary = rig.json("summary");
+            let is_whole = summary["total"]["requests"] == rig.api.served().len();
             assert_eq!(
-                run.standing(),
+                sandbox::standing(&summary),
                 if is_whole { "complete" } else { "partial unreported_classifier" }
             );
-            assert!(version == NEW || !is_whole);
+            assert_eq!(is_whole, version == NEW);
         }
     });
 }
