@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 
 use crate::claude::cache;
 use crate::claude::sources::{self, AGENT_SUMMARY};
-use crate::model::{Cause, Coverage, Finding, Purpose, Rebuilds, Subject, Summary, Tally, Totals};
+use crate::model::{Cause, Coverage, Finding, Purpose, Rebuilds, Subject};
+use crate::model::{Summary, Tally, Totals, Usd};
 
 /// The shares of cost from which summaries, and all hidden cost, are worth a table.
 pub const SUMMARIES_MATTER: f64 = 0.01;
 const HIDDEN_COST_MATTERS: f64 = 0.05;
+/// From this share of the cost on, guessed prices would make any share of it a guess.
+const GUESSES_MATTER: f64 = 0.1;
 
 /// The largest first. A cache that is not in use at all outweighs anything, priced or not.
 pub fn rank<'a>(
@@ -88,4 +91,14 @@ pub fn has_nothing_to_fix(summary: &Summary) -> bool {
 /// Whether the client may have guessed this model's price.
 pub fn is_guessed(model: &str) -> bool {
     !model.is_empty() && !cache::is_claude(model)
+}
+
+/// `guessed` is the part of the cost that such models have.
+pub fn guesses_matter(guessed: Usd, tally: &Tally) -> bool {
+    guessed.share_of(tally.total.cost) >= Some(GUESSES_MATTER)
+}
+
+pub fn rests_on_guesses(summary: &Summary) -> bool {
+    let guessed = summary.rows.iter().filter(|row| is_guessed(&row.model));
+    guesses_matter(guessed.map(|row| row.totals.cost).sum(), &summary.tally)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::findings::is_guessed;
 use crate::claude::sources;
 use crate::model::report::{Cell, Listed};
 use crate::model::{Launch, LaunchKind, Tally, Usd};
@@ -11,6 +12,7 @@ pub struct Lister {
     sessions: BTreeSet<String>,
     tally: Tally,
     has_interface: bool,
+    guessed: Usd,
 }
 
 impl Lister {
@@ -20,10 +22,14 @@ impl Lister {
         }
         self.tally.add(sources::purpose(cell.source), cell.totals, cell.rebuilt);
         self.has_interface |= sources::is_interactive(cell.source);
+        if is_guessed(cell.model) {
+            self.guessed += cell.totals.cost;
+        }
     }
 
     pub fn finish(self, launch: Launch, lately: Option<Usd>) -> Listed {
         let is_headless = !self.has_interface && launch.kind != LaunchKind::Background;
-        Listed { launch, sessions: self.sessions, tally: self.tally, is_headless, lately }
+        let Self { sessions, tally, guessed, .. } = self;
+        Listed { launch, sessions, tally, is_headless, guessed, lately }
     }
 }

@@ -12,6 +12,7 @@ mod seen;
 mod sequences;
 pub mod steps;
 pub mod summary;
+pub mod track_record;
 mod verdict;
 
 pub use ledger::Ledger;

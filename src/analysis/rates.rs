@@ -88,6 +88,14 @@ impl Rates {
         (dot(&self.values, &tokens(request)) - request.totals.cost.0 as f64).abs() <= TOLERANCE
     }
 
+    /// List prices are round. What a fee or a rounded cost makes of them is not.
+    fn is_round(&self) -> bool {
+        [Token::Input, Token::Read]
+            .iter()
+            .filter_map(|t| self.of(*t))
+            .all(|rate| rate % 100.0 == 0.0)
+    }
+
     fn is_plausible(&self) -> bool {
         let lowest_write = MIN_WRITE_RATE.max(2.0 * self.of(Token::Read).unwrap_or(0.0));
         let writes = [Token::ShortWrite, Token::HourWrite].map(|token| self.of(token));
@@ -127,8 +135,7 @@ impl KnownRates {
     fn learn(&mut self, model: &str, rates: &Rates) {
         let Some((input, read)) = rates.of(Token::Input).zip(rates.of(Token::Read)) else { return };
         let (input, read) = (input as i64, read as i64);
-        // List prices are round, and what rounded costs give is not.
-        if input % 100 == 0 && read % 100 == 0 && documented(input, read) == *rates {
+        if rates.is_round() && documented(input, read) == *rates {
             super::entry(&mut self.0, model).insert((input, read));
         }
     }
@@ -172,13 +179,14 @@ impl<'a> SessionRates<'a> {
 }
 
 fn prices_of(mut requests: Vec<&Request>) -> Vec<Rates> {
-    if let Some(rates) = fit(&DOCUMENTED, &requests, 0).or_else(|| fit(&FREE, &requests, 1)) {
+    if let Some(rates) = fit(&DOCUMENTED, &requests, true).or_else(|| fit(&FREE, &requests, false))
+    {
         return vec![rates];
     }
     // Any three requests in a row that agree show a price. A fee for a web search fits none.
     let mut prices = Vec::new();
     while prices.len() < MAX_PRICES
-        && let Some(rates) = requests.windows(3).find_map(|three| fit(&DOCUMENTED, three, 1))
+        && let Some(rates) = requests.windows(3).find_map(|three| fit(&DOCUMENTED, three, false))
     {
         requests.retain(|request| !rates.fits(request));
         prices.push(rates);
@@ -186,17 +194,20 @@ fn prices_of(mut requests: Vec<&Request>) -> Vec<Rates> {
     prices
 }
 
-/// Rates of this shape that give every request's cost, with `spare` requests to confirm them.
+/// Rates of this shape that give every request's cost, with a request to spare that confirms them.
+/// With `trusts_round`, round figures will do in place of that.
 fn fit<const N: usize>(
     shape: &[PerToken; N],
     requests: &[&Request],
-    spare: usize,
+    trusts_round: bool,
 ) -> Option<Rates> {
     let solution = solve(requests.iter().map(|request| {
         let tokens = tokens(request);
         (shape.map(|part| dot(&part, &tokens)), request.totals.cost.0 as f64)
     }));
     let rates = Rates::from_shape(shape, solution.values, solution.is_determined);
-    let is_sound = requests.len() >= solution.rank + spare && rates.is_plausible();
+    // As many requests as unknowns always have a solution, so that alone proves nothing.
+    let is_confirmed = requests.len() > solution.rank || (trusts_round && rates.is_round());
+    let is_sound = is_confirmed && rates.is_plausible();
     (is_sound && requests.iter().all(|request| rates.fits(request))).then_some(rates)
 }

@@ -7,11 +7,11 @@ use std::ops::Range;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
-use super::{advice, findings};
+use super::{findings, track_record};
 use crate::claude::agents::AgentTypes;
 use crate::claude::{mitigations, sources};
 use crate::model::report::{Cell, Dimension, Group, Grouping, Launches, QUARTER_MS, Report, Scope};
-use crate::model::{Coverage, Launch, LaunchKind, Purpose, Rebuilds, Tally, Totals, Version};
+use crate::model::{Coverage, Launch, LaunchKind, Purpose, Rebuilds, Tally, Totals, Usd, Version};
 
 pub const NO_KEY: &str = "(none)";
 
@@ -22,7 +22,8 @@ pub struct Reporter {
     unasked: BTreeMap<String, Totals>,
     rebuilds: Vec<Rebuilds>,
     launches: Launches,
-    models: BTreeMap<String, ()>,
+    guessed: BTreeMap<String, Usd>,
+    newest_ms: Option<i64>,
 }
 
 impl Reporter {
@@ -34,7 +35,8 @@ impl Reporter {
             unasked: BTreeMap::new(),
             rebuilds: Vec::new(),
             launches: Launches::default(),
-            models: BTreeMap::new(),
+            guessed: BTreeMap::new(),
+            newest_ms: None,
         }
     }
 
@@ -51,7 +53,10 @@ impl Reporter {
         if matches!(purpose, Purpose::AgentSummary | Purpose::Unasked) {
             *super::entry(&mut self.unasked, cell.source) += cell.totals;
         }
-        super::entry(&mut self.models, cell.model);
+        if findings::is_guessed(cell.model) {
+            *super::entry(&mut self.guessed, cell.model) += cell.totals.cost;
+        }
+        self.newest_ms = self.newest_ms.max(Some(cell.quarter_ms));
         for grouper in &mut self.groupers {
             grouper.add(cell, purpose, &self.scope.time_zone);
         }
@@ -70,7 +75,8 @@ impl Reporter {
         }
     }
 
-    pub fn finish(mut self, types: &AgentTypes) -> Report {
+    /// `types` are needed only to group by them.
+    pub fn finish(mut self, types: Option<&AgentTypes>) -> Report {
         findings::sort_rebuilds(&mut self.rebuilds);
         let unasked = self.unasked.iter().map(|(source, totals)| (source.as_str(), *totals));
         Report {
@@ -80,7 +86,8 @@ impl Reporter {
             findings: findings::rank(unasked, &self.rebuilds),
             rebuilds: self.rebuilds,
             launches: self.launches,
-            guessed_models: self.models.into_keys().filter(|m| findings::is_guessed(m)).collect(),
+            guessed: self.guessed,
+            newest_ms: self.newest_ms,
         }
     }
 }
@@ -153,12 +160,12 @@ impl Grouper {
         }
     }
 
-    fn finish(self, types: &AgentTypes) -> Grouping {
+    fn finish(self, types: Option<&AgentTypes>) -> Grouping {
         let name = |key: String| if key.is_empty() { NO_KEY.to_owned() } else { key };
         let groups = self.groups.into_iter().map(|(key, group)| Group { key: name(key), ..group });
         let mut grouping =
             Grouping { by: self.by, groups: groups.collect(), others: Default::default() };
-        if self.by == Dimension::AgentType {
+        if let (Dimension::AgentType, Some(types)) = (self.by, types) {
             merge(&mut grouping, |key| match self.agents.get(key) {
                 Some((source, session)) => types.name(source, session, key),
                 None => NO_KEY.to_owned(),
@@ -191,7 +198,7 @@ fn mitigation_key(launch: &Launch) -> String {
         return launch.mitigations.clone();
     }
     let name = |name: &str| match mitigations::named(name) {
-        Some(switch) if !advice::works(switch, launch) => format!("{name} (failed)"),
+        Some(switch) if !track_record::works(switch, launch) => format!("{name} (failed)"),
         _ if name.is_empty() => mitigations::NONE.to_owned(),
         _ => name.to_owned(),
     };

@@ -31,10 +31,10 @@ pub fn for_findings(
             Subject::Rebuilds(thread, Cause::Expired) => {
                 let step = outlook.as_ref().and_then(|outlook| lengthen(*thread, launch, outlook));
                 let helps = matches!(step, Some(Step::Lengthen { is_recommended: true, .. }));
-                steps.extend((!helps).then_some(Step::Habit(Cause::Expired)));
+                steps.extend((!helps).then_some(Step::Habit(*thread, Cause::Expired)));
                 steps.extend(step);
             }
-            Subject::Rebuilds(_, cause) => steps.push(Step::Habit(cause.clone())),
+            Subject::Rebuilds(thread, cause) => steps.push(Step::Habit(*thread, cause.clone())),
         }
     }
     steps

@@ -32,7 +32,7 @@ impl Context {
     /// Adds what `work` has done since then.
     pub fn add_to_outlook(&self, work: &Work, since_ms: i64, outlook: &mut Outlook) {
         self.assess(work, |request, assessment| {
-            if request.time_ms < since_ms {
+            if request.time_ms < since_ms || assessment.rebuilt().unknown > 0 {
                 return;
             }
             outlook.total += request.totals;

@@ -19,14 +19,14 @@ use crate::render::{advice, json};
 pub fn run(options: &RangeOptions, format: TextOrJson, chosen: &[&Mitigation]) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let scope = range::scope(options, When::LastDays(DAYS), &now)?;
-    let (history, screen) = (History::read()?, Screen::of(&io::stdout()));
+    let (history, screen) = (super::read_history()?, Screen::of(&io::stdout()));
     let advice = weigh(history.as_ref(), &scope, chosen, &now)?;
     match format {
         TextOrJson::Json => super::write_stdout(|out| json::advice(out, &advice)),
-        TextOrJson::Text if advice.total.requests == 0 => {
+        TextOrJson::Text if advice.report.tally.total.requests == 0 => {
             super::print_prose(&range::absence(history.as_ref(), &scope, None)?)
         }
-        TextOrJson::Text => super::print(&advice::text(&advice, &scope, screen)),
+        TextOrJson::Text => super::print(&advice::text(&advice, screen)),
     }
 }
 
@@ -36,7 +36,7 @@ pub fn weigh(
     chosen: &[&Mitigation],
     now: &ZonedDateTime,
 ) -> Result<Advice> {
-    let mut adviser = Adviser::new(now.timestamp().as_millisecond());
+    let mut adviser = Adviser::new(scope, now.timestamp().as_millisecond());
     if let Some(history) = history {
         history.advise(scope, &mut adviser)?;
     }

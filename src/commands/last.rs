@@ -10,12 +10,11 @@ use crate::analysis::summary::detail;
 use crate::claude::agents::AgentTypes;
 use crate::claude::settings;
 use crate::cli::TextOrJson;
-use crate::history::History;
 use crate::render::text::Screen;
 use crate::render::{self, json};
 
 pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
-    let history = History::read()?.context(super::HOW_TO_START)?;
+    let history = super::read_history()?.context(super::HOW_TO_START)?;
     let found = match id {
         Some(id) => history.find(id)?.with_context(|| {
             format!("no launch or session has the id `{id}`. `claude-metered meter list` has them.")
@@ -32,7 +31,7 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
             let types = AgentTypes::new(settings::config_dir());
             let detail = detail(&found.work, &found.context, &types);
             let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
-            super::print(&render::last(&summary, &detail, found.resumes, &time_zone, screen))
+            super::print(&render::last(&summary, &detail, found.launches, &time_zone, screen))
         }
     }
 }

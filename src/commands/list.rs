@@ -10,7 +10,6 @@ use jiff::ZonedDateTime;
 
 use super::range;
 use crate::cli::{RangeOptions, TextOrJson};
-use crate::history::History;
 use crate::render::text::Screen;
 use crate::render::{json, list};
 
@@ -22,9 +21,10 @@ pub fn run(
     let now = ZonedDateTime::now();
     let (scope, now_ms) =
         (range::scope(options, range::WEEK, &now)?, now.timestamp().as_millisecond());
-    let history = History::read()?;
+    let history = super::read_history()?;
     let launches = history.as_ref().map(|history| history.list(&scope, now_ms));
     let mut launches = launches.transpose()?.unwrap_or_default();
+    let of_how_many = top.map(|_| launches.len());
     if let Some(top) = top {
         launches.sort_by_key(|listed| Reverse(listed.tally.total.cost));
         launches.truncate(top.get());
@@ -36,7 +36,7 @@ pub fn run(
         }
         TextOrJson::Text => {
             let screen = Screen::of(&io::stdout());
-            super::print(&list::text(&launches, &scope, top.is_some(), now_ms, screen))
+            super::print(&list::text(&launches, &scope, of_how_many, now_ms, screen))
         }
     }
 }

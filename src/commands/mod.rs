@@ -20,6 +20,7 @@ use anyhow::Result;
 use clap::{Args, CommandFactory};
 
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
+use crate::history::{self, History};
 use crate::launch::{archive, keeper};
 use crate::process::terminal;
 use crate::render::mitigations;
@@ -86,4 +87,11 @@ fn write_stdout(
     write(&mut out)?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn read_history() -> Result<Option<History>> {
+    if let Err(error) = history::check_readable(&history::path()?) {
+        complain(&format!("{error:#}, so a launch is missing from this."));
+    }
+    History::read()
 }

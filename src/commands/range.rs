@@ -6,10 +6,11 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use jiff::ZonedDateTime;
 
+use crate::claude::repository;
 use crate::cli::{RangeOptions, When};
 use crate::history::History;
 use crate::model::report::Scope;
-use crate::render::times;
+use crate::render::{names, times};
 
 pub const WEEK: When = When::LastDays(7);
 
@@ -50,13 +51,20 @@ pub fn absence(
         return Ok(super::HOW_TO_START.to_owned());
     }
     let hint = match (&scope.project, scope.since_ms) {
-        (Some(_), _) => {
-            Some("`claude-metered meter report --by project --since all` lists the projects.")
-        }
-        (None, Some(_)) => Some("`--since all` shows older ones."),
+        (Some(folder), _) => Some(project_hint(Path::new(folder))),
+        (None, Some(_)) => Some("`--since all` shows older ones.".to_owned()),
         (None, None) => None,
     };
-    let sentences =
-        [Some(format!("No requests {}.", times::scope(scope))), launches, hint.map(Into::into)];
+    let sentences = [Some(format!("No requests {}.", times::scope(scope))), launches, hint];
     Ok(sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
+}
+
+fn project_hint(folder: &Path) -> String {
+    match repository::find(folder).filter(|_| folder.is_absolute()) {
+        Some(repository) if repository.main_checkout != folder => {
+            let whole = names::folder(&repository.main_checkout.to_string_lossy());
+            format!("For its whole repository, use `--project {whole}`.")
+        }
+        _ => "`claude-metered meter report --by project --since all` lists the projects.".into(),
+    }
 }

@@ -25,7 +25,7 @@ const IN_A_SECTION: usize = 10;
 pub fn run(options: &ReportOptions, chosen: &[&Mitigation]) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let scope = range::scope(&options.range, range::WEEK, &now)?;
-    let (history, screen) = (History::read()?, Screen::of(&io::stdout()));
+    let (history, screen) = (super::read_history()?, Screen::of(&io::stdout()));
     let history = history.as_ref();
     let mut dimensions = vec![options.by];
     dimensions.extend(html::SECTIONS.iter().filter(|_| options.format == ReportFormat::Html));
@@ -33,15 +33,14 @@ pub fn run(options: &ReportOptions, chosen: &[&Mitigation]) -> Result<ExitCode> 
     fit(&mut report, options, screen);
 
     let (share, is_empty) = (report.tally.share().cost, report.tally.total.requests == 0);
-    let has_gaps = report.launches.partial + report.launches.unmeasured > 0;
     let launches = text::launches(&report.launches);
     let absence = || range::absence(history, &scope, launches.clone());
     let page = |report: Report| -> Result<Page> {
         let before = scope.period_before(&now).map(|before| gather(history, &before, &[]));
-        let cost_before = before.transpose()?.map(|before| before.tally.total.cost);
         Ok(Page {
             report,
-            cost_before,
+            before: before.transpose()?,
+            first_ms: history.map(History::first_ms).transpose()?.flatten(),
             advice: super::advice::weigh(history, &scope, chosen, &now)?,
         })
     };
@@ -53,9 +52,7 @@ pub fn run(options: &ReportOptions, chosen: &[&Mitigation]) -> Result<ExitCode> 
         ReportFormat::Markdown => super::print(&markdown::report(&page(report)?)),
         ReportFormat::Csv => {
             // CSV has no place for these.
-            let remarks =
-                launches.clone().filter(|_| has_gaps).into_iter().chain(text::cautions(&report));
-            remarks.for_each(|remark| super::complain(&remark));
+            text::gaps_and_cautions(&report).iter().for_each(|remark| super::complain(remark));
             super::write_stdout(|out| csv::report(out, &report))
         }
     };
@@ -79,7 +76,7 @@ fn gather(history: Option<&History>, scope: &Scope, dimensions: &[Dimension]) ->
     if let Some(history) = history {
         history.report(scope, &mut reporter)?;
     }
-    Ok(reporter.finish(&AgentTypes::new(settings::config_dir())))
+    Ok(reporter.finish(Some(&AgentTypes::new(settings::config_dir()))))
 }
 
 /// Programs get raw names and every group. People get the summary's names, and what they can take in.

@@ -4,9 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rusqlite::backup::Backup;
+use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
 use super::location::{check_writable, is_local};
@@ -58,7 +58,8 @@ fn connect(path: &Path, patience: Duration, locking: &str) -> Result<Connection>
 /// In memory, where SQLite can write whatever hinders it in the file.
 pub fn copy(original: &Connection) -> Result<Connection> {
     let mut copy = Connection::open_in_memory()?;
-    Backup::new(original, &mut copy)?.step(-1)?;
+    let outcome = Backup::new(original, &mut copy)?.step(-1)?;
+    ensure!(outcome == StepResult::Done, "another program keeps it locked");
     Ok(copy)
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rusqlite::ErrorCode;
 
+use super::requests::NO_LAUNCH;
 use super::{History, WRITER_PATIENCE, connection, could_not_open, journal, sqlite_code, sums};
 
 #[derive(Default)]
@@ -24,10 +25,9 @@ pub fn forget(before_ms: i64) -> Result<Forgotten> {
         return Ok(Forgotten::default());
     }
     super::check_writable(&path)?;
+    journal::check_readable(&path)?;
     let mut forgotten = with_room(&path, |history| history.delete(before_ms))?;
-    if forgotten.requests + forgotten.launches > 0 {
-        forgotten.is_lingering = !with_room(&path, History::scrub)?;
-    }
+    forgotten.is_lingering = !with_room(&path, History::scrub)?;
     Ok(forgotten)
 }
 
@@ -59,23 +59,19 @@ impl History {
         let (late_requests, late_launches) = self.delete_rows(before_ms)?;
         launches.extend(late_launches);
         let (requests, launches) = (early_requests + late_requests, launches.len() as u64);
-        let forgotten = Forgotten { requests, launches, is_lingering: false };
-        self.renew_sums()?;
-        let taken = self.taken_bytes()?;
-        transaction.commit()?;
-
-        spent.iter().for_each(journal::Journal::remove);
-        if forgotten.requests + forgotten.launches > 0 {
-            for journal in journal::list(&self.path) {
-                journal.blank(taken.get(&journal.name).copied().unwrap_or(0))?;
-            }
+        if requests + launches > 0 {
+            self.connection.execute("INSERT OR IGNORE INTO unscrubbed VALUES (1)", [])?;
         }
-        Ok(forgotten)
+        self.renew_sums()?;
+        transaction.commit()?;
+        spent.iter().for_each(journal::Journal::remove);
+        Ok(Forgotten { requests, launches, is_lingering: false })
     }
 
     /// Returns how many requests went, and the names of the launches that did.
     fn delete_rows(&self, before_ms: i64) -> Result<(u64, BTreeSet<String>)> {
         let execute = |statement: &str| self.connection.execute(statement, [before_ms]);
+        self.mark_cuts(before_ms)?;
         let requests = execute("DELETE FROM requests WHERE time_ms < ?")?;
         execute("DELETE FROM compactions WHERE time_ms < ?")?;
         let older = "SELECT id FROM launches WHERE first_ms < ?1";
@@ -93,10 +89,33 @@ impl History {
         Ok((requests as u64, launches))
     }
 
+    /// The first request that is left of a conversation will have none to be compared with.
+    fn mark_cuts(&self, before_ms: i64) -> Result<()> {
+        let update = "UPDATE requests SET cache_miss_cause = NULL
+            WHERE (session, agent, source, time_ms) IN (
+                SELECT session, agent, source, min(time_ms) FROM requests
+                WHERE (session, agent) IN (
+                    SELECT session, agent FROM requests WHERE time_ms < ?1 AND session != ''
+                ) AND +time_ms >= ?1
+                GROUP BY session, agent, source
+            ) RETURNING session";
+        let mut update = self.connection.prepare(update)?;
+        let sessions = update.query_map([before_ms], |row| row.get(0))?;
+        let sessions = sessions.collect::<rusqlite::Result<Vec<String>>>()?;
+        sessions.iter().try_for_each(|session| self.mark_stale(session, NO_LAUNCH))
+    }
+
     /// Returns whether all traces are gone.
     fn scrub(&mut self) -> Result<bool> {
+        if !self.connection.prepare("SELECT 1 FROM unscrubbed")?.exists([])? {
+            return Ok(true);
+        }
+        let taken = self.taken_bytes()?;
+        for journal in journal::list(&self.path) {
+            journal.blank(taken.get(&journal.name).copied().unwrap_or(0))?;
+        }
         // Deleted rows linger in free pages, and then in the write-ahead log.
-        self.connection.execute_batch("VACUUM")?;
+        self.connection.execute_batch("VACUUM; DELETE FROM unscrubbed")?;
         self.connection.busy_timeout(Duration::from_millis(500))?;
         let checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)";
         Ok(!self.connection.query_row(checkpoint, [], |row| row.get::<_, bool>(0))?)

@@ -18,11 +18,12 @@ const PATIENCE: Duration = Duration::from_millis(50);
 
 /// Sums up a launch in the light of the history at `path`. If that is broken, a note says so.
 pub fn summary(path: &Path, mut launch: Launch, work: &Work) -> Summary {
+    // The journals first, since each moves into the file before it goes.
+    let waiting = waiting(path, &launch.id);
     let history = open(path).unwrap_or_else(|error| {
         launch.add_note(Note::History { error: super::explain(&error) });
         None
     });
-    let waiting = waiting(path, &launch.id);
     let sessions: BTreeSet<&str> = work.requests.iter().map(|r| r.tags.session.as_str()).collect();
     let stored =
         history.as_ref().and_then(|history| history.context(sessions.iter().copied()).ok());

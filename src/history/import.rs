@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
 
+use super::requests::NO_LAUNCH;
 use super::{History, WRITER_PATIENCE, connection, could_not_open};
 use crate::model::{Event, Kind, Launch, LaunchKind, Note, Work};
 
@@ -80,7 +81,7 @@ impl History {
             }
             let launch = match imported(&session, version, &work) {
                 Some(launch) => self.store_launch(&launch, None)?,
-                None => 0,
+                None => NO_LAUNCH,
             };
             self.store_work(launch, &work)?;
             new_requests += work.requests.len() as u64;

@@ -25,7 +25,7 @@ use rusqlite::{Connection, ErrorCode};
 
 pub use forget::{Forgotten, forget};
 pub use import::Import;
-pub use journal::{Recorder, backlog};
+pub use journal::{Recorder, backlog, check_readable};
 pub use location::{check_writable, claim_first_notice, is_on, path};
 pub use summaries::Found;
 
@@ -56,9 +56,16 @@ impl History {
             if !path.try_exists()? && backlog(&path) == 0 {
                 return Ok(None);
             }
-            let history = match Self::update(&path, READER_PATIENCE) {
-                Err(error) if is_hindrance(&error) => Self::private_copy(&path)?,
-                updated => updated?,
+            let history = loop {
+                match Self::update(&path, READER_PATIENCE) {
+                    Err(error) if is_hindrance(&error) => {}
+                    updated => break updated?,
+                }
+                let (journals, copy) = (journal::paths(&path), Self::private_copy(&path)?);
+                // One that the writer took in after the copy was made would be in neither place.
+                if journals.iter().all(|journal| journal.symlink_metadata().is_ok()) {
+                    break copy;
+                }
             };
             // One snapshot for all that follows.
             history.connection.execute_batch("BEGIN")?;

@@ -9,9 +9,10 @@ use rusqlite::Params;
 
 use super::History;
 use super::columns::{FIGURES, count, figures, text};
-use crate::analysis::advice::{Adviser, Spending};
+use crate::analysis::advice::Adviser;
 use crate::analysis::list::Lister;
 use crate::analysis::report::Reporter;
+use crate::analysis::track_record::Spending;
 use crate::model::report::{Cell, Listed, Scope};
 use crate::model::{Cause, HourCache, Launch, Rebuilds, Rebuilt, Thread, Totals, Usd};
 
@@ -20,24 +21,43 @@ const LATELY_MS: i64 = 10 * 60 * 1000;
 
 impl History {
     pub fn report(&self, scope: &Scope, reporter: &mut Reporter) -> Result<()> {
-        self.each_launch(scope, |launch, within| {
-            reporter.begin(&launch);
-            let cells = self.each_cell(within, |cell| reporter.add_cell(cell))?;
-            if cells > 0 || scope.range_ms().contains(&launch.started_ms) {
-                reporter.count(&launch);
-            }
-            self.each_rebuilds(within, |rebuilds| reporter.add_rebuilds(rebuilds))
-        })
+        self.each_launch(scope, |launch, within| self.report_on(&launch, within, reporter, |_| ()))
     }
 
     pub fn advise(&self, scope: &Scope, adviser: &mut Adviser) -> Result<()> {
         self.each_launch(scope, |launch, within| {
             let mut spending = Spending::default();
-            self.each_cell(within, |cell| spending.add(cell))?;
             spending.hour_cache = self.hour_cache_where(OF_LAUNCH, within)?;
+            self.report_on(&launch, within, &mut adviser.reporter, |cell| spending.add(cell))?;
             adviser.add(&launch, &spending);
             Ok(())
         })
+    }
+
+    fn report_on(
+        &self,
+        launch: &Launch,
+        within: [i64; 3],
+        reporter: &mut Reporter,
+        mut also_visit: impl FnMut(&Cell),
+    ) -> Result<()> {
+        reporter.begin(launch);
+        let mut has_cells = false;
+        self.each_cell(within, |cell| {
+            has_cells = true;
+            reporter.add_cell(cell);
+            also_visit(cell);
+        })?;
+        let [_, start_ms, end_ms] = within;
+        if has_cells || (start_ms..end_ms).contains(&launch.started_ms) {
+            reporter.count(launch);
+        }
+        self.each_rebuilds(within, |rebuilds| reporter.add_rebuilds(rebuilds))
+    }
+
+    /// The time of the oldest request.
+    pub fn first_ms(&self) -> Result<Option<i64>> {
+        Ok(self.connection.query_row("SELECT min(time_ms) FROM requests", [], |row| row.get(0))?)
     }
 
     /// Each launch whole: the running ones, and then the newest first.
@@ -95,8 +115,7 @@ impl History {
         )
     }
 
-    /// Tells how many there were.
-    fn each_cell(&self, within: [i64; 3], mut visit: impl FnMut(&Cell)) -> Result<usize> {
+    fn each_cell(&self, within: [i64; 3], mut visit: impl FnMut(&Cell)) -> Result<()> {
         static SELECT: LazyLock<String> = LazyLock::new(|| {
             format!(
                 "SELECT quarter_ms, session, agent, source, model, requests, large_requests,
@@ -105,7 +124,7 @@ impl History {
             )
         });
         let mut select = self.connection.prepare_cached(&SELECT)?;
-        let (mut rows, mut cells) = (select.query(within)?, 0);
+        let mut rows = select.query(within)?;
         while let Some(row) = rows.next()? {
             let (requests, large_requests) = (count(row, 5)?, count(row, 6)?);
             visit(&Cell {
@@ -117,15 +136,16 @@ impl History {
                 rebuilt: Rebuilt { cost: row.get(7)?, unknown: count(row, 8)? },
                 totals: Totals { requests, large_requests, ..figures(row, 9)? },
             });
-            cells += 1;
         }
-        Ok(cells)
+        Ok(())
     }
 
     fn each_rebuilds(&self, within: [i64; 3], mut visit: impl FnMut(Rebuilds)) -> Result<()> {
-        let columns = "thread, cause, count, tokens, cost_picousd, unpriced";
-        let select = format!("SELECT {columns} FROM rebuilds WHERE {OF_LAUNCH}");
-        let mut select = self.connection.prepare_cached(&select)?;
+        static SELECT: LazyLock<String> = LazyLock::new(|| {
+            let columns = "thread, cause, count, tokens, cost_picousd, unpriced";
+            format!("SELECT {columns} FROM rebuilds WHERE {OF_LAUNCH}")
+        });
+        let mut select = self.connection.prepare_cached(&SELECT)?;
         let mut rows = select.query(within)?;
         while let Some(row) = rows.next()? {
             visit(Rebuilds {

@@ -17,6 +17,9 @@ static COLUMNS: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
+/// An id that no launch has.
+pub const NO_LAUNCH: i64 = 0;
+
 impl History {
     /// Adds what the launch does not have yet.
     pub(super) fn store_work(&self, launch: i64, work: &Work) -> Result<()> {
@@ -64,8 +67,8 @@ impl History {
         let compactions = select.query_map([session], |row| {
             Ok(Compaction { session: session.to_owned(), agent: row.get(0)?, time_ms: row.get(1)? })
         })?;
-        // They belong to no launch in particular, so this is a key that none has.
-        works.entry(0).or_default().compactions = compactions.collect::<rusqlite::Result<_>>()?;
+        works.entry(NO_LAUNCH).or_default().compactions =
+            compactions.collect::<rusqlite::Result<_>>()?;
         Ok(works)
     }
 

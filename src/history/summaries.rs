@@ -7,6 +7,7 @@ use jiff::ZonedDateTime;
 
 use super::History;
 use super::columns::count;
+use super::requests::NO_LAUNCH;
 use crate::analysis::advice;
 use crate::analysis::summary::{Context, summarise};
 use crate::model::advice::Outlook;
@@ -18,7 +19,7 @@ pub struct Found {
     pub work: Work,
     pub context: Context,
     /// For a session, how many launches it ran in.
-    pub resumes: Option<usize>,
+    pub launches: Option<usize>,
 }
 
 const STARTS_WITH: &str = "BETWEEN ?1 AND ?1 || x'ff'";
@@ -88,7 +89,7 @@ impl History {
                 if owner == id { &mut work } else { &mut context.work }.append(part);
             }
         }
-        Ok(Found { launch, work, context, resumes: None })
+        Ok(Found { launch, work, context, launches: None })
     }
 
     /// As one launch: the newest that it ran in, with the gaps of them all. A background session
@@ -101,12 +102,12 @@ impl History {
             work.requests = found.work.requests;
             work.requests.retain(|request| request.tags.session != session);
         }
-        for (id, part) in self.session(&session, 0)? {
+        for (id, part) in self.session(&session, NO_LAUNCH)? {
             launches.extend(self.launches_where("id = ?", [id])?.into_iter().map(|(_, l)| l));
             work.append(part);
         }
         launches.sort_by_key(|launch| launch.started_ms);
-        let (resumes, Some(mut launch)) = (launches.len(), launches.pop()) else { return Ok(None) };
+        let (count, Some(mut launch)) = (launches.len(), launches.pop()) else { return Ok(None) };
         for earlier in launches {
             let gaps =
                 earlier.notes.into_iter().filter(|note| note.coverage() < Coverage::Complete);
@@ -117,14 +118,14 @@ impl History {
             }
             launch.coverage = launch.coverage.min(earlier.coverage);
         }
-        if launch.kind != LaunchKind::Background || resumes > 1 {
+        if launch.kind != LaunchKind::Background || count > 1 {
             let times = work.requests.iter().map(|request| request.started_ms());
             launch.started_ms = times.min().unwrap_or(launch.started_ms);
             // A launch does not tell its sessions' failures apart.
             launch.failed = None;
         }
         launch.id = session;
-        Ok(Some(Found { launch, work, context: self.context([])?, resumes: Some(resumes) }))
+        Ok(Some(Found { launch, work, context: self.context([])?, launches: Some(count) }))
     }
 
     /// All that history has of these sessions.
@@ -134,7 +135,7 @@ impl History {
     ) -> Result<Context> {
         let mut context = Context { work: Work::default(), rates: self.known_rates()? };
         for session in sessions.into_iter().filter(|session| !session.is_empty()) {
-            for part in self.session(session, 0)?.into_values() {
+            for part in self.session(session, NO_LAUNCH)?.into_values() {
                 context.work.append(part);
             }
         }
@@ -149,7 +150,8 @@ impl History {
         let parameters = (since_ms, &serde_json::to_string(except)?);
         let mut outlook = Outlook::default();
         let sums = format!(
-            "SELECT coalesce(sum(requests), 0), total(cost_picousd) FROM usage WHERE {within}"
+            "SELECT coalesce(sum(requests), 0), total(cost_picousd) FROM usage
+            WHERE {within} AND unknown_rebuilds < requests"
         );
         (outlook.total.requests, outlook.total.cost) =
             self.connection

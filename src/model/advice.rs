@@ -1,6 +1,7 @@
 //! What the user could do about hidden cost.
 
-use super::{Cause, HourCache, Totals, Usd, Version};
+use super::report::Report;
+use super::{Cause, HourCache, Thread, Totals, Usd, Version};
 
 /// Something to do after one launch.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,7 +13,7 @@ pub enum Step {
     /// The mitigation of this name would have saved this much of what recent history cost.
     Lengthen { mitigation: &'static str, saves: Usd, of: Usd, is_recommended: bool },
     /// No switch helps against this cause.
-    Habit(Cause),
+    Habit(Thread, Cause),
 }
 
 /// Why summaries send whole transcripts.
@@ -25,6 +26,7 @@ pub enum TranscriptCause {
 /// What recent history says about a longer cache lifetime.
 #[derive(Clone, Debug, Default)]
 pub struct Outlook {
+    /// Of the requests that could be examined for rebuilds.
     pub total: Totals,
     /// By `Thread`.
     pub hour_cache: [HourCache; 2],
@@ -33,7 +35,8 @@ pub struct Outlook {
 /// Every mitigation, weighed on history.
 #[derive(Debug)]
 pub struct Advice {
-    pub total: Totals,
+    /// The history that they were weighed on.
+    pub report: Report,
     /// The largest saving first.
     pub ratings: Vec<Rating>,
 }
@@ -52,21 +55,23 @@ pub struct Rating {
 pub enum Counsel {
     Use,
     Keep,
-    /// It is in use, and costs more than it saves.
-    Drop,
-    /// It is in use, and does not work.
-    Failing,
+    Drop(Reason),
     Leave(Reason),
 }
 
-/// Why a mitigation that is not in use should stay so.
+/// What speaks against a mitigation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     SavesLittle,
     CostsMore,
     TooFewRequests,
     Unpriced,
+    Failed,
     NeedsVersion(Version),
+    /// A newer client does nearly as much, and takes nothing away.
+    UpdateInstead,
+    /// The cache lasts an hour without it, as with a subscription.
+    HasAnHour,
     /// This other mitigation stops the same requests.
     Covered(&'static str),
     /// The requests were dear only on a client or a set-up that is no longer in use.
@@ -79,6 +84,6 @@ impl Counsel {
     }
 
     pub fn is_in_use(self) -> bool {
-        matches!(self, Self::Keep | Self::Drop | Self::Failing)
+        matches!(self, Self::Keep | Self::Drop(_))
     }
 }

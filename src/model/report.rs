@@ -1,6 +1,6 @@
 //! History over a range of time: grouped, or launch by launch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -101,8 +101,10 @@ pub struct Report {
     pub rebuilds: Vec<Rebuilds>,
     pub findings: Vec<Finding>,
     pub launches: Launches,
-    /// The models whose price the client may have guessed.
-    pub guessed_models: Vec<String>,
+    /// The cost of each model whose price the client may have guessed.
+    pub guessed: BTreeMap<String, Usd>,
+    /// The last quarter of an hour that has a request.
+    pub newest_ms: Option<i64>,
 }
 
 #[derive(Debug)]
@@ -138,6 +140,8 @@ pub struct Listed {
     pub tally: Tally,
     /// Whether it ran without an interface, as `-p` does.
     pub is_headless: bool,
+    /// The cost of the models whose price the client may have guessed.
+    pub guessed: Usd,
     /// For a running launch, the cost of its last ten minutes.
     pub lately: Option<Usd>,
 }

@@ -34,6 +34,12 @@ impl AddAssign for Usd {
     }
 }
 
+impl Sum for Usd {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        Self(parts.map(|part| part.0).sum())
+    }
+}
+
 /// What one request used, or the sum over many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {

@@ -11,19 +11,19 @@ use super::{hidden, names, summary, times};
 use crate::analysis::findings::Lead;
 use crate::model::{Detail, Launch, Rebuilds, Split, Summary, Thread};
 
-const MAX_REBUILDS: usize = 5;
+const MAX_REBUILDS: usize = 8;
 const LARGE_REBUILD_TOKENS: u64 = 5_000;
 const MAX_DEAREST: usize = 3;
 
-/// `resumes` is the number of launches, if the summary is that of a session.
+/// If the summary is that of a session, `launches` is how many it ran in.
 pub fn last(
     summary: &Summary,
     detail: &Detail,
-    resumes: Option<usize>,
+    launches: Option<usize>,
     time_zone: &TimeZone,
     screen: Screen,
 ) -> String {
-    let footer = screen.paint(DIM, screen.paragraph(&footer(&summary.launch, resumes, time_zone)));
+    let footer = screen.paint(DIM, screen.paragraph(&footer(&summary.launch, launches, time_zone)));
     if summary.rows.is_empty() {
         return sections([
             summary::line(summary, screen) + &failures(&summary.launch, screen),
@@ -35,9 +35,9 @@ pub fn last(
         Lead::Summaries if summary.rebuilds.is_empty() => String::new(),
         _ => hidden::table(&summary.findings, summary.tally.total.cost, screen),
     };
-    let title = summary::title(summary, screen);
+    let whole = if launches.is_some() { "the session" } else { "this launch" };
     sections([
-        if resumes.is_some() { title.replacen("this launch", "the session", 1) } else { title },
+        summary::title(summary, whole, screen),
         hidden,
         summary::by_source(summary, screen),
         tokens_paragraph(summary, detail, screen) + &failures(&summary.launch, screen),
@@ -89,12 +89,17 @@ fn dearest(detail: &Detail, time_zone: &TimeZone, screen: Screen) -> String {
     };
 
     let mut rows = Vec::new();
-    let large = rebuilds.iter().filter(|(_, rebuild)| rebuild.tokens >= LARGE_REBUILD_TOKENS);
-    for (time_ms, rebuild) in large.take(MAX_REBUILDS) {
+    let mut large = rebuilds.iter().filter(|(_, rebuild)| rebuild.tokens >= LARGE_REBUILD_TOKENS);
+    for (time_ms, rebuild) in large.by_ref().take(MAX_REBUILDS) {
         let Rebuilds { thread, cause, .. } = rebuild;
         let kind = if *thread == Thread::Main { "rebuild" } else { "agent rebuild" };
         let what = format!("{} {}", when(*time_ms), names::cause(cause));
         rows.push((kind, what, rebuild.tokens, rebuild.known_cost()));
+    }
+    let rest: Vec<&Rebuilds> = large.map(|(_, rebuild)| rebuild).collect();
+    if !rest.is_empty() {
+        let (count, cost) = (rest.iter().map(|r| r.tokens), rest.iter().map(|r| r.known_cost()));
+        rows.push(("rebuilds", format!("{} more", rest.len()), count.sum(), cost.sum()));
     }
     for turn in turns.iter().take(MAX_DEAREST).filter(|_| turns.len() > 1) {
         let what =
@@ -119,9 +124,9 @@ fn dearest(detail: &Detail, time_zone: &TimeZone, screen: Screen) -> String {
     table.render(screen, screen.prose_width())
 }
 
-fn footer(launch: &Launch, resumes: Option<usize>, time_zone: &TimeZone) -> String {
+fn footer(launch: &Launch, launches: Option<usize>, time_zone: &TimeZone) -> String {
     let started = times::local(launch.started_ms, time_zone).strftime("%F %R");
-    let name = match resumes {
+    let name = match launches {
         Some(launches @ 2..) => format!("Session {} in {launches} launches", launch.id),
         Some(_) => format!("Session {}", launch.id),
         None => format!("Launch {}", launch.id),

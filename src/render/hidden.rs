@@ -32,13 +32,8 @@ pub fn table(findings: &[Finding], total: Usd, screen: Screen) -> String {
             _ if is_summaries(finding) => OVERHEAD,
             _ => PLAIN,
         };
-        let mut cells = cells(finding, total);
-        if screen.is_narrow() {
-            cells[0] = cells[0]
-                .replace("agent cache rebuilt after a", "agent rebuild,")
-                .replace("cache rebuilt", "rebuild");
-        }
-        table.add(cells, style, weight(finding));
+        let name = if screen.is_narrow() { names::short_subject } else { names::subject };
+        table.add(named_cells(name(&finding.subject), finding, total), style, weight(finding));
     }
     if let Some(first) = small.first() {
         let sum = Finding {

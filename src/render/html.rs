@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::figures::{counted, money};
 use super::page::Page;
 use super::text::inert;
-use super::{chart, hidden, report, times};
+use super::{advice, chart, hidden, report, times};
 use crate::model::report::{Dimension, Grouping, Report};
 
 /// What a page shows besides the grouping that was asked for.
@@ -63,7 +63,7 @@ fn lead(page: &Page) -> Markup {
             }
             section.wide {
                 h2 { "Advice" }
-                p { (prose(&page.best_advice())) }
+                p { (prose(&advice::best(&page.advice))) }
             }
         }
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::report::dimension_name;
+use super::report::{dimension_name, gaps_and_cautions};
 use super::{advice, steps, times};
 use crate::model::advice::{Advice, Rating, Step};
 use crate::model::report::{Dimension, Group, Listed, Report, Scope};
@@ -136,7 +136,7 @@ fn rebuilds(all: &[Rebuilds], tally: &Tally) -> Option<Value> {
 
 fn step(step: &Step, launch: &Launch) -> Value {
     let (mitigation, saves, is_recommended) = match *step {
-        Step::Update | Step::Habit(_) => (None, None, true),
+        Step::Update | Step::Habit(..) => (None, None, true),
         Step::Stop { mitigation, saves } => (Some(mitigation), Some(saves), true),
         Step::Lengthen { mitigation, saves, is_recommended, .. } => {
             (Some(mitigation), Some(saves), is_recommended)
@@ -193,21 +193,23 @@ fn groups<S: Serializer>((by, groups): &(Dimension, &[Group]), out: S) -> Result
 }
 
 pub fn advice(out: impl Write, advice: &Advice) -> io::Result<()> {
+    let total = &advice.report.tally.total;
     let rating = |rating: &Rating| {
         json!({
             "mitigation": rating.mitigation,
             "saves_usd": rating.saves.map(Usd::dollars),
             "recommended": rating.counsel.is_recommended(),
-            "text": advice::sentence(rating, advice.total.cost),
+            "text": advice::sentence(rating, total.cost),
             "in_use": rating.counsel.is_in_use(),
             "has_saved_usd": rating.has_saved.map(Usd::dollars),
         })
     };
     let document = json!({
         "schema": SCHEMA,
-        "total": Figures::from(&advice.total),
+        "total": Figures::from(total),
         "advice": Value::from_iter(advice.ratings.iter().map(rating)),
         "export": advice::export_line(advice),
+        "cautions": gaps_and_cautions(&advice.report),
     });
     pretty(out, &document)
 }

@@ -9,6 +9,7 @@ use super::headline::hidden_share;
 use super::table::Table;
 use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
 use super::{names, times};
+use crate::analysis::findings::guesses_matter;
 use crate::model::report::{Listed, Scope};
 use crate::model::{Coverage, Launch, LaunchKind, Tally};
 
@@ -21,16 +22,18 @@ struct Line<'a> {
     runs: u64,
     tally: Tally,
     is_partial: bool,
+    is_guess: bool,
 }
 
-/// With `shows_all`, no launch is folded or left out.
+/// If `list` is the dearest `of_how_many` launches, none is folded or left out.
 pub fn text(
     list: &[Listed],
     scope: &Scope,
-    shows_all: bool,
+    of_how_many: Option<usize>,
     now_ms: i64,
     screen: Screen,
 ) -> String {
+    let shows_all = of_how_many.is_some();
     let (running, mut ended): (Vec<&Listed>, Vec<_>) =
         list.iter().partition(|l| l.lately.is_some());
     ended.retain(|l| {
@@ -57,15 +60,25 @@ pub fn text(
     }
 
     let mut hints = Vec::new();
-    if lines.iter().any(|line| line.is_partial) || running.iter().any(|l| line(l).is_partial) {
+    let any = |test: fn(&Line) -> bool| {
+        lines.iter().any(test) || running.iter().any(|listed| test(&line(listed)))
+    };
+    if any(|line| line.is_partial) {
         hints.push("* Partial.".to_owned());
+    }
+    if any(|line| line.is_guess) {
+        hints.push("? Claude Code may have guessed the model's price.".to_owned());
     }
     if !left_out.is_empty() {
         let older = counted(left_out.iter().map(|line| line.runs).sum(), "older launch");
         hints.push(format!("{older} left out; narrow the range, or use `--top N`."));
     }
     hints.push("For one of them: `claude-metered meter last --launch ID`".to_owned());
-    let title = format!("{} {}", counted(list.len() as u64, "launch"), inert(&times::scope(scope)));
+    let launches = match of_how_many.filter(|all| *all > list.len()) {
+        Some(all) => format!("The dearest {} of {}", list.len(), counted(all as u64, "launch")),
+        None => counted(list.len() as u64, "launch"),
+    };
+    let title = format!("{launches} {}", inert(&times::scope(scope)));
     let render = |table: Table, is_empty: bool| match is_empty {
         true => String::new(),
         false => table.render(screen, screen.columns.unwrap_or(usize::MAX)),
@@ -78,9 +91,9 @@ pub fn text(
     ])
 }
 
-fn line(Listed { launch, tally, .. }: &Listed) -> Line<'_> {
+fn line(Listed { launch, tally, guessed, .. }: &Listed) -> Line<'_> {
     let is_partial = launch.coverage == Coverage::Partial && launch.kind != LaunchKind::Import;
-    Line { launch, runs: 1, tally: *tally, is_partial }
+    Line { launch, runs: 1, tally: *tally, is_partial, is_guess: guesses_matter(*guessed, tally) }
 }
 
 fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<Line<'a>> {
@@ -96,6 +109,7 @@ fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<Line<'a>> {
                 folded.runs += 1;
                 folded.tally += &line.tally;
                 folded.is_partial |= line.is_partial;
+                folded.is_guess |= line.is_guess;
             }
             None => lines.push(line),
         }
@@ -118,13 +132,15 @@ fn cells(line: &Line, now_ms: i64, time_zone: &TimeZone, screen: Screen) -> Vec<
     };
     let end_ms = if launch.is_running() { Some(now_ms) } else { launch.heard_ms };
     let length = end_ms.filter(|_| *runs == 1).map(|end| times::length(end - launch.started_ms));
-    let is_measured = launch.coverage != Coverage::None || tally.total.requests > 0;
+    let is_measured =
+        tally.total.requests > 0 || (launch.coverage != Coverage::None && launch.counted == 0);
     vec![
         name + if line.is_partial { "*" } else { "" },
         times::start(launch.started_ms, now_ms, time_zone),
         project,
         length.unwrap_or_default(),
-        money_if_known(is_measured.then_some(tally.total.cost)),
+        money_if_known(is_measured.then_some(tally.total.cost))
+            + if line.is_guess { "?" } else { "" },
         hidden_share(tally),
     ]
 }

@@ -3,7 +3,7 @@
 use super::figures::money;
 use super::page::Page;
 use super::text::{inert, sections};
-use super::{hidden, report, times};
+use super::{advice, hidden, report, times};
 
 pub fn report(page: &Page) -> String {
     let report = &page.report;
@@ -18,7 +18,7 @@ pub fn report(page: &Page) -> String {
          **Hidden cost: {hidden_cost} ({share}).** {}\n\n{}\n",
         money(total),
         page.hidden_parts(),
-        page.best_advice(),
+        advice::best(&page.advice),
     );
 
     let grouping = &report.groupings[0];

@@ -14,7 +14,7 @@ pub mod json;
 pub mod list;
 pub mod markdown;
 pub mod mitigations;
-mod names;
+pub mod names;
 mod notes;
 pub mod page;
 pub mod report;

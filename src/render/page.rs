@@ -4,29 +4,39 @@ use std::cmp::Ordering;
 
 use super::figures::{money, money_if_known, percent};
 use super::headline::hidden_share;
-use super::{advice, steps};
-use crate::model::advice::{Advice, Counsel};
+use super::times;
+use crate::model::Usd;
+use crate::model::advice::Advice;
 use crate::model::report::Report;
-use crate::model::{Subject, Usd};
 
 pub struct Page {
     pub report: Report,
-    /// The cost of the period before, if the range has a start.
-    pub cost_before: Option<Usd>,
+    /// On the period before, if the range has a start.
+    pub before: Option<Report>,
+    /// When history starts.
+    pub first_ms: Option<i64>,
     pub advice: Advice,
 }
 
 impl Page {
     pub(super) fn comparison(&self) -> Option<String> {
-        let (now, before) = (self.report.tally.total.cost, self.cost_before?);
+        let Report { tally, scope, .. } = self.before.as_ref()?;
+        let (now, before) = (self.report.tally.total.cost, tally.total.cost);
         let Some(change) = Usd((now.0 - before.0).abs()).share_of(before) else {
             return Some("Nothing was recorded in the period before.".to_owned());
         };
         let (change, earlier) = (percent(Some(change)), money(before));
-        Some(match now.cmp(&before) {
+        let comparison = match now.cmp(&before) {
             Ordering::Less => format!("Down {change} from {earlier} in the period before."),
             Ordering::Equal => "The same as in the period before.".to_owned(),
             Ordering::Greater => format!("Up {change} from {earlier} in the period before."),
+        };
+        let day = |time_ms: i64| times::local(time_ms, &scope.time_zone).date();
+        let first_day =
+            self.first_ms.map(day).filter(|first| Some(*first) > scope.since_ms.map(day));
+        Some(match first_day {
+            Some(first_day) => format!("{comparison} History starts only on {first_day}."),
+            None => comparison,
         })
     }
 
@@ -43,20 +53,5 @@ impl Page {
         format!(
             "Cache rebuilds {rebuilt}, Claude Code's own requests {unasked} (agent_summary {summaries})."
         )
-    }
-
-    /// The best switch, or else the habit against the largest rebuilds. Backticks mark commands.
-    pub(super) fn best_advice(&self) -> String {
-        let has_switch = self.advice.ratings.iter().any(|rating| rating.counsel == Counsel::Use);
-        let habit = match self.report.findings.first().map(|finding| &finding.subject) {
-            Some(Subject::Rebuilds(_, cause)) if !has_switch => {
-                Some(steps::habit(cause).to_owned())
-            }
-            _ => None,
-        };
-        let line =
-            advice::export_line(&self.advice).map(|line| format!("The line to keep: `{line}`"));
-        let parts = [Some(advice::best(&self.advice)), habit, line];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 }

@@ -1,6 +1,7 @@
 //! A report as text, and the cells and sentences that its other forms share.
 
 use clap::ValueEnum;
+use jiff::{Timestamp, ToSpan};
 
 use super::figures::{counted, percent};
 use super::headline::{Headline, hidden_share, what_is_unknown};
@@ -40,8 +41,13 @@ pub fn table(report: &Report, screen: Screen) -> String {
         shares.into_iter().chain(launches(&report.launches)).map(|fact| screen.paragraph(&fact));
     let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
     let width = screen.columns.unwrap_or_else(|| table.full_width().max(screen.prose_width()));
+    let headline =
+        match findings::guesses_matter(report.guessed.values().copied().sum(), &report.tally) {
+            true => figures.in_tokens(),
+            false => figures.long("the cost"),
+        };
     sections([
-        screen.headline(&figures.long("the cost")) + &scope,
+        screen.headline(&headline) + &scope,
         table.render(screen, width),
         hidden,
         facts.chain(cautions).collect(),
@@ -78,6 +84,8 @@ pub(super) fn total_row(report: &Report, by: Dimension) -> Vec<String> {
 
 fn name(by: Dimension, Group { key, context, .. }: &Group) -> String {
     let name = match (by, context.first()) {
+        (Dimension::Mitigation, _) if key == NO_KEY => "(unknown)".to_owned(),
+        (Dimension::Agent | Dimension::AgentType, _) if key == NO_KEY => "(no agent)".to_owned(),
         _ if key == NO_KEY => key.clone(),
         (Dimension::Project, _) => names::folder(key),
         (Dimension::Model, _) => names::marked_model(key),
@@ -105,10 +113,25 @@ pub fn launches(&Launches { total, partial, unmeasured, running }: &Launches) ->
 
 /// What could mislead a reader of the figures.
 pub fn cautions(report: &Report) -> Vec<String> {
-    let models = report.guessed_models.clone();
+    let models: Vec<String> = report.guessed.keys().cloned().collect();
     let guessed = (!models.is_empty()).then(|| Note::GuessedPrice { models }.to_string());
-    let cautions = [what_is_unknown(&report.tally), guessed, mixed_versions(&report.groupings[0])];
+    let versions = report.groupings.first().and_then(mixed_versions);
+    let cautions = [what_is_unknown(&report.tally), guessed, versions, wrong_clock(report)];
     cautions.into_iter().flatten().collect()
+}
+
+/// For a form that does not count the launches by itself.
+pub fn gaps_and_cautions(report: &Report) -> Vec<String> {
+    let has_gaps = report.launches.partial + report.launches.unmeasured > 0;
+    launches(&report.launches).filter(|_| has_gaps).into_iter().chain(cautions(report)).collect()
+}
+
+fn wrong_clock(Report { newest_ms, scope, .. }: &Report) -> Option<String> {
+    let tomorrow_ms = (Timestamp::now() + 24.hours()).as_millisecond();
+    let day = times::local(newest_ms.filter(|time| *time > tomorrow_ms)?, &scope.time_zone).date();
+    Some(format!(
+        "This includes requests that a wrong clock dated {day}. `--until today` leaves them out."
+    ))
 }
 
 fn mixed_versions(Grouping { by, groups, .. }: &Grouping) -> Option<String> {
@@ -116,10 +139,10 @@ fn mixed_versions(Grouping { by, groups, .. }: &Grouping) -> Option<String> {
     {
         return None;
     }
-    let versions = |Group { key, context, .. }: &Group| match Vec::from_iter(context)[..] {
-        [] => format!("{key} on an unknown one"),
-        [only] => format!("{key} on {only}"),
-        ref several => format!("{key} on {} of them", several.len()),
+    let versions = |group: &Group| match (name(*by, group), &Vec::from_iter(&group.context)[..]) {
+        (name, []) => format!("{name} on an unknown one"),
+        (name, [only]) => format!("{name} on {only}"),
+        (name, several) => format!("{name} on {} of them", several.len()),
     };
     Some(format!(
         "These ran on different versions of Claude Code ({}), so a difference may not be a \

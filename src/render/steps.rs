@@ -62,7 +62,7 @@ fn action(step: &Step, launch: &Launch) -> Option<Action> {
         Step::Stop { mitigation, .. } | Step::Lengthen { mitigation, is_recommended: true, .. } => {
             mitigations::named(mitigation)?
         }
-        Step::Lengthen { .. } | Step::Habit(_) => return None,
+        Step::Lengthen { .. } | Step::Habit(..) => return None,
     };
     let aim = match switch.effect {
         Effect::Stops(AGENT_SUMMARY) => "stop summaries".to_owned(),
@@ -89,12 +89,16 @@ fn reason(step: &Step) -> String {
             };
             format!("A one-hour cache{whose} would have {outcome} in the last {DAYS} days.")
         }
-        Step::Habit(cause) => habit(cause).to_owned(),
+        Step::Habit(thread, cause) => habit(*thread, cause).to_owned(),
     }
 }
 
-pub(super) fn habit(cause: &Cause) -> &'static str {
+pub(super) fn habit(thread: Thread, cause: &Cause) -> &'static str {
     match cause {
+        Cause::Expired if thread == Thread::Subagent => {
+            "An agent's cache expires while it waits, so answer its questions promptly, and keep \
+             commands of over five minutes out of agents."
+        }
         Cause::Expired => {
             "The cache expires during a pause, so run `/compact` before a long one, or `/clear` \
              after it."

@@ -15,9 +15,6 @@ use crate::analysis::findings::{self, Lead, has_nothing_to_fix};
 use crate::claude::sources;
 use crate::model::{Coverage, Launch, Note, Purpose, Summary, Tally, Totals, Verdict};
 
-/// From this share of the cost on, guessed prices would make any share of it a guess.
-const GUESSES_MATTER: f64 = 0.1;
-
 /// A table if hidden cost matters, and otherwise a line.
 pub fn auto(summary: &Summary, is_stored: bool, screen: Screen) -> String {
     match lead(summary) {
@@ -44,8 +41,9 @@ pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
         _ => hidden::table(&summary.findings, summary.tally.total.cost, screen),
     };
     let remarks = held(&summary.launch, screen) + &notes(summary, screen);
-    let text = sections([title(summary, screen), table, advice(summary, screen), remarks]);
-    if is_stored { text + &pointer(&summary.launch, screen) } else { text }
+    let pointer = if is_stored { pointer(&summary.launch, screen) } else { String::new() };
+    let words = sections([advice(summary, screen), remarks]) + &pointer;
+    sections([title(summary, "this launch", screen), table, words])
 }
 
 fn pointer(launch: &Launch, screen: Screen) -> String {
@@ -55,11 +53,13 @@ fn pointer(launch: &Launch, screen: Screen) -> String {
 }
 
 /// One short segment for Claude Code's status line.
-pub fn status(Summary { launch, tally, .. }: &Summary) -> String {
+pub fn status(summary: &Summary) -> String {
+    let Summary { launch, tally, .. } = summary;
+    let guessed = if findings::rests_on_guesses(summary) { " (guessed prices)" } else { "" };
     let partial = if launch.coverage == Coverage::Complete { "" } else { " (partial)" };
     let (cost, summaries) = (money(tally.total.cost), percent(tally.share().cost));
     format!(
-        "this launch est. {cost}{partial} · hidden {} · summaries {summaries}",
+        "this launch est. {cost}{partial}{guessed} · hidden {} · summaries {summaries}",
         hidden_share(tally)
     )
 }
@@ -76,10 +76,9 @@ pub(super) fn lead(summary: &Summary) -> Lead {
     findings::lead(&summary.tally, &summary.findings)
 }
 
-/// The first line above a table.
-pub(super) fn title(summary: &Summary, screen: Screen) -> String {
-    let is_whole = summary.launch.coverage == Coverage::Complete;
-    let whole = if is_whole { "this launch" } else { "what we saw" };
+/// The first line above a table. `whole` names what the summary is of.
+pub(super) fn title(summary: &Summary, whole: &str, screen: Screen) -> String {
+    let whole = if summary.launch.coverage == Coverage::Complete { whole } else { "what we saw" };
     let long = headline(summary, screen, |headline| headline.long(whole));
     match lead(summary) {
         Lead::HiddenCost if screen.columns.is_some() && !screen.fits(&long) => {
@@ -102,8 +101,6 @@ fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String
         Coverage::Complete if launch.is_running() => screen.paint(GOOD, "running:") + " ",
         Coverage::Complete => String::new(),
     };
-    let guessed = rows.iter().filter(|row| findings::is_guessed(&row.model));
-    let guessed: Totals = guessed.map(|row| row.totals).sum();
     let figures = Headline { tally, findings, screen };
     let statement = match launch.coverage {
         Coverage::None => {
@@ -114,7 +111,7 @@ fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String
             "no request was made.".into()
         }
         _ if rows.is_empty() => "no request was seen.".to_owned(),
-        _ if guessed.share_of(&tally.total).cost >= Some(GUESSES_MATTER) => figures.in_tokens(),
+        _ if findings::rests_on_guesses(summary) => figures.in_tokens(),
         _ => form(figures),
     };
     format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"))

@@ -112,7 +112,9 @@ fn subagents_are_weighed_apart() {
 #[test]
 fn the_mildest_switch_that_the_client_has_is_advised() {
     for (version, expected) in [("2.1.358", "summaries"), ("2.1.312", "fork")] {
-        let sandbox = Sandbox::new();
+        let mut sandbox = Sandbox::new();
+        // With this set, an update would not help.
+        sandbox.set("ANTHROPIC_DEFAULT_HAIKU_MODEL", "claude-haiku-4-5");
         sandbox.launch(&[], &with_summaries("s", 0.2).export_as(version));
         let advice = sandbox.meter("advice --format json").json;
         assert_eq!(advice["export"], format!("export CLAUDE_METERED_MITIGATE={expected}"));
@@ -152,4 +154,66 @@ fn an_empty_history_has_no_advice_to_give() {
     let sandbox = Sandbox::new();
     assert!(sandbox.meter("advice").stdout.starts_with("History is empty."));
     assert_eq!(rating(&sandbox, "cache")["recommended"], false);
+}
+
+fn text(sandbox: &Sandbox, name: &str) -> String {
+    rating(sandbox, name)["text"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn on_an_old_client_the_update_comes_before_any_switch() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &with_summaries("s", 0.2).export_as("2.1.312"));
+    assert_eq!(sandbox.meter("advice --format json").json["export"], json!(null));
+    for command in ["advice", "report --format markdown"] {
+        assert_holds(&sandbox.meter(command).stdout, &["Run `claude update`"]);
+    }
+}
+
+#[test]
+fn requests_that_could_not_be_examined_are_no_evidence() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &Conversation::recent("", 900).hits(120, 100).export());
+    assert_eq!(rating(&sandbox, "cache")["saves_usd"], json!(null));
+    assert_holds(&sandbox.meter("advice").stdout, &["unknown for 120 requests"]);
+    let launch = sandbox.launch(&[], &with_pauses("s", 3, false).export());
+    assert!(!launch.stderr.contains("--mitigate"));
+    assert_holds(&text(&sandbox, "cache"), &["it takes 100 requests to tell"]);
+}
+
+#[test]
+fn a_flag_that_was_tried_once_is_not_kept_for_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &with_summaries("a", 0.001).export());
+    let mut exports = Vec::new();
+    for session in ["b", "c"] {
+        sandbox.launch(&["--mitigate=background"], &with_summaries(session, 0.0).export());
+        exports.push(sandbox.meter("advice --format json").json["export"].take());
+    }
+    assert_eq!(exports, [json!(null), json!("export CLAUDE_METERED_MITIGATE=background")]);
+}
+
+#[test]
+fn a_subscriptions_hour_is_not_put_down_to_the_switch() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &with_pauses("a", 12, true).export());
+    sandbox.launch(&["--mitigate=cache"], &with_pauses("b", 12, true).export());
+    assert_eq!(text(&sandbox, "cache"), "Drop it: your cache lasts an hour without it.");
+}
+
+#[test]
+fn a_run_that_could_not_test_a_switch_does_not_clear_its_failure() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&["--mitigate=summaries"], &with_summaries("a", 0.2).export());
+    let mut headless = Conversation { source: "sdk".into(), ..Conversation::recent("b", 5) };
+    sandbox.launch(&["--mitigate=summaries", "-p"], &headless.hit(100).export());
+    assert_holds(&text(&sandbox, "summaries"), &["did not work"]);
+}
+
+#[test]
+fn cost_that_no_switch_stops_is_named() {
+    let sandbox = Sandbox::new();
+    let mut conversation = with_summaries("s", 0.0);
+    sandbox.launch(&[], &conversation.aside("extract_memories").with("cost_usd", 10.0).export());
+    assert_holds(&sandbox.meter("advice").stdout, &["50.0% went on extract_memories. No switch"]);
 }

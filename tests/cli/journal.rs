@@ -232,3 +232,26 @@ fn a_damaged_line_costs_only_itself_and_a_journal_is_taken_in_once() {
         assert_partial_everywhere(&sandbox, 2);
     }
 }
+
+#[test]
+fn a_rebuild_whose_past_is_forgotten_is_unknown_in_every_command() {
+    let sandbox = Sandbox::new();
+    let mut conversation = Conversation::recent("s", 4 * 24 * 60);
+    sandbox.launch(&[], &conversation.hit(50_000).hits(3, 100).export());
+    sandbox.launch(&[], &conversation.pause(3 * 24 * 60).miss(100).hits(3, 100).export());
+    sandbox.meter("forget --before 3d");
+    for command in ["last", "report"] {
+        assert_holds(&sandbox.meter(command).stdout, &["unknown for 1 request"]);
+    }
+}
+
+#[test]
+fn a_journal_that_cannot_be_read_is_not_passed_over_in_silence() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &Conversation::recent("s", 5).hit(100).export());
+    let folder = sandbox.meter("doctor --format json").json["history"]["path"].take();
+    let journal = std::path::Path::new(folder.as_str().unwrap()).with_file_name("launch-x.journal");
+    std::os::unix::fs::symlink(&journal, &journal).unwrap();
+    assert_holds(&sandbox.meter("report").stderr, &["launch-x.journal", "a launch is missing"]);
+    assert_eq!(sandbox.meter("forget --all").code(), 1);
+}

@@ -75,3 +75,12 @@ proptest! {
         prop_assert_eq!(summarise(&records), summary);
     }
 }
+
+#[test]
+fn two_requests_do_not_pass_a_fee_off_as_a_rate() {
+    let requests = |fee: f64| {
+        let first = record(0, [10, 100, 41_237, 9_000, 0], 0.0794185 + fee);
+        summarise(&[first, record(1, [10, 100, 0, 50_237, 0], 0.31653125)]).tally.rebuilt
+    };
+    assert_eq!((requests(0.0).unknown, requests(0.03).unknown), (0, 1));
+}

@@ -266,3 +266,12 @@ fn agent_types_take_their_summaries_and_a_label_changes_no_figure() {
         "(none)=32 Explore=24 custom=4 reviewer=3"
     );
 }
+
+#[test]
+fn a_wrong_clock_and_guessed_prices_are_pointed_out() {
+    let sandbox = Sandbox::new();
+    let mut conversation = Conversation::recent("s", -400 * 24 * 60);
+    sandbox.launch(&[], &conversation.switch_to("local-coder:30b").hits(3, 100).export());
+    assert_holds(&sandbox.meter("report").stdout, &["tokens were hidden", "a wrong clock"]);
+    assert_holds(&sandbox.meter("list").stdout, &["? Claude Code may have guessed"]);
+}

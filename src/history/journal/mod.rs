@@ -10,6 +10,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
+
 pub use recorder::Recorder;
 
 use super::Entry;
@@ -33,6 +35,23 @@ pub struct Journal {
 /// How many journals there are beside the history at `path`.
 pub fn backlog(path: &Path) -> usize {
     names(folder_of(path)).count()
+}
+
+pub fn paths(path: &Path) -> Vec<PathBuf> {
+    names(folder_of(path)).map(|name| path.with_file_name(name)).collect()
+}
+
+/// Why `list` leaves a journal out, such as one that another user's launch wrote.
+pub fn check_readable(path: &Path) -> anyhow::Result<()> {
+    for journal in paths(path) {
+        match File::open(&journal) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(error).context(format!("could not read {}", journal.display()));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn names(folder: &Path) -> impl Iterator<Item = String> + use<> {
@@ -90,7 +109,11 @@ impl Journal {
 
     /// Overwrites the first bytes with zeroes, in place, while its writer goes on appending.
     pub fn blank(&self, bytes: u64) -> io::Result<()> {
-        let (file, zeroes) = (File::options().write(true).open(&self.path)?, [0; 1 << 16]);
+        let file = match File::options().write(true).open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            opened => opened?,
+        };
+        let zeroes = [0; 1 << 16];
         for start in (0..bytes).step_by(zeroes.len()) {
             file.write_all_at(&zeroes[..zeroes.len().min((bytes - start) as usize)], start)?;
         }

@@ -68,6 +68,9 @@ CREATE TABLE stale (
 -- The launches that are due to be checked for holes, once those sums are done.
 CREATE TABLE unsettled (launch INTEGER PRIMARY KEY) STRICT;
 
+-- Has a row from when `forget` deletes something until it has wiped the traces.
+CREATE TABLE unscrubbed (is_due INTEGER PRIMARY KEY) STRICT;
+
 ALTER TABLE usage ADD COLUMN rebuild_picousd INTEGER;
 ALTER TABLE usage ADD COLUMN unknown_rebuilds INTEGER;
 
