@@ -32,6 +32,7 @@ pub struct Arguments {
     /// Up to the subcommand, each with its first value.
     flags: Vec<(String, Option<OsString>)>,
     subcommand: Option<&'static str>,
+    first_operand: Option<usize>,
 }
 
 impl Arguments {
@@ -50,6 +51,7 @@ impl Arguments {
             } else if is_flag(word) {
                 rest = arguments.read_flag(word.as_bytes(), after);
             } else if expects_subcommand {
+                arguments.first_operand = Some(all.len() - after.len() - 1);
                 arguments.subcommand = find(SUBCOMMANDS, word);
                 expects_subcommand = false;
             }
@@ -89,6 +91,11 @@ impl Arguments {
     pub fn first_word(&self) -> Option<&OsStr> {
         let word = self.all.iter().find(|word| !SKIP_FLAGS.iter().any(|flag| word == flag));
         word.map(OsString::as_os_str)
+    }
+
+    /// The place of the word that the client would look up as a subcommand.
+    pub fn first_operand(&self) -> Option<usize> {
+        self.first_operand
     }
 
     /// Whether the client will run no session, so that there is nothing to meter.

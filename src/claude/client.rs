@@ -9,7 +9,7 @@ use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::trail::{Trail, Turn};
+use super::trail::{Handling, Trail};
 use super::variables::{DEPTH, ENABLE_TELEMETRY, ENABLED_BY_US, LAUNCH, OVERRIDE};
 use crate::model::Version;
 use crate::process;
@@ -54,7 +54,7 @@ impl Client {
 
     /// Runs the client with the environment that it would have had without any launcher.
     pub fn command(&self, arguments: &[OsString]) -> Command {
-        let mut command = self.handing_on(arguments, Turn::Taken);
+        let mut command = self.handing_on(arguments, Handling::Done);
         if inherited_our_switch() {
             command.env_remove(ENABLE_TELEMETRY);
         }
@@ -63,13 +63,13 @@ impl Client {
     }
 
     /// Runs it with our environment as it is, and a trail for the case that it leads back to us.
-    pub fn handing_on(&self, arguments: &[OsString], turn: Turn) -> Command {
+    pub fn handing_on(&self, arguments: &[OsString], handling: Handling) -> Command {
         let mut command = Command::new(&self.path);
         if self.source == Source::PathVariable {
             command.arg0("claude");
         }
         command.args(arguments).env(DEPTH, (depth() + 1).to_string());
-        Trail::leave(&mut command, self, arguments, turn);
+        Trail::leave(&mut command, self, arguments, handling);
         command
     }
 

@@ -8,6 +8,7 @@ use directories::BaseDirs;
 use memchr::memmem;
 
 use super::client::{self, CannotRun, Client, Source};
+use super::script;
 use super::trail::Trail;
 use super::variables::{DEPTH, OVERRIDE};
 use super::wrapper::NPM_PACKAGE;
@@ -15,6 +16,16 @@ use super::wrapper::NPM_PACKAGE;
 /// The shell integration sets it to the program of the user's old alias.
 const FROM_ALIAS: &str = "CLAUDE_METERED_ALIAS";
 const INSTALL_PLACES: [&str; 2] = [".local/bin/claude", ".claude/local/claude"];
+/// A wrapper is often put in place by renaming the client.
+const CLIENT_NAMES: [&str; 7] = [
+    "claude",
+    "claude.exe",
+    "claude-real",
+    "claude.real",
+    "claude-bin",
+    "claude.orig",
+    "claude-original",
+];
 /// Nested launches are legitimate, but none go this deep.
 const MAX_DEPTH: u32 = 12;
 /// No release of ours is larger.
@@ -46,11 +57,9 @@ pub fn locate(named: Option<PathBuf>) -> Result<Client, CannotRun> {
 
 fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Source)> {
     let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let chosen = [
-        (named, Source::User),
-        (variable(FROM_ALIAS), Source::Elsewhere),
-        (variable(OVERRIDE), Source::User),
-    ];
+    let (from_alias, overriding) = (variable(FROM_ALIAS), variable(OVERRIDE));
+    let alias_source = if from_alias == overriding { Source::User } else { Source::Elsewhere };
+    let chosen = [(named, Source::User), (from_alias, alias_source), (overriding, Source::User)];
     let on_path =
         which::which_all("claude").into_iter().flatten().map(|path| (path, Source::PathVariable));
     let installed = BaseDirs::new()
@@ -64,7 +73,7 @@ fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Source)>
 /// Whether a first argument is the client to run. The path of any other program is a prompt.
 pub fn names_the_client(path: &Path) -> bool {
     let text = path.to_string_lossy();
-    let is_named_so = text.ends_with("claude")
+    let is_named_so = CLIENT_NAMES.iter().any(|name| text.ends_with(name))
         || text.contains(NPM_PACKAGE)
         || path.parent().is_some_and(|folder| folder.ends_with("claude/versions"));
     path.is_absolute() && is_named_so && which::which(path).is_ok()
@@ -74,7 +83,7 @@ pub fn names_the_client(path: &Path) -> bool {
 pub fn is_process_wrapper(first_argument: Option<&str>) -> bool {
     let is_ours = |word: &str| {
         let path = Path::new(word);
-        path.is_absolute() && (is_a_launcher(path) || super::wrapper::calls_us(path))
+        path.is_absolute() && (is_a_launcher(path) || script::read(path).runs_us)
     };
     let wrapper = env::var("CLAUDE_CODE_PROCESS_WRAPPER").unwrap_or_default();
     matches!(first_argument, Some("--bg-pty-host" | "--bg-spare"))

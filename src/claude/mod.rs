@@ -12,6 +12,7 @@ pub mod flags;
 pub mod mitigations;
 pub mod plan;
 pub mod repository;
+mod script;
 pub mod service;
 pub mod settings;
 pub mod sources;

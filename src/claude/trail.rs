@@ -18,15 +18,16 @@ const VARIABLE: &str = "CLAUDE_METERED_TRAIL";
 const SET_FOR_TOOLS: [&str; 3] = ["CLAUDECODE", "CLAUDE_PID", "CLAUDE_CODE_SESSION_ID"];
 
 /// Whether a launcher has seen to the call, so that it is metered once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Turn {
-    Taken,
-    Open,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Handling {
+    Done,
+    /// It is left to the next launcher, with those of our flags that the user gave.
+    Open(Vec<OsString>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Trail {
-    pub turn: Turn,
+    pub handling: Handling,
     pub tried: Vec<String>,
     pid: u32,
     words: usize,
@@ -34,10 +35,15 @@ pub struct Trail {
 }
 
 impl Trail {
-    pub(super) fn leave(command: &mut Command, to: &Client, arguments: &[OsString], turn: Turn) {
+    pub(super) fn leave(
+        command: &mut Command,
+        to: &Client,
+        arguments: &[OsString],
+        handling: Handling,
+    ) {
         let tried = [&to.tried[..], &[to.path.to_string_lossy().into_owned()]].concat();
         let trail = Self {
-            turn,
+            handling,
             tried,
             pid: std::process::id(),
             words: arguments.len(),

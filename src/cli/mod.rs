@@ -16,7 +16,7 @@ pub use when::When;
 
 use crate::claude::arguments::Arguments;
 use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::trail::{Trail, Turn};
+use crate::claude::trail::{Handling, Trail};
 use crate::claude::variables::is_truthy;
 use crate::claude::{client, finding};
 use crate::launch::{INTERNAL, Metering};
@@ -47,13 +47,16 @@ pub struct Options {
     pub summary: SummaryMode,
     pub json: Option<PathBuf>,
     pub metering: Metering,
+    /// Our flags as they were typed.
+    pub words: Vec<OsString>,
 }
 
 pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
     if command_line.first().is_some_and(|first| first == INTERNAL) {
         return Internal::try_parse_from(command_line).map(Invocation::Internal);
     }
-    let split::Split { ours, client, theirs, is_lone_help } = split::split(command_line.clone());
+    let split::Parts { mut ours, client, theirs, is_lone_help } =
+        split::split(command_line.clone());
     if let Some(program) = &client
         && !ours.iter().any(|word| word == "meter")
         && finding::is_process_wrapper(theirs.first().and_then(|word| word.to_str()))
@@ -62,7 +65,13 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
         return Ok(Invocation::Process(program.clone(), arguments.collect()));
     }
     let call = Call { client, arguments: Arguments::new(theirs) };
-    let Cli { flags, word } = parse_ours(ours)?;
+    let handling = Trail::find().map(|trail| trail.handling);
+    if let Some(Handling::Open(flags)) = &handling
+        && !ours.iter().any(|word| word == "meter")
+    {
+        ours.extend(flags.iter().cloned());
+    }
+    let Cli { flags, word } = parse_ours(ours.clone())?;
     // A slip in one of our variables stops only what would have used it.
     Ok(match word {
         Some(Word::Meter(
@@ -72,12 +81,10 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
             Invocation::Meter(command, resolve(flags).unwrap_or_default(), call)
         }
         Some(Word::Meter(command)) => Invocation::Meter(command, Options::default(), call),
-        None if Trail::find().is_some_and(|trail| trail.turn == Turn::Taken) => {
-            Invocation::Return(call)
-        }
+        None if handling == Some(Handling::Done) => Invocation::Return(call),
         None if is_lone_help => Invocation::Help(call),
         None if call.arguments.passes_through() => Invocation::PassThrough(call),
-        None => Invocation::Launch(resolve(flags)?, call),
+        None => Invocation::Launch(Options { words: ours, ..resolve(flags)? }, call),
     })
 }
 
@@ -105,6 +112,7 @@ fn resolve(mut flags: Flags) -> Result<Options, clap::Error> {
         summary: summary.unwrap_or_default(),
         json: flags.meter_json,
         metering: if is_off { Metering::Off } else { Metering::On },
+        words: Vec::new(),
     })
 }
 

@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use clap::Subcommand;
+
+use super::Command;
 use crate::claude::arguments::Arguments;
 use crate::claude::finding;
 use crate::claude::flags::{self, Takes};
@@ -12,7 +15,7 @@ use crate::shell::ALIAS_END;
 const WITH_VALUE: [&str; 3] = ["--mitigate", "--meter-summary", "--meter-json"];
 const WITHOUT_VALUE: [&str; 1] = ["--meter-off"];
 
-pub struct Split {
+pub struct Parts {
     /// Our flags with their values, and then `meter` with all that follows it.
     pub ours: Vec<OsString>,
     /// The path of the client, if that came before its arguments.
@@ -22,7 +25,7 @@ pub struct Split {
     pub is_lone_help: bool,
 }
 
-pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Split {
+pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Parts {
     let (mut ours, mut theirs, mut from_alias) = (Vec::new(), Vec::new(), 0);
     let mut client = None;
     let mut words = command_line.into_iter().peekable();
@@ -52,8 +55,16 @@ pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Split {
     let first = typed.first_word().unwrap_or_default();
     let start = from_alias + typed.all.iter().take_while(|word| *word != first).count();
     let is_lone_help = (first == "--help" || first == "-h") && start + 1 == theirs.len();
-    if first == "meter" {
+    // Behind the flags of an alias that was written by hand, it takes one of our commands to tell.
+    let behind_flags = typed.first_operand().filter(|at| match &typed.all[*at..] {
+        [word, command, ..] if word == "meter" && !typed.all.iter().any(|word| word == "--") => {
+            command.to_str().is_some_and(Command::has_subcommand)
+        }
+        _ => false,
+    });
+    let start = if first == "meter" { Some(start) } else { behind_flags.map(|at| from_alias + at) };
+    if let Some(start) = start {
         ours.extend(theirs.drain(start..));
     }
-    Split { ours, client, theirs, is_lone_help }
+    Parts { ours, client, theirs, is_lone_help }
 }

@@ -16,6 +16,7 @@ use crate::claude::events::BatchBuilder;
 use crate::claude::finding;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
+use crate::claude::wrapper::Kind;
 use crate::cli::{Call, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::{Launcher, Port};
@@ -83,6 +84,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
     Diagnosis {
         schema: 1,
         metered: reason.is_none(),
+        script_runs_us: launch.setup.kind == Kind::CallsUs,
         reason: reason.as_ref().map(Into::into),
         claude_path: launch.client.path.to_string_lossy().into_owned(),
         claude_version: version.map(|version| version.to_string()),

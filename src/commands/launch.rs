@@ -12,7 +12,7 @@ use crate::claude::finding;
 use crate::cli::{Call, Options, SummaryMode};
 use crate::history;
 use crate::launch::{Launcher, Metering, Outcome};
-use crate::model::{Coverage, Summary};
+use crate::model::{Coverage, Note, Summary};
 use crate::process::{self, terminal};
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
@@ -31,7 +31,7 @@ pub fn carry_out(launcher: Launcher, options: &Options) -> Result<ExitCode> {
         mode => mode,
     };
     let report = |outcome| deliver(options, mode, outcome);
-    launcher.run(options.json.is_some(), report, |panic| {
+    launcher.run(&options.words, options.json.is_some(), report, |panic| {
         super::complain(&format!(
             "no summary, because of a bug that we'd like to hear of: {panic}"
         ));
@@ -53,7 +53,9 @@ fn deliver(options: &Options, mode: SummaryMode, Outcome { summary, stored_in, s
     let mut out = match mode {
         SummaryMode::Off => return,
         // The user knows why nothing was measured, but not what became of a mitigation.
-        _ if options.metering == Metering::Off => text::remarks(&summary.launch.notes[1..], screen),
+        _ if options.metering == Metering::Off => {
+            text::remarks(summary.launch.notes.iter().filter(|note| **note != Note::Off), screen)
+        }
         SummaryMode::Auto if summary.launch.is_uneventful() => return,
         SummaryMode::Auto => text::auto(&summary, stored_in.is_some(), screen),
         SummaryMode::Full => text::full(&summary, stored_in.is_some(), screen),

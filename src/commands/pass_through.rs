@@ -10,7 +10,7 @@ use clap::CommandFactory;
 
 use crate::claude::client::Client;
 use crate::claude::finding;
-use crate::claude::trail::Turn;
+use crate::claude::trail::Handling;
 use crate::cli::{Call, Cli};
 use crate::render::text::Screen;
 
@@ -22,7 +22,7 @@ pub fn run(call: Call) -> Result<ExitCode> {
 /// Becomes the next `claude`, with the variables that the first launcher has set.
 pub fn go_on(call: Call) -> Result<ExitCode> {
     let client = finding::locate(call.client)?;
-    Err(client.exec(client.handing_on(&call.arguments.all, Turn::Taken)).into())
+    Err(client.exec(client.handing_on(&call.arguments.all, Handling::Done)).into())
 }
 
 /// The client demands that its own processes start with nothing changed.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::own::Own;
-use super::port::{Port, Senders, Starter};
+use super::port::{Port, Starter};
 use super::sessions::Sessions;
 use super::{Launcher, archive, keeper, log};
 use crate::claude::arguments::Mode;
@@ -38,7 +38,10 @@ impl Launcher {
             }
             _ => Default::default(),
         };
-        if let Some(port) = sessions.port.as_mut().filter(|p| p.is_in_settings && has_handed_on) {
+        if let Some(port) = &mut sessions.port
+            && port.is_in_settings
+            && has_handed_on
+        {
             port.confirm();
         }
 
@@ -53,6 +56,9 @@ impl Launcher {
             ids => {
                 notes.push(Note::Background { sessions: ids.unwrap_or_default(), panes, launch })
             }
+        }
+        if let (Some(collector), true) = (&plan.relay, plan.bypasses_collector && has_handed_on) {
+            notes.push(Note::Bypassed { address: collector.to_string() });
         }
         for note in notes {
             sessions.ledgers.launch(&self.id).add_note(note);
@@ -102,11 +108,7 @@ impl Launcher {
 
     fn is_service_metered(&self, plan: &Plan, sessions: &Sessions) -> bool {
         let running = Service::running(&self.config_dir);
-        let meters_it = |port: &Port| {
-            matches!(port.senders, Senders::Service | Senders::PerhapsService)
-                && port.config_dir == self.config_dir
-                && (running.is_none() || port.service == running)
-        };
+        let meters_it = |port: &Port| port.meters(&self.config_dir, running);
         plan.has_endpoint_in_settings() || Port::held().iter().chain(&sessions.port).any(meters_it)
     }
 

@@ -6,10 +6,12 @@
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, RawFd};
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, path, thread};
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use super::ledgers::Ledgers;
 use super::log;
@@ -23,6 +25,16 @@ use crate::otlp::{Collector, Sockets};
 use crate::process::{self, detach};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// What a keeper is told. Its starter lends it the sessions, and the keeper owns them.
+#[derive(Serialize, Deserialize)]
+struct Handover<S> {
+    sessions: S,
+    relay: Option<Collector>,
+    panes: Vec<u32>,
+    descriptors: Vec<RawFd>,
+    log_path: Option<PathBuf>,
+}
 
 /// Starts a keeper, and returns its process id. The launch's own work goes on in `panes`.
 pub fn start(
@@ -39,8 +51,13 @@ pub fn start(
         *file = path::absolute(&file)?;
     }
     let descriptors = sockets.into_descriptors();
-    let numbers: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-    let message = serde_json::to_vec(&(sessions, relay, panes, numbers, log::path()))?;
+    let message = serde_json::to_vec(&Handover {
+        sessions,
+        relay,
+        panes: panes.to_vec(),
+        descriptors: descriptors.iter().map(AsRawFd::as_raw_fd).collect(),
+        log_path: log::path(),
+    })?;
     Ok(detach::spawn(&[super::INTERNAL, "keep"], &message, &descriptors)?)
 }
 
@@ -68,9 +85,10 @@ pub fn recover(client: &Client, config_dir: &path::Path, relay: Option<&Collecto
 
 /// The life of a keeper.
 pub fn run() -> Result<()> {
-    let (mut sessions, relay, panes, numbers, log_path): (Sessions, _, Vec<u32>, Vec<RawFd>, _) =
+    process::platform::show_as(c"claude-metered");
+    let Handover::<Sessions> { mut sessions, relay, panes, descriptors, log_path } =
         serde_json::from_reader(io::stdin().lock())?;
-    let sockets = Sockets::from_descriptors(detach::adopt(&numbers)?).context("no socket")?;
+    let sockets = Sockets::from_descriptors(detach::adopt(&descriptors)?).context("no socket")?;
     log::start(log_path);
     let port = sessions.port.as_mut().context("no port")?;
     let address = port.address.clone();

@@ -12,7 +12,6 @@ mod port;
 mod prepare;
 mod sessions;
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{self, AssertUnwindSafe};
@@ -26,7 +25,7 @@ use crate::claude::arguments::Mode;
 use crate::claude::client::Client;
 use crate::claude::plan::Setup;
 use crate::claude::service::Service;
-use crate::claude::trail::Turn;
+use crate::claude::trail::Handling;
 use crate::claude::wrapper::Kind;
 use crate::model::{Note, Progress, Summary};
 use crate::process::terminal::Snapshot;
@@ -68,13 +67,15 @@ impl Launcher {
     /// Returns only if the client could not be started.
     pub fn run(
         mut self,
+        our_flags: &[OsString],
         needs_report: bool,
         report: impl FnOnce(Outcome),
         report_panic: impl FnOnce(&str),
     ) -> Result<ExitCode> {
         if self.setup.kind == Kind::CallsUs {
-            let as_typed: Vec<OsString> = env::args_os().skip(1).collect();
-            return Err(self.client.exec(self.client.handing_on(&as_typed, Turn::Open)).into());
+            let handling = Handling::Open(our_flags.to_vec());
+            let command = self.client.handing_on(&self.setup.arguments.all, handling);
+            return Err(self.client.exec(command).into());
         }
         if self.metering == Metering::Off && !needs_report && self.setup.mitigations.is_empty() {
             return Err(self.client.exec(self.client.command(&self.setup.arguments.all)).into());
@@ -108,7 +109,7 @@ impl Launcher {
         }
         drop(sessions);
 
-        let status = child.wait()?;
+        let status = child.wait(|| meter.sessions().note_suspension())?;
         log::write(format_args!("the client has ended with {status}"));
         if let Some(terminal) = terminal {
             terminal.repair_after(status);

@@ -6,14 +6,13 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Launcher, files, log};
 use crate::claude::plan::Plan;
 use crate::claude::service::Service;
-use crate::model::Launch;
 use crate::otlp::{Address, Collector};
 use crate::process;
 
@@ -69,7 +68,7 @@ pub struct Port {
 }
 
 pub fn fingerprint(relay: Option<&Collector>) -> String {
-    relay.map_or(String::new(), |relay| Launch::id_from(&serde_json::json!(relay).to_string()))
+    relay.map(Collector::fingerprint).unwrap_or_default()
 }
 
 impl Port {
@@ -116,13 +115,20 @@ impl Port {
         (held, abandoned)
     }
 
+    /// Whether every session of this service may send to it. `None` stands for any service.
+    pub fn meters(&self, config_dir: &Path, service: Option<Service>) -> bool {
+        matches!(self.senders, Senders::Service | Senders::PerhapsService)
+            && self.config_dir == config_dir
+            && (service.is_none() || self.service == service)
+    }
+
     /// Whether its senders belong to the service that runs now.
     pub fn serves_running_service(&self) -> bool {
         self.service.is_some() && self.service == Service::running(&self.config_dir)
     }
 
-    /// Looks at the service, and says whether one of its sessions may send to this port.
-    pub fn may_hear_service(&mut self) -> bool {
+    /// Records what the service shows of the senders, and says whether its sessions may be some.
+    pub fn look_for_service(&mut self) -> bool {
         let Some(service) = Service::running(&self.config_dir) else {
             return self.senders != Senders::Client;
         };
@@ -150,7 +156,7 @@ impl Port {
 
     /// Whether the service may still send to this port.
     pub fn is_needed(&mut self) -> bool {
-        self.may_hear_service();
+        self.look_for_service();
         let has_proof =
             |other: &Self| other.senders == Senders::Service && other.service == self.service;
         match self.senders {

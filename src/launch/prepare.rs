@@ -63,9 +63,14 @@ impl Launcher {
         let (started, config_dir) = (Timestamp::now(), settings::config_dir());
         let service = Service::running(&config_dir);
         let program = (wrapper::kind(&client), client.path.display().to_string());
+        let mut setup = Setup::new(program, config, arguments, terminal, service.is_some());
+        if service.is_some() {
+            let port = Port::held().into_iter().find(|port| port.meters(&config_dir, service));
+            setup.service_relay = port.map(|port| port.relay);
+        }
         Self {
             id: Launch::id_from(&format!("{started} {}", std::process::id())),
-            setup: Setup::new(program, config, arguments, terminal, service.is_some()),
+            setup,
             client,
             metering: Metering::On,
             started_ms: started.as_millisecond(),
@@ -114,15 +119,15 @@ impl Launcher {
         let own = Own { launch: self.id.clone(), runs_session, ..Own::default() };
         let mut meter = Meter::new(Sessions::new(ledgers, self.client.clone(), None, Some(own)));
 
-        let mut port_number = endpoint.address().map(|address| address.port);
+        let port_number = endpoint.address().map(|address| address.port);
         if let Endpoint::Own(sockets, address) = endpoint {
             match meter.listen(sockets, &address, plan.relay.clone()) {
                 Ok(()) => meter.sessions().port = Some(Port::new(address, self, &plan)),
                 Err(error) => plan = Plan::new(&self.setup, &self.id, Err(no_receiver(&error))),
             }
         }
-        port_number = port_number.filter(|_| plan.has_endpoint_in_settings());
-        let (settings, file) = match self.settings_argument(&plan, port_number) {
+        let port_in_settings = if plan.has_endpoint_in_settings() { port_number } else { None };
+        let (settings, file) = match self.settings_argument(&plan, port_in_settings) {
             Ok(argument) => argument,
             Err(error) => {
                 meter.stop_listening();

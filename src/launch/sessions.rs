@@ -14,9 +14,12 @@ use super::own::Own;
 use super::port::Port;
 use crate::claude::client::Client;
 use crate::claude::service::{self, Session};
-use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Progress};
+use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Note, Progress};
 use crate::otlp::Delivery;
 use crate::process;
+
+/// At its exit, the client gives up on its exports after this long.
+const LONGEST_SAFE_WAIT_MS: i64 = 2_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Sessions {
@@ -30,6 +33,8 @@ pub struct Sessions {
     workers: BTreeMap<String, Worker>,
     /// The ledger of each background session id. `/clear` gives one session several.
     ledger_ids: BTreeMap<String, String>,
+    /// Whether we have been stopped with our client, while background sessions may have run on.
+    was_suspended: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +48,19 @@ enum Worker {
 
 impl Sessions {
     pub fn new(ledgers: Ledgers, client: Client, port: Option<Port>, own: Option<Own>) -> Self {
-        Self { ledgers, client, port, own, workers: [].into(), ledger_ids: [].into() }
+        Self {
+            ledgers,
+            client,
+            port,
+            own,
+            workers: [].into(),
+            ledger_ids: [].into(),
+            was_suspended: false,
+        }
+    }
+
+    pub fn note_suspension(&mut self) {
+        self.was_suspended = true;
     }
 
     pub fn accept(&mut self, delivery: Delivery<Batch>) {
@@ -69,6 +86,9 @@ impl Sessions {
                 if let Some(own) = self.own.as_mut().filter(|own| has_ended && own.launch == id) {
                     own.was_heard_late = true;
                 }
+                if self.was_suspended && self.workers.contains_key(&id) {
+                    self.check_delay(&id, &event);
+                }
                 self.ledgers.record(&id, event, &version);
             }
         }
@@ -76,6 +96,15 @@ impl Sessions {
             for id in self.open_ledgers() {
                 self.ledgers.record_unreadable(&id, unreadable);
             }
+        }
+    }
+
+    /// A session that has waited this long for an answer may have dropped what came next.
+    fn check_delay(&mut self, id: &str, event: &Event) {
+        let waited_ms = event.time_ms.map(|time| Timestamp::now().as_millisecond() - time);
+        let launch = self.ledgers.launch(id);
+        if waited_ms > Some(LONGEST_SAFE_WAIT_MS) && !launch.notes.contains(&Note::Stalled) {
+            launch.add_note(Note::Stalled);
         }
     }
 
@@ -115,7 +144,10 @@ impl Sessions {
         }
 
         let is_known = self.own.as_ref().is_some_and(|own| own.sessions.contains(&event.session));
-        let may_be_background = !is_known && self.port.as_mut().is_some_and(Port::may_hear_service);
+        let may_be_background = match &mut self.port {
+            Some(port) if !is_known => port.look_for_service(),
+            _ => false,
+        };
         let listed = if may_be_background { self.look_up(event) } else { None };
         let continued = self.continued_by(event, listed.as_ref()).filter(|_| may_be_background);
         if let (Some(own), None) = (&mut self.own, &continued)

@@ -73,6 +73,10 @@ pub enum Note {
         requests: u64,
     },
 
+    /// The service sends all logs through an earlier launch, which passes none on to this address.
+    Bypassed {
+        address: String,
+    },
     Collector {
         address: String,
         lost: u64,
@@ -124,7 +128,8 @@ impl Note {
             GuessedPrice { .. } | Collector { .. } | History { .. } | MitigationFailed { .. } => {
                 Coverage::Complete
             }
-            MitigationIgnored { .. } | MitigationStuck { .. } | Worded { .. } => Coverage::Complete,
+            MitigationIgnored { .. } | MitigationStuck { .. } => Coverage::Complete,
+            Bypassed { .. } | Worded { .. } => Coverage::Complete,
         }
     }
 
@@ -171,6 +176,8 @@ pub enum Doubt {
 pub enum Need {
     Overridden(Key),
     Tmux,
+    /// This names a collector that is not the background service's.
+    OtherCollector(Key),
 }
 
 /// Why we may not add `--settings`.

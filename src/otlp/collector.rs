@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hyper::Uri;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// The user's own collector. It holds secrets, so only `Display` may be shown.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +41,11 @@ impl std::fmt::Display for Collector {
 }
 
 impl Collector {
+    /// Tells it from another, without its secrets.
+    pub fn fingerprint(&self) -> String {
+        format!("{:x}", xxh3_64(serde_json::json!(self).to_string().as_bytes()))
+    }
+
     pub fn is_grpc(&self) -> bool {
         self.transport != Transport::Http
     }

@@ -39,13 +39,15 @@ impl Child {
         self.pid.as_raw().cast_unsigned()
     }
 
-    pub fn wait(&self) -> io::Result<ExitStatus> {
+    /// `before_stop` is called each time that we are about to stop along with the child.
+    pub fn wait(&self, before_stop: impl Fn()) -> io::Result<ExitStatus> {
         let mut is_stopped = false;
         loop {
             match self.next_change()? {
                 Some(status) if status.continued() => is_stopped = false,
                 Some(status) => {
                     let Some(stop) = status.stopped_signal() else { return Ok(status) };
+                    before_stop();
                     let _waker = Waker::start(self.pid);
                     signals::stop_by(Signal::try_from(stop).unwrap_or(Signal::SIGSTOP));
                     is_stopped = true;

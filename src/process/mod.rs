@@ -11,7 +11,7 @@ mod signals;
 pub mod terminal;
 mod waker;
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::kill;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 pub use child::{Child, exit_like};
@@ -46,17 +46,14 @@ pub fn duplicate(number: RawFd) -> io::Result<OwnedFd> {
 /// The standard output of a command that succeeds in time.
 pub fn output_of(command: &mut Command) -> Option<String> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().ok()?;
-    let mut stdout = child.stdout.take()?;
-    let output = within(ANSWER_TIMEOUT, move || {
-        let mut bytes = Vec::new();
-        stdout.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
-    });
-    if output.is_none() {
-        let _ = child.kill();
-    }
-    let status = child.wait().ok()?;
-    output?.ok().filter(|_| status.success())
+    let child = command.spawn().ok()?;
+    let pid = Pid::from_raw(child.id().cast_signed());
+    let Some(output) = within(ANSWER_TIMEOUT, || child.wait_with_output()) else {
+        let _ = kill(pid, Signal::SIGKILL);
+        return None;
+    };
+    let output = output.ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Does work that could block for ever, and stops waiting for it after `limit`.

@@ -13,6 +13,9 @@ const LABEL_WIDTH: usize = 13;
 pub struct Diagnosis {
     pub schema: u32,
     pub metered: bool,
+    /// If so, the plan that counts is made by the script's own call.
+    #[serde(skip)]
+    pub script_runs_us: bool,
     /// Why a launch would be unmetered.
     pub reason: Option<NoteText>,
     pub claude_path: String,
@@ -69,6 +72,10 @@ pub struct Keeper {
 
 pub fn text(diagnosis: &Diagnosis, shows_variables: bool, screen: Screen) -> String {
     let mut out = match &diagnosis.reason {
+        None if diagnosis.script_runs_us => screen.headline(&screen.prose(
+            "Your `claude` is a script that runs claude-metered. To see what that would do, run \
+             the script with the arguments `meter doctor`.",
+        )),
         None => screen.paint(GOOD, "A launch here would be metered.") + "\n",
         Some(reason) => {
             let verdict = screen.paint(BAD, "A launch here would not be metered:");

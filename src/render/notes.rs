@@ -65,6 +65,10 @@ impl Display for Note {
                 format!("History does not hold {} of it.", counted(*requests, "request"))
             }
 
+            Self::Bypassed { address } => format!(
+                "The background service was started with other telemetry settings, so its sessions' \
+                 logs don't go to {address}. To mend that, which also ends them: {STOP_SERVICE}"
+            ),
             Self::Collector { address, lost, exports, cause } => {
                 let exports = counted(*exports, "export");
                 format!("Your collector at {address} did not take {lost} of {exports}: {cause}.")
@@ -121,6 +125,9 @@ fn unclear(doubt: &Doubt) -> String {
 fn needs_settings(need: &Need, blocker: &Blocker) -> String {
     let need = match need {
         Need::Overridden(key) => &format!("{key}, which only --settings can override"),
+        Need::OtherCollector(key) => {
+            &format!("{key}, which only --settings keeps apart from other background sessions")
+        }
         Need::Tmux => "only --settings reaches a tmux session",
     };
     let why = match blocker {

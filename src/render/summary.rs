@@ -65,11 +65,11 @@ pub fn status(summary: &Summary) -> String {
 }
 
 /// Notes without a summary to stand under.
-pub fn remarks(notes: &[Note], screen: Screen) -> String {
+pub fn remarks<'a>(notes: impl Iterator<Item = &'a Note>, screen: Screen) -> String {
     let name = screen.paint(BOLD, "claude-metered:");
     let remark =
         |note: &Note| screen.headline(&format!("{name} {}", screen.prose(&note.to_string())));
-    notes.iter().map(remark).collect()
+    notes.map(remark).collect()
 }
 
 pub(super) fn lead(summary: &Summary) -> Lead {

@@ -288,3 +288,47 @@ fn looking_at_sessions_prints_and_stores_nothing() {
     }
     assert!(!sandbox.path("data").exists());
 }
+
+#[test]
+fn a_collector_that_is_not_the_services_gets_a_relay_of_its_own() {
+    let (sandbox, collector) = (Sandbox::new(), Server::collector());
+    let settings = json!({"env": {
+        "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+        "OTEL_LOGS_EXPORTER": "otlp",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+    }});
+    let file = sandbox.write("team.json", settings.to_string());
+    let with_file = ["--bg", "--settings", &file, "a task"];
+    assert_eq!(sandbox.hold(&with_file).seen.endpoint(), None);
+
+    dispatch(&sandbox, "first");
+    let launch = sandbox.hold(&with_file);
+    add_session(&sandbox, "second", None);
+    assert_eq!(launch.finish().standing(), "partial background bypassed");
+
+    sandbox.write(".claude/settings.json", settings.to_string());
+    post(&dispatch(&sandbox, "third").1, "third", 0);
+    assert_eq!(collector.received().len(), 1);
+    let keepers = sandbox.keepers();
+    fs::remove_file(sandbox.path(".claude/daemon.lock")).unwrap();
+    keepers.iter().for_each(|keeper| await_exit(keeper["pid"].as_u64().unwrap() as u32));
+}
+
+#[test]
+fn a_session_that_waited_for_a_suspended_launcher_is_partial() {
+    let sandbox = Sandbox::new();
+    let launch = sandbox.hold(&["--bg", "a task"]);
+    start_service(&sandbox, launch.seen.pid);
+    add_session(&sandbox, "job", None);
+    signal(launch.seen.pid, Signal::SIGSTOP);
+    let launcher = launch.launcher.id().to_string();
+    eventually("the stop", || {
+        let state = sandbox.command("ps").args(["-o", "stat=", "-p", &launcher]).run().stdout;
+        state.trim().starts_with('T').then_some(())
+    });
+    signal(launch.seen.pid, Signal::SIGCONT);
+    launch.post(&work("job", 0));
+    launch.finish();
+    stop_service(&sandbox);
+    assert_eq!(row(&sandbox, "job"), "1 partial stalled");
+}

@@ -135,7 +135,7 @@ fn macos_configuration_profiles_are_found_and_read() {
 
 #[test]
 fn an_exporter_that_a_tools_shell_would_set_is_not_woken() {
-    for file in [".zshenv", ".envrc", "project/.envrc", "for-tools"] {
+    for file in [".zshenv", ".profile", ".envrc", "project/.envrc", "for-tools"] {
         let mut sandbox = Sandbox::new();
         let for_tools = sandbox.path("for-tools");
         sandbox.set("CLAUDE_ENV_FILE", for_tools.display());

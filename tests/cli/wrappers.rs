@@ -46,7 +46,9 @@ fn a_script_is_metered_unless_it_sets_up_telemetry() {
         ("[ \"$OTEL_LOGS_EXPORTER\" = otlp ] && url=${OTEL_X:-none}", ""),
         ("env | grep ^OTEL_X= > $HOME/seen", ""),
         ("case $1 in --settings) ;; esac; [ \"$1\" = --settings ]", ""),
-        ("url = os.environ[\"OTEL_X\"]; seen = {\"OTEL_X\": os.environ.get(\"OTEL_X\")}", ""),
+        ("cat <<-'END' >&2\nOTEL_X=${OTEL_X:-unset}\n\tEND", ""),
+        ("env | sed -n 's/^OTEL_X=//p'; /bin/echo \"a; OTEL_X=$OTEL_X b\"", ""),
+        ("case $1 in\n--model|--settings|-n) shift ;;\nesac; OTEL_X=\"${OTEL_X:-}\"", ""),
         ("claude-metered meter status", ""),
         ("export OTEL_EXPORTER_OTLP_ENDPOINT=http://c", "sets OTEL_EXPORTER_OTLP_ENDPOINT"),
         ("echo hi; A=1 CLAUDE_CODE_ENABLE_TELEMETRY=1 true", "sets CLAUDE_CODE_ENABLE_TELEMETRY"),
@@ -55,8 +57,13 @@ fn a_script_is_metered_unless_it_sets_up_telemetry() {
         ("export HOME=/srv/work", "sets HOME"),
         ("unset OTEL_X", "sets OTEL_X"),
         ("set -gx OTEL_X 1", "sets OTEL_X"),
-        ("os.environ['OTEL_X'] = '1'", "sets OTEL_X"),
-        ("env = {**os.environ, \"OTEL_X\": \"1\"}", "sets OTEL_X"),
+        ("cat <<END\nit's\nEND\nenv -u OTEL_X true", "sets OTEL_X"),
+        ("x --settings a.json --append-system-prompt 'Answer in French'", "passes --settings"),
+        ("FLAGS='--model opus --settings a.json'", "passes --settings"),
+        ("(\\. /etc/corp.env; x)", "loads variables with `.`"),
+        ("env A=1 /usr/bin/direnv exec . x", "loads variables with `direnv exec`"),
+        ("exec /usr/bin/env -i x", "loads variables with `env -i`"),
+        ("while read -r l; do export \"$l\"; done <a", "loads variables with `export $(…)`"),
         ("set -- --settings team.json \"$@\"", "passes --settings"),
         ("flags=\"--settings team.json\"", "passes --settings"),
         ("[ -f ~/.env ] && . ~/.env", "loads variables with `.`"),
@@ -68,6 +75,59 @@ fn a_script_is_metered_unless_it_sets_up_telemetry() {
     for (line, sign) in rows {
         assert_eq!(sign_of(&wrapped(&format!("exit\n{line}"))), sign, "{line}");
     }
+}
+
+#[test]
+fn a_script_in_another_language_is_read_by_its_own_rules() {
+    let rows = [
+        ("python3", "source = 'x'; HOME = os.environ['HOME']; OTEL_URL = os.getenv('OTEL_X')", ""),
+        ("python3", "if not os.environ['OTEL_X']: sys.exit('need OTEL_X=1')", ""),
+        ("python3", "seen = {'OTEL_X': os.environ['OTEL_X']}; p.add_argument('--settings')", ""),
+        ("node", "const { OTEL_X: url } = process.env; log(`OTEL_X=${process.env.OTEL_X}`)", ""),
+        ("python3", "os.environ['OTEL_X'] = '1'", "sets OTEL_X"),
+        ("python3", "env = {\n**os.environ,\n'A': '1',\n'OTEL_X': '1'}", "sets OTEL_X"),
+        ("python3", "os.environ.update(load(path))", "loads variables with `environ.update`"),
+        ("python3", "os.execv(real, [real, '--settings', 'a.json'])", "passes --settings"),
+        ("node", "Object.assign(process.env, {OTEL_X: '1'})", "sets OTEL_X"),
+        ("node", "process.env.OTEL_X ??= '1'", "sets OTEL_X"),
+        ("node", "require(\"dotenv\").config()", "loads variables with `dotenv`"),
+        ("-S OTEL_X=1 sh", "", "sets OTEL_X"),
+    ];
+    for (interpreter, line, sign) in rows {
+        let sandbox = wrapped("");
+        // With this `env`, asking for the version runs nothing.
+        let env = sandbox.script("env", "exit");
+        fs::write(sandbox.path("bin/claude"), format!("#!{env} {interpreter}\n{line}\n")).unwrap();
+        assert_eq!(sign_of(&sandbox), sign, "{line}");
+    }
+}
+
+#[test]
+fn a_script_is_followed_to_the_script_that_it_runs() {
+    for call in ["~/inner", "\"$HOME/inner\"", "\"$NEXT\"", "\"$(dirname \"$0\")/../inner\""] {
+        let sandbox = wrapped("");
+        sandbox.script("bin/claude", &format!("NEXT=~/inner\nexec {call} \"$@\""));
+        sandbox.script("inner", "export OTEL_X=1\nexec ~/real/claude \"$@\"");
+        assert_eq!(sign_of(&sandbox), "sets OTEL_X", "{call}");
+        sandbox.script("inner", "export OTEL_X=1\nexec nice claude-metered ~/real/claude \"$@\"");
+        let run = sandbox.launch(&["-p"], &export("2.1.358", &[request("sdk", 1.0)]));
+        assert_eq!((&*run.standing(), launches(&sandbox)), ("complete", 1));
+    }
+}
+
+#[test]
+fn our_flags_do_not_reach_the_client_where_a_script_does_without_us() {
+    let sandbox = wrapped("[ -n \"$METER\" ] && exec claude-metered ~/real/claude \"$@\"");
+    let run = sandbox.metered(&["--model=opus", "--meter-alias-end", "--meter-off", "-p"]).run();
+    assert_eq!(seen(&run).words(), ["--model=opus", "-p"]);
+}
+
+#[test]
+fn our_commands_work_behind_the_flags_of_an_alias() {
+    let sandbox = Sandbox::new();
+    let run = |words: &[&str]| sandbox.metered(&["--model", "opus"]).args(words).run();
+    assert_holds(&run(&["meter", "list"]).stdout, &["History is empty"]);
+    assert_eq!(seen(&run(&["meter", "this"])).words(), ["--model", "opus", "meter", "this"]);
 }
 
 #[test]

@@ -76,10 +76,12 @@ fn shell_variables() -> Variables {
 }
 
 /// Every zsh reads `.zshenv`, every bash that runs a command reads `$BASH_ENV`, the Bash tool reads
-/// `$CLAUDE_ENV_FILE`, and direnv brings in the nearest `.envrc`.
+/// `$CLAUDE_ENV_FILE`, a login shell reads a profile, and direnv brings in the nearest `.envrc`.
 fn reexports(config: &Config) -> Vec<Layer> {
     let zshenv = env::var_os("ZDOTDIR").map_or_else(home, PathBuf::from).join(".zshenv");
     let mut paths = vec![zshenv, "/etc/zshenv".into(), "/etc/zsh/zshenv".into()];
+    let home = home();
+    paths.extend([".profile", ".bash_profile", ".zprofile"].map(|name| home.join(name)));
     let named = ["BASH_ENV", "CLAUDE_ENV_FILE"].map(|name| config.get(name));
     paths.extend(named.into_iter().flatten().map(|setting| setting.value.into()));
     let here = env::current_dir().unwrap_or_default();
