@@ -25,6 +25,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
     let screen = Screen { columns: Some(30 + bytes.len() % 60), has_colour: false };
-    let text = summary::full(&glance::alone(ledger.balance(Progress::Ended), &work), false, screen);
+    let text = summary::full(&glance::alone(ledger.standing(Progress::Ended), &work), false, screen);
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
 });

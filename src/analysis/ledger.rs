@@ -70,7 +70,7 @@ impl Ledger {
     }
 
     /// The launch with its coverage and its verdicts.
-    pub fn balance(&self, progress: Progress) -> Launch {
+    pub fn standing(&self, progress: Progress) -> Launch {
         let mut launch = Launch { progress, ..self.launch.clone() };
         for loss in self.losses(progress) {
             launch.add_note(loss);

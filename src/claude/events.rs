@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 256;
 
 /// The attributes that we read. No other is ever copied out of an export.
 #[derive(Clone, Copy)]
-enum Key {
+enum Field {
     Name,
     Timestamp,
     Sequence,
@@ -47,7 +47,7 @@ enum Key {
     Version,
 }
 
-impl Key {
+impl Field {
     fn named(name: &[u8]) -> Option<Self> {
         Some(match name {
             b"event.name" => Self::Name,
@@ -86,32 +86,36 @@ impl Key {
 struct Fields<'a>(&'a Attributes<'a>);
 
 impl Fields<'_> {
-    fn get(&self, key: Key) -> Option<&Value<'_>> {
+    fn get(&self, key: Field) -> Option<&Value<'_>> {
         self.0.get(key as usize)
     }
 
-    fn text(&self, key: Key) -> &str {
+    fn text(&self, key: Field) -> &str {
         let text = self.get(key).and_then(Value::text).unwrap_or_default();
         &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
     }
 
-    fn count(&self, key: Key) -> Option<u64> {
+    fn count(&self, key: Field) -> Option<u64> {
         self.get(key)?.number(MAX_TOKENS).map(|number| number.round() as u64)
     }
 
     fn cost(&self) -> Option<Usd> {
         // The micros are rounded, so they serve only when the exact figure is missing.
-        let exact = self.get(Key::Cost).and_then(|cost| cost.number(MAX_DOLLARS));
-        let micros = || self.count(Key::CostMicros).map(|micros| micros as f64 / 1e6);
+        let exact = self.get(Field::Cost).and_then(|cost| cost.number(MAX_DOLLARS));
+        let micros = || self.count(Field::CostMicros).map(|micros| micros as f64 / 1e6);
         exact.or_else(micros).map(Usd::from_dollars)
     }
 
     /// The figures of a request, and whether any of them is missing or unreadable.
     fn totals(&self) -> (Totals, bool) {
-        let keys =
-            [Key::InputTokens, Key::OutputTokens, Key::CacheReadTokens, Key::CacheCreationTokens];
+        let keys = [
+            Field::InputTokens,
+            Field::OutputTokens,
+            Field::CacheReadTokens,
+            Field::CacheCreationTokens,
+        ];
         let (counts, cost) = (keys.map(|key| self.count(key)), self.cost());
-        let is_lost = |(key, count): (Key, Option<u64>)| {
+        let is_lost = |(key, count): (Field, Option<u64>)| {
             count.is_none() && (self.get(key).is_some() || self.0.is_damaged)
         };
         let is_flawed = cost.is_none() || keys.into_iter().zip(counts).any(is_lost);
@@ -130,31 +134,32 @@ impl Fields<'_> {
 
     /// Where the API does not split its writes by lifetime, the client says 0 for both.
     fn hour_tokens(&self, written: u64) -> Option<u64> {
-        let [short, hour] = [Key::ShortTokens, Key::HourTokens].map(|k| self.count(k).unwrap_or(0));
+        let [short, hour] =
+            [Field::ShortTokens, Field::HourTokens].map(|k| self.count(k).unwrap_or(0));
         (short + hour == written).then_some(hour)
     }
 
     fn miss_cause(&self) -> &str {
-        match self.text(Key::CacheOutcome) {
+        match self.text(Field::CacheOutcome) {
             AFTER_COMPACTION => AFTER_COMPACTION,
-            _ => self.text(Key::MissCause),
+            _ => self.text(Field::MissCause),
         }
     }
 
     /// Of any event but a request.
     fn kind(&self, name: &str) -> Kind {
         match name {
-            "api_error" if self.text(Key::Status) != "cancelled" => Kind::RequestFailed,
-            "compaction" if self.text(Key::Success) != "false" => {
-                Kind::Compacted { agent: self.text(Key::Agent).to_owned() }
+            "api_error" if self.text(Field::Status) != "cancelled" => Kind::RequestFailed,
+            "compaction" if self.text(Field::Success) != "false" => {
+                Kind::Compacted { agent: self.text(Field::Agent).to_owned() }
             }
-            "tool_decision" if !["", "unavailable"].contains(&self.text(Key::Verdict)) => {
+            "tool_decision" if !["", "unavailable"].contains(&self.text(Field::Verdict)) => {
                 Kind::Classified
             }
             "subagent_completed" => {
-                Kind::AgentFinished { duration_ms: self.count(Key::Duration).unwrap_or(0) }
+                Kind::AgentFinished { duration_ms: self.count(Field::Duration).unwrap_or(0) }
             }
-            "user_prompt" => Kind::SlashCommand(self.text(Key::Command).to_owned()),
+            "user_prompt" => Kind::SlashCommand(self.text(Field::Command).to_owned()),
             _ => Kind::Other,
         }
     }
@@ -178,23 +183,23 @@ impl Builder for BatchBuilder {
     const LOOKALIKE_KEY: &[u8] = b"sessionId";
 
     fn slot(name: &[u8]) -> Option<usize> {
-        Key::named(name).map(|key| key as usize)
+        Field::named(name).map(|key| key as usize)
     }
 
     fn add(&mut self, attributes: &Attributes, own_name: &str, time_nanos: u64) {
         let attributes = &Fields(attributes);
-        let name = match attributes.text(Key::Name) {
+        let name = match attributes.text(Field::Name) {
             "" => own_name,
             name => name,
         };
-        let sequence = attributes.count(Key::Sequence);
+        let sequence = attributes.count(Field::Sequence);
         if name.is_empty() && sequence.is_none() {
             // Figures without a name may be a request that lost it.
             self.batch.unreadable +=
                 u64::from(attributes.cost().is_some() || attributes.0.is_damaged);
             return;
         }
-        let written = || attributes.text(Key::Timestamp).parse::<Timestamp>().ok();
+        let written = || attributes.text(Field::Timestamp).parse::<Timestamp>().ok();
         let nanos = match time_nanos {
             // Only what OTLP's own field could hold, so that every stored time has a calendar day.
             0 => written().and_then(|time| u64::try_from(time.as_nanosecond()).ok()),
@@ -214,14 +219,14 @@ impl Builder for BatchBuilder {
                 tags: self.tags(attributes),
                 totals,
                 hour_tokens: attributes.hour_tokens(totals.cache_creation_tokens),
-                duration_ms: attributes.count(Key::Duration),
-                turn: match attributes.text(Key::Prompt) {
+                duration_ms: attributes.count(Field::Duration),
+                turn: match attributes.text(Field::Prompt) {
                     "" => None,
                     prompt => Some(xxh3_64(prompt.as_bytes()) as u32),
                 },
             }),
         };
-        let session = attributes.text(Key::Session).to_owned();
+        let session = attributes.text(Field::Session).to_owned();
         let is_flawed = figures.is_some_and(|(_, is_flawed)| is_flawed);
         self.batch.events.push(Event { session, time_ms, sequence, fingerprint, is_flawed, kind });
     }
@@ -229,13 +234,20 @@ impl Builder for BatchBuilder {
     fn finish(self, resource: &Attributes) -> Option<Batch> {
         let is_empty = self.batch.events.is_empty() && self.batch.unreadable == 0;
         (!is_empty)
-            .then(|| Batch { version: Fields(resource).text(Key::Version).into(), ..self.batch })
+            .then(|| Batch { version: Fields(resource).text(Field::Version).into(), ..self.batch })
     }
 }
 
 impl BatchBuilder {
     fn tags(&mut self, attributes: &Fields) -> Arc<Tags> {
-        let keys = [Key::Session, Key::Agent, Key::Source, Key::Model, Key::Effort, Key::Speed];
+        let keys = [
+            Field::Session,
+            Field::Agent,
+            Field::Source,
+            Field::Model,
+            Field::Effort,
+            Field::Speed,
+        ];
         let (texts, miss_cause) = (keys.map(|key| attributes.text(key)), attributes.miss_cause());
         join_into(&mut self.scratch, &texts);
         self.scratch.extend(miss_cause.as_bytes());
@@ -256,7 +268,8 @@ impl BatchBuilder {
         tokens: Option<u64>,
     ) -> u64 {
         let bytes = &mut self.scratch;
-        let keys = [Key::Session, Key::Timestamp, Key::RequestId, Key::Source, Key::Model];
+        let keys =
+            [Field::Session, Field::Timestamp, Field::RequestId, Field::Source, Field::Model];
         join_into(bytes, &keys.map(|key| attributes.text(key)));
         bytes.extend(time_ms.unwrap_or(-1).to_le_bytes());
         bytes.extend(sequence.unwrap_or(u64::MAX).to_le_bytes());

@@ -9,14 +9,14 @@ use super::config::{Config, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
 use super::variables::{AGENTS_VIEW, HEADERS_HELPER, LAUNCH, LOGS_ENDPOINT};
-use super::wrapper::Kind;
+use super::wrapper::Program;
 use crate::model::note::{Blocker, Need, Sign};
 use crate::model::{Choice, Note};
 use crate::otlp::Collector;
 
 /// All that a plan depends on, apart from the receiver.
 pub struct Setup {
-    pub kind: Kind,
+    pub kind: Program,
     /// How messages name the program that we run.
     pub program: String,
     pub config: Config,
@@ -31,7 +31,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(
-        (kind, program): (Kind, String),
+        (kind, program): (Program, String),
         config: Config,
         arguments: Arguments,
         stdout_is_terminal: bool,
@@ -39,10 +39,10 @@ impl Setup {
     ) -> Self {
         let mut mode = arguments.mode(stdout_is_terminal);
         let mut blocker = match kind {
-            Kind::Native | Kind::Shim => arguments
+            Program::Native | Program::Shim => arguments
                 .blocks_settings(service_is_running)
                 .map(|argument| Blocker::Argument(argument.to_owned())),
-            Kind::Vouched | Kind::CallsUs | Kind::Other(_) => Some(Blocker::Wrapper),
+            Program::Vouched | Program::CallsUs | Program::Other(_) => Some(Blocker::Wrapper),
         };
         let prefers_agents = config.files.iter().any(|layer| layer.has_key(AGENTS_VIEW));
         if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
@@ -128,7 +128,7 @@ impl Plan {
     fn add_telemetry(&mut self, setup: &Setup, launch_id: &str, url: &str) -> Result<(), Note> {
         let Telemetry { mut variables, relay } =
             telemetry::arrange(&setup.config, setup.mode, url)?;
-        if let Kind::Other(sign) = &setup.kind {
+        if let Program::Other(sign) = &setup.kind {
             // A wrapper can take the client where our port is out of reach, and the collector isn't.
             if let Some(sign) = sign.clone().or(relay.is_some().then_some(Sign::BesideCollector)) {
                 return Err(Note::Wrapper { path: setup.program.clone(), sign });

@@ -18,7 +18,7 @@ const SHIM_SCRIPTS: [&str; 3] =
     ["basedir=$(dirname \"$(echo \"$0\"", "# asdf-plugin:", "NODENV_ROOT="];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum Program {
     /// The client's own executable.
     Native,
     /// A package manager's way to the client, which adds nothing.
@@ -31,22 +31,22 @@ pub enum Kind {
     Other(Option<Sign>),
 }
 
-pub fn kind(client: &Client) -> Kind {
+pub fn kind(client: &Client) -> Program {
     match unvouched_kind(&client.path.canonicalize().unwrap_or_default()) {
-        Kind::Other(_) if client.source == Source::User => Kind::Vouched,
+        Program::Other(_) if client.source == Source::User => Program::Vouched,
         kind => kind,
     }
 }
 
-fn unvouched_kind(path: &Path) -> Kind {
+fn unvouched_kind(path: &Path) -> Program {
     if path.ends_with("mise") {
         return mise_kind(path);
     }
     if path.metadata().is_ok_and(|file| file.len() >= LEAST_NATIVE_BYTES) {
-        return Kind::Native;
+        return Program::Native;
     }
     if path.ends_with("volta-shim") || path.to_string_lossy().contains(NPM_PACKAGE) {
-        return Kind::Shim;
+        return Program::Shim;
     }
     let Reading { runs_us, sign, .. } = script::read(path);
     let is_shim = || {
@@ -55,22 +55,22 @@ fn unvouched_kind(path: &Path) -> Kind {
             || path.ends_with(".claude/local/claude")
     };
     match sign {
-        _ if runs_us => Kind::CallsUs,
-        None if is_shim() => Kind::Shim,
-        sign => Kind::Other(sign),
+        _ if runs_us => Program::CallsUs,
+        None if is_shim() => Program::Shim,
+        sign => Program::Other(sign),
     }
 }
 
 /// mise's shims are links to mise, which sets the variables of the current folder.
-fn mise_kind(mise: &Path) -> Kind {
+fn mise_kind(mise: &Path) -> Program {
     let listing = process::output_of(Command::new(mise).args(["env", "--json"]));
     let Some(Ok(set)) = listing.map(|json| serde_json::from_str::<BTreeMap<String, String>>(&json))
     else {
-        return Kind::Other(None);
+        return Program::Other(None);
     };
     let is_news = |name: &str, value: &str| std::env::var(name).ok().as_deref() != Some(value);
     match set.into_iter().find(|(name, value)| matters(name) && is_news(name, value)) {
-        Some((name, _)) => Kind::Other(Some(Sign::Sets(name))),
-        None => Kind::Shim,
+        Some((name, _)) => Program::Other(Some(Sign::Sets(name))),
+        None => Program::Shim,
     }
 }

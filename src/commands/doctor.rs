@@ -16,13 +16,13 @@ use crate::claude::events::BatchBuilder;
 use crate::claude::finding;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
-use crate::claude::wrapper::Kind;
+use crate::claude::wrapper::Program;
 use crate::cli::{Call, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::{Launcher, Port};
 use crate::model::{Note, Version};
 use crate::otlp::{Receiver, Sockets, sender};
-use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relay, Store, Switch};
+use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relayed, Store, Switch};
 use crate::render::text::Screen;
 use crate::render::{self, json};
 
@@ -84,13 +84,13 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
     Diagnosis {
         schema: 1,
         metered: reason.is_none(),
-        script_runs_us: launch.setup.kind == Kind::CallsUs,
+        script_runs_us: launch.setup.kind == Program::CallsUs,
         reason: reason.as_ref().map(Into::into),
         claude_path: launch.client.path.to_string_lossy().into_owned(),
         claude_version: version.map(|version| version.to_string()),
         environment: generalise(&plan.environment),
         settings: generalise(&plan.settings),
-        relay: plan.relay.as_ref().map(|collector| Relay {
+        relay: plan.relay.as_ref().map(|collector| Relayed {
             target: collector.to_string(),
             protocol: if collector.is_grpc() { "grpc" } else { "http" },
             through_proxy: collector.proxy.is_some(),

@@ -36,7 +36,7 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
         Invocation::Launch(options, call) => launch::run(&options, call),
         Invocation::PassThrough(call) => pass_through::run(call),
         Invocation::Help(call) => pass_through::help(call),
-        Invocation::Return(call) => pass_through::go_on(call),
+        Invocation::Return(call) => pass_through::hand_on(call),
         Invocation::Process(program, arguments) => pass_through::start(program, &arguments),
         Invocation::Meter(command, options, call) => match command {
             Command::Last { launch, format } => last::run(launch.as_deref(), format),

@@ -20,7 +20,7 @@ pub fn run(call: Call) -> Result<ExitCode> {
 }
 
 /// Becomes the next `claude`, with the variables that the first launcher has set.
-pub fn go_on(call: Call) -> Result<ExitCode> {
+pub fn hand_on(call: Call) -> Result<ExitCode> {
     let client = finding::locate(call.client)?;
     Err(client.exec(client.handing_on(&call.arguments.all, Handling::Done)).into())
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::own::Own;
+use super::foreground::Foreground;
 use super::port::{Port, Starter};
 use super::sessions::Sessions;
 use super::{Launcher, archive, keeper, log};
@@ -80,7 +80,7 @@ impl Launcher {
     }
 
     /// The background sessions that got work from this launch. `None` if the client won't tell.
-    fn handed_on(&self, own: &Own) -> Option<Vec<String>> {
+    fn handed_on(&self, own: &Foreground) -> Option<Vec<String>> {
         let may_have_any = match self.setup.mode {
             Mode::Print | Mode::Tmux => false,
             // That runs a shell command, and no session.
@@ -139,7 +139,7 @@ impl Launcher {
             Some(pid) if is_in_tmux => Progress::Running { pid },
             _ => Progress::Ended,
         };
-        let mut launch = sessions.ledgers.balance(&self.id, progress);
+        let mut launch = sessions.ledgers.standing(&self.id, progress);
         let runs_session = self.setup.mode != Mode::Service;
         if !runs_session {
             launch.remove_notes(|note| *note == Note::NoEvents);
@@ -171,7 +171,7 @@ impl Launcher {
     fn mitigation_notes(
         &self,
         plan: &Plan,
-        own: &Own,
+        own: &Foreground,
         starter: Starter,
         has_handed_on: bool,
     ) -> Vec<Note> {

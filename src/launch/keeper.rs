@@ -98,7 +98,7 @@ pub fn run() -> Result<()> {
     }
     // Before the launcher lets go of its journal, or these would read as killed.
     let running = Progress::running_here();
-    let own = sessions.own.iter().map(|own| sessions.ledgers.balance(&own.launch, running));
+    let own = sessions.own.iter().map(|own| sessions.ledgers.standing(&own.launch, running));
     for launch in own.chain(sessions.background(Some(std::process::id()))).collect::<Vec<_>>() {
         sessions.ledgers.save(launch);
     }
@@ -146,5 +146,5 @@ fn end_tmux_launch(sessions: &mut Sessions) {
         let id = Some(own.launch.clone());
         launch.add_note(Note::Background { sessions: moved, panes: Vec::new(), launch: id });
     }
-    sessions.ledgers.save(sessions.ledgers.balance(&own.launch, Progress::Ended));
+    sessions.ledgers.save(sessions.ledgers.standing(&own.launch, Progress::Ended));
 }

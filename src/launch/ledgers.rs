@@ -93,8 +93,8 @@ impl Ledgers {
         self.ledger(id).record_refusal(cause.to_owned());
     }
 
-    pub fn balance(&self, id: &str, progress: Progress) -> Launch {
-        self.by_id[id].balance(progress)
+    pub fn standing(&self, id: &str, progress: Progress) -> Launch {
+        self.by_id[id].standing(progress)
     }
 
     pub fn save_requests(&mut self) {
@@ -102,7 +102,7 @@ impl Ledgers {
             if work.is_empty() {
                 continue;
             }
-            let entry = Entry { launch: self.balance(&id, Progress::running_here()), work };
+            let entry = Entry { launch: self.standing(&id, Progress::running_here()), work };
             self.store(&entry);
             if entry.launch.kind != LaunchKind::Background {
                 self.own_work.append(entry.work);

@@ -3,11 +3,11 @@
 pub mod archive;
 mod files;
 mod follow_up;
+mod foreground;
 pub mod keeper;
 mod ledgers;
 mod log;
 mod meter;
-mod own;
 mod port;
 mod prepare;
 mod sessions;
@@ -26,7 +26,7 @@ use crate::claude::client::Client;
 use crate::claude::plan::Setup;
 use crate::claude::service::Service;
 use crate::claude::trail::Handling;
-use crate::claude::wrapper::Kind;
+use crate::claude::wrapper::Program;
 use crate::model::{Note, Progress, Summary};
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
@@ -72,7 +72,7 @@ impl Launcher {
         report: impl FnOnce(Outcome),
         report_panic: impl FnOnce(&str),
     ) -> Result<ExitCode> {
-        if self.setup.kind == Kind::CallsUs {
+        if self.setup.kind == Program::CallsUs {
             let handling = Handling::Open(our_flags.to_vec());
             let command = self.client.handing_on(&self.setup.arguments.all, handling);
             return Err(self.client.exec(command).into());
@@ -93,7 +93,7 @@ impl Launcher {
         let terminal = if mode == Mode::Print { None } else { Snapshot::take() };
         let mut sessions = meter.sessions();
         let child = Child::spawn(command, signals).map_err(|e| self.client.cannot_run(&e))?;
-        let is_exact = self.setup.kind == Kind::Native;
+        let is_exact = self.setup.kind == Program::Native;
         let starter = Starter { pid: child.id(), is_exact, earlier: self.service };
         if let Some(port) = sessions.port.as_mut().filter(|_| mode != Mode::Print) {
             port.starter = Some(starter);
@@ -104,7 +104,7 @@ impl Launcher {
         if mode != Mode::Service {
             let is_metered = plan.unmetered.is_none();
             let progress = if is_metered { Progress::running_here() } else { Progress::Ended };
-            let opening = sessions.ledgers.balance(&self.id, progress);
+            let opening = sessions.ledgers.standing(&self.id, progress);
             sessions.ledgers.save(opening);
         }
         drop(sessions);

@@ -7,9 +7,9 @@ use std::{env, io};
 
 use jiff::Timestamp;
 
+use super::foreground::Foreground;
 use super::ledgers::Ledgers;
 use super::meter::Meter;
-use super::own::Own;
 use super::port::{self, Port, Senders};
 use super::sessions::Sessions;
 use super::{Launcher, Metering, files, log};
@@ -25,17 +25,17 @@ use crate::model::{Launch, LaunchKind, Note};
 use crate::otlp::{Address, Sockets};
 
 /// Where the client is told to send its events.
-pub enum Endpoint {
-    Own(Sockets, Address),
+pub enum Destination {
+    Foreground(Sockets, Address),
     /// The port of an earlier launch, which spares this one a keeper of its own.
     Shared(Address),
     None,
 }
 
-impl Endpoint {
+impl Destination {
     pub fn address(&self) -> Option<&Address> {
         match self {
-            Self::Own(_, address) | Self::Shared(address) => Some(address),
+            Self::Foreground(_, address) | Self::Shared(address) => Some(address),
             Self::None => None,
         }
     }
@@ -80,22 +80,24 @@ impl Launcher {
     }
 
     /// The plan, and the endpoint that it names.
-    pub fn plan(&self) -> (Plan, Endpoint) {
+    pub fn plan(&self) -> (Plan, Destination) {
         let bound = match self.metering {
             Metering::Off => Err(Note::Off),
             Metering::On | Metering::Demo => Sockets::bind().map_err(|error| no_receiver(&error)),
         };
         let (sockets, address) = match bound {
             Ok(bound) => bound,
-            Err(reason) => return (Plan::new(&self.setup, &self.id, Err(reason)), Endpoint::None),
+            Err(reason) => {
+                return (Plan::new(&self.setup, &self.id, Err(reason)), Destination::None);
+            }
         };
         let plan = Plan::new(&self.setup, &self.id, Ok(address.url()));
         match self.port_to_share(&plan) {
-            _ if plan.unmetered.is_some() => (plan, Endpoint::None),
+            _ if plan.unmetered.is_some() => (plan, Destination::None),
             Some(Port { address, .. }) => {
-                (Plan::new(&self.setup, &self.id, Ok(address.url())), Endpoint::Shared(address))
+                (Plan::new(&self.setup, &self.id, Ok(address.url())), Destination::Shared(address))
             }
-            None => (plan, Endpoint::Own(sockets, address)),
+            None => (plan, Destination::Foreground(sockets, address)),
         }
     }
 
@@ -116,11 +118,11 @@ impl Launcher {
         let ledgers =
             if self.metering == Metering::On { Ledgers::stored() } else { Ledgers::default() };
         let runs_session = self.setup.mode != Mode::Service;
-        let own = Own { launch: self.id.clone(), runs_session, ..Own::default() };
+        let own = Foreground { launch: self.id.clone(), runs_session, ..Foreground::default() };
         let mut meter = Meter::new(Sessions::new(ledgers, self.client.clone(), None, Some(own)));
 
         let port_number = endpoint.address().map(|address| address.port);
-        if let Endpoint::Own(sockets, address) = endpoint {
+        if let Destination::Foreground(sockets, address) = endpoint {
             match meter.listen(sockets, &address, plan.relay.clone()) {
                 Ok(()) => meter.sessions().port = Some(Port::new(address, self, &plan)),
                 Err(error) => plan = Plan::new(&self.setup, &self.id, Err(no_receiver(&error))),

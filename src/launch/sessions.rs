@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::foreground::Foreground;
 use super::ledgers::Ledgers;
 use super::log;
-use super::own::Own;
 use super::port::Port;
 use crate::claude::client::Client;
 use crate::claude::service::{self, Session};
@@ -28,7 +28,7 @@ pub struct Sessions {
     /// `None` for a launch that receives nothing itself.
     pub port: Option<Port>,
     /// `None` once the launch's own work has ended.
-    pub own: Option<Own>,
+    pub own: Option<Foreground>,
     /// The background sessions, by the id of their ledgers.
     workers: BTreeMap<String, Worker>,
     /// The ledger of each background session id. `/clear` gives one session several.
@@ -47,7 +47,12 @@ enum Worker {
 }
 
 impl Sessions {
-    pub fn new(ledgers: Ledgers, client: Client, port: Option<Port>, own: Option<Own>) -> Self {
+    pub fn new(
+        ledgers: Ledgers,
+        client: Client,
+        port: Option<Port>,
+        own: Option<Foreground>,
+    ) -> Self {
         Self {
             ledgers,
             client,
@@ -127,7 +132,7 @@ impl Sessions {
                 (None, _) | (_, Some(false)) => Progress::Ended,
                 (Some(pid), _) => Progress::Running { pid },
             };
-            self.ledgers.balance(id, progress)
+            self.ledgers.standing(id, progress)
         });
         launches.collect()
     }
@@ -198,7 +203,7 @@ impl Sessions {
         if let Some(folder) = folder.filter(|_| self.ledgers.launch(id).folder.is_none()) {
             self.ledgers.set_folder(id, folder.as_ref());
         }
-        self.ledgers.save(self.ledgers.balance(id, Progress::running_here()));
+        self.ledgers.save(self.ledgers.standing(id, Progress::running_here()));
         if let Some(port) = &mut self.port {
             port.confirm();
         }

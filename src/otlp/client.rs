@@ -25,12 +25,12 @@ const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 type Over<Connector> = legacy::Client<HttpsConnector<Connector>, Full<Bytes>>;
 
-pub enum Client {
+pub enum HttpClient {
     Direct(Over<HttpConnector>),
     Tunnelled(Over<Tunnel<HttpsConnector<HttpConnector>>>),
 }
 
-impl Client {
+impl HttpClient {
     pub fn new(collector: &Collector) -> Result<Self, AnyError> {
         let to_proxy = tls::client_config(collector)?;
         let mut to_collector = to_proxy.clone();

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::answer::{self, Answer};
-use super::route::{Attempt, Outcome, Route};
+use super::route::{Attempt, Fate, Route};
 use super::{Collector, MAX_BODY_BYTES};
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -54,7 +54,7 @@ struct Log {
     waiting_since: Option<Instant>,
 }
 
-struct Export {
+struct Pending {
     headers: HeaderMap,
     body: Bytes,
     hash: u64,
@@ -72,7 +72,7 @@ impl Relay {
     }
 
     pub async fn pass_on(self: &Arc<Self>, headers: HeaderMap, body: Bytes) -> Answer {
-        let export = Export { hash: xxh3_64(&body), headers, body };
+        let export = Pending { hash: xxh3_64(&body), headers, body };
         self.note_arrival(&export);
         let share = (export.body.len() as u32).max(BUDGET / 64);
         let Ok(permit) = self.budget.clone().try_acquire_many_owned(share) else {
@@ -95,7 +95,7 @@ impl Relay {
         }
     }
 
-    fn note_arrival(&self, export: &Export) {
+    fn note_arrival(&self, export: &Pending) {
         let mut log = self.log();
         if log.missing.insert(export.hash) {
             log.exports += 1;
@@ -106,7 +106,7 @@ impl Relay {
         log.waiting_since = Instant::now().checked_sub(waited);
     }
 
-    async fn deliver(&self, export: &Export, reply: oneshot::Sender<Answer>, deadline: Instant) {
+    async fn deliver(&self, export: &Pending, reply: oneshot::Sender<Answer>, deadline: Instant) {
         let Attempt { answer, mut outcome } = self.attempt(export).await;
         match answer {
             Some(answer) if !reply.is_closed() => return drop(reply.send(answer)),
@@ -114,7 +114,7 @@ impl Relay {
         }
         let mut exiting = self.is_exiting.subscribe();
         let mut backoff = FIRST_PAUSE;
-        while let Outcome::Later { pause, .. } = outcome {
+        while let Fate::Later { pause, .. } = outcome {
             let pause = pause.max(backoff);
             if pause >= deadline.duration_since(Instant::now()) {
                 return;
@@ -129,16 +129,16 @@ impl Relay {
         }
     }
 
-    async fn attempt(&self, export: &Export) -> Attempt {
+    async fn attempt(&self, export: &Pending) -> Attempt {
         let attempt = match self.route.get_or_init(|| Route::to(&self.collector)) {
             Ok(route) => route.send(&export.headers, export.body.clone()).await,
             Err(cause) => Attempt::lost(&export.headers, cause.clone()),
         };
         match &attempt.outcome {
-            Outcome::Taken => {
+            Fate::Taken => {
                 self.log().missing.remove(&export.hash);
             }
-            Outcome::Later { cause, .. } | Outcome::Lost { cause } => {
+            Fate::Later { cause, .. } | Fate::Lost { cause } => {
                 self.log().last_failure = Some(cause.clone());
             }
         }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822;
 
 use super::answer::{self, Answer};
-use super::client::{AnyError, Client, split_credentials};
+use super::client::{AnyError, HttpClient, split_credentials};
 use super::{Collector, Transport, body, grpc};
 
 /// Headers that describe one connection, and so are not passed on.
@@ -27,17 +27,17 @@ pub struct Route {
     /// From a user name and password in the URL.
     credentials: Option<HeaderValue>,
     transport: Transport,
-    client: Client,
+    client: HttpClient,
 }
 
 pub struct Attempt {
     /// What to tell the client. With `None`, there is nothing that it should act on.
     pub answer: Option<Answer>,
-    pub outcome: Outcome,
+    pub outcome: Fate,
 }
 
 /// A cause names no URL and quotes nothing that the collector said.
-pub enum Outcome {
+pub enum Fate {
     Taken,
     /// Another attempt may succeed, after at least this pause.
     Later {
@@ -53,7 +53,7 @@ impl Attempt {
     /// The client retries neither a broken connection nor a gRPC error. Nor does it a 500.
     pub fn lost(export: &HeaderMap, cause: String) -> Self {
         let answer = answer::refused(export, StatusCode::INTERNAL_SERVER_ERROR, &cause);
-        Self { answer: Some(answer), outcome: Outcome::Lost { cause } }
+        Self { answer: Some(answer), outcome: Fate::Lost { cause } }
     }
 }
 
@@ -61,7 +61,7 @@ impl Route {
     pub fn to(collector: &Collector) -> Result<Self, String> {
         let describe = |error: AnyError| root_cause(&*error).to_string();
         let (uri, credentials) = split_credentials(&collector.url).map_err(describe)?;
-        let client = Client::new(collector).map_err(describe)?;
+        let client = HttpClient::new(collector).map_err(describe)?;
         Ok(Self { uri, credentials, transport: collector.transport.clone(), client })
     }
 
@@ -100,9 +100,9 @@ fn answered(export: &HeaderMap, response: Response<Collected<Bytes>>) -> Attempt
     let outcome = match head.status.as_u16() {
         200..300 => success(export, &body::plain(&head.headers, body.clone()).unwrap_or_default()),
         429 | 502 | 503 | 504 => {
-            Outcome::Later { cause, pause: retry_after(&head.headers).unwrap_or_default() }
+            Fate::Later { cause, pause: retry_after(&head.headers).unwrap_or_default() }
         }
-        _ => Outcome::Lost { cause },
+        _ => Fate::Lost { cause },
     };
     let mut answer = Answer::new(body.into());
     *answer.status_mut() = head.status;
@@ -110,10 +110,10 @@ fn answered(export: &HeaderMap, response: Response<Collected<Bytes>>) -> Attempt
     Attempt { answer: Some(answer), outcome }
 }
 
-fn success(export: &HeaderMap, answer: &[u8]) -> Outcome {
+fn success(export: &HeaderMap, answer: &[u8]) -> Fate {
     match answer::is_partial(export, answer) {
-        true => Outcome::Lost { cause: PARTIAL.to_owned() },
-        false => Outcome::Taken,
+        true => Fate::Lost { cause: PARTIAL.to_owned() },
+        false => Fate::Taken,
     }
 }
 
@@ -127,7 +127,7 @@ fn unanswered(export: &HeaderMap, error: &(dyn Error + 'static)) -> Attempt {
         return Attempt::lost(export, cause);
     }
     // A 503 would make the client retry too, but also hold up its exit, which it does not bare.
-    Attempt { answer: None, outcome: Outcome::Later { cause, pause: Duration::ZERO } }
+    Attempt { answer: None, outcome: Fate::Later { cause, pause: Duration::ZERO } }
 }
 
 /// The header holds seconds or a date.

@@ -22,7 +22,7 @@ pub struct Diagnosis {
     pub claude_version: Option<String>,
     pub environment: Variables,
     pub settings: Variables,
-    pub relay: Option<Relay>,
+    pub relay: Option<Relayed>,
     pub mitigations: Vec<Switch>,
     /// Why summaries would send whole transcripts.
     pub transcript_summaries: Option<String>,
@@ -32,7 +32,7 @@ pub struct Diagnosis {
 }
 
 #[derive(Serialize)]
-pub struct Relay {
+pub struct Relayed {
     pub target: String,
     pub protocol: &'static str,
     pub through_proxy: bool,
@@ -107,7 +107,7 @@ fn sections(diagnosis: &Diagnosis, shows_variables: bool) -> [(&'static str, Vec
             .collect()
     };
     let version = claude_version.as_deref().unwrap_or("unknown");
-    let relay = diagnosis.relay.iter().map(|Relay { target, protocol, through_proxy }| {
+    let relay = diagnosis.relay.iter().map(|Relayed { target, protocol, through_proxy }| {
         let proxy = if *through_proxy { ", through your proxy" } else { "" };
         format!("Your collector at {target} keeps getting the logs, over {protocol}{proxy}.")
     });

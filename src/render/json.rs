@@ -153,7 +153,7 @@ fn step(step: &Step, launch: &Launch) -> Value {
 pub fn report(mut out: impl Write, report: &Report) -> io::Result<()> {
     /// The groups can be many, so they are written as they are, without a copy.
     #[derive(Serialize)]
-    struct Document<'a> {
+    struct ReportDocument<'a> {
         #[serde(flatten)]
         head: Value,
         #[serde(serialize_with = "groups")]
@@ -173,7 +173,10 @@ pub fn report(mut out: impl Write, report: &Report) -> io::Result<()> {
         "cautions": super::report::cautions(report),
     });
     let head = joined(joined(start, json!(TallyFigures::from(&report.tally))), end);
-    serde_json::to_writer(&mut out, &Document { head, groups: (grouping.by, &grouping.groups) })?;
+    serde_json::to_writer(
+        &mut out,
+        &ReportDocument { head, groups: (grouping.by, &grouping.groups) },
+    )?;
     writeln!(out)
 }
 

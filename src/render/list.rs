@@ -17,7 +17,7 @@ use crate::model::{Coverage, Launch, LaunchKind, Tally};
 const MAX_LINES: usize = 16;
 
 /// One launch, or the `-p` runs of one project with the newest of them.
-struct Line<'a> {
+struct ListRow<'a> {
     launch: &'a Launch,
     runs: u64,
     tally: Tally,
@@ -60,7 +60,7 @@ pub fn text(
     }
 
     let mut hints = Vec::new();
-    let any = |test: fn(&Line) -> bool| {
+    let any = |test: fn(&ListRow) -> bool| {
         lines.iter().any(test) || running.iter().any(|listed| test(&line(listed)))
     };
     if any(|line| line.is_partial) {
@@ -91,13 +91,19 @@ pub fn text(
     ])
 }
 
-fn line(Listed { launch, tally, guessed, .. }: &Listed) -> Line<'_> {
+fn line(Listed { launch, tally, guessed, .. }: &Listed) -> ListRow<'_> {
     let is_partial = launch.coverage == Coverage::Partial && launch.kind != LaunchKind::Import;
-    Line { launch, runs: 1, tally: *tally, is_partial, is_guess: guesses_matter(*guessed, tally) }
+    ListRow {
+        launch,
+        runs: 1,
+        tally: *tally,
+        is_partial,
+        is_guess: guesses_matter(*guessed, tally),
+    }
 }
 
-fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<Line<'a>> {
-    let (mut lines, mut places) = (Vec::<Line>::new(), BTreeMap::new());
+fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<ListRow<'a>> {
+    let (mut lines, mut places) = (Vec::<ListRow>::new(), BTreeMap::new());
     for listed in ended {
         let line = line(listed);
         let place = match folds && listed.is_headless {
@@ -117,8 +123,8 @@ fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<Line<'a>> {
     lines
 }
 
-fn cells(line: &Line, now_ms: i64, time_zone: &TimeZone, screen: Screen) -> Vec<String> {
-    let Line { launch, runs, tally, .. } = line;
+fn cells(line: &ListRow, now_ms: i64, time_zone: &TimeZone, screen: Screen) -> Vec<String> {
+    let ListRow { launch, runs, tally, .. } = line;
     let id = names::short_id(&launch.id);
     let name = match runs {
         1 if screen.is_narrow() => id[..id.floor_char_boundary(6)].to_owned(),

@@ -16,10 +16,10 @@ const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"]
 pub struct Table {
     /// How many of the leading columns hold names.
     name_columns: usize,
-    lines: Vec<Line>,
+    lines: Vec<TableRow>,
 }
 
-struct Line {
+struct TableRow {
     cells: Vec<String>,
     style: Style,
     /// The length of its bar, relative to the others.
@@ -29,7 +29,7 @@ struct Line {
 impl Table {
     pub fn new(names: &[&str], figures: &[&str]) -> Self {
         let cells = names.iter().chain(figures).map(|title| (*title).to_owned()).collect();
-        Self { name_columns: names.len(), lines: vec![Line { cells, style: DIM, weight: 0.0 }] }
+        Self { name_columns: names.len(), lines: vec![TableRow { cells, style: DIM, weight: 0.0 }] }
     }
 
     pub fn add(&mut self, mut cells: Vec<String>, style: Style, weight: f64) {
@@ -38,7 +38,7 @@ impl Table {
                 *name = safe;
             }
         }
-        self.lines.push(Line { cells, style, weight });
+        self.lines.push(TableRow { cells, style, weight });
     }
 
     pub fn leave_out(&mut self, title: &str) {
@@ -58,7 +58,7 @@ impl Table {
         let heaviest = self.lines.iter().map(|line| line.weight).fold(0.0, f64::max);
 
         let mut out = String::new();
-        for Line { cells, style, weight } in &self.lines {
+        for TableRow { cells, style, weight } in &self.lines {
             let style = if screen.has_colour { *style } else { PLAIN };
             let _ = write!(out, "{style}");
             for (column, (cell, width)) in cells.iter().zip(&widths).enumerate() {

@@ -4,7 +4,7 @@ use claude_metered::claude::arguments::Arguments;
 use claude_metered::claude::config::{Config, Layer, Origin, Variables};
 use claude_metered::claude::mitigations;
 use claude_metered::claude::plan::{Plan, Setup};
-use claude_metered::claude::wrapper::Kind;
+use claude_metered::claude::wrapper::Program;
 
 const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
@@ -14,7 +14,7 @@ fn plan(setup: &str) -> Plan {
     let setup = setup.replace('~', "OTEL_EXPORTER_OTLP_");
     let mut config = Config::new(Variables::new(), Vec::new());
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
-    let mut kind = Kind::Native;
+    let mut kind = Program::Native;
     let (mut is_terminal, mut service_is_running) = (true, false);
     for part in setup.split('|').filter(|part| !part.is_empty()) {
         let mut words = part.split_whitespace();
@@ -36,8 +36,8 @@ fn plan(setup: &str) -> Plan {
             "shell" => config.shell.env.extend(env),
             "args" => arguments.extend(words.map(Into::into)),
             "mitigate" => names.extend(words.map(String::from)),
-            "script" => kind = Kind::Other(None),
-            "vouched" => kind = Kind::Vouched,
+            "script" => kind = Program::Other(None),
+            "vouched" => kind = Program::Vouched,
             "old" => config.projects_can_export = true,
             "piped" => is_terminal = false,
             "service" => service_is_running = true,

@@ -24,7 +24,7 @@ pub fn summarise(records: &[Record]) -> Summary {
         ledger.record(&event, "");
         work.add(event, 0);
     }
-    glance::alone(ledger.balance(Progress::Ended), &work)
+    glance::alone(ledger.standing(Progress::Ended), &work)
 }
 
 fn records() -> impl Strategy<Value = Vec<Record>> {

@@ -1,14 +1,14 @@
 //! `meter import`: adds a collector's files to history.
 
+mod contents;
 mod files;
-mod found;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use found::Found;
+use contents::Contents;
 
 use crate::claude::events::BatchBuilder;
 use crate::history::Import;
@@ -26,7 +26,7 @@ pub fn run(paths: &[PathBuf]) -> Result<ExitCode> {
         } else {
             path.to_string_lossy()
         };
-        let mut reading = Reading { import: &mut import, requests: 0, found: Found::default() };
+        let mut reading = Reading { import: &mut import, requests: 0, found: Contents::default() };
         let result = reading.read(path);
         let found = reading.found;
         if found.requests > 0 {
@@ -52,7 +52,7 @@ struct Reading<'a> {
     import: &'a mut Import,
     /// How many requests it has handed to `import`.
     requests: u64,
-    found: Found,
+    found: Contents,
 }
 
 impl Reading<'_> {

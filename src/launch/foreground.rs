@@ -8,7 +8,7 @@ use crate::claude::service::Session;
 use crate::model::{Event, Kind};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Own {
+pub struct Foreground {
     pub launch: String,
     /// Its process, if the session ends with that.
     pub pid: Option<u32>,
@@ -24,7 +24,7 @@ pub struct Own {
     pub was_heard_late: bool,
 }
 
-impl Own {
+impl Foreground {
     /// A session is unlisted when it is a spare, or has ended or changed its id since the event.
     pub fn may_have_sent(&self, event: &Event, listed: Option<&Session>) -> bool {
         match listed {

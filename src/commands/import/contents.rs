@@ -13,7 +13,7 @@ use crate::render::figures::counted;
 const MAX_DAMAGE_REPORTS: usize = 10;
 
 #[derive(Default)]
-pub struct Found {
+pub struct Contents {
     pub requests: u64,
     pub new: u64,
     pub other_events: u64,
@@ -24,7 +24,7 @@ pub struct Found {
     more_damage: u64,
 }
 
-impl Found {
+impl Contents {
     /// `name` is the file's name in the folder, if a folder is imported.
     pub fn add_damage(&mut self, name: &Path, damage: impl Display) {
         match self.damage.len() {
