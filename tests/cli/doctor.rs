@@ -69,5 +69,5 @@ fn it_fails_when_a_launch_would_be_unmetered() {
         sandbox.write(".claude/settings.json", r#"{"env":{"OTEL_METRICS_EXPORTER":"otlp"}}"#);
     let run = sandbox.meter("doctor");
     assert_eq!(run.code(), 1);
-    assert_says(&run.stdout, &["would not be metered", &file, "OTEL_METRICS_EXPORTER"]);
+    assert_holds(&run.stdout, &["would not be metered", &file, "OTEL_METRICS_EXPORTER"]);
 }

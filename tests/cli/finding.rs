@@ -19,7 +19,7 @@ fn the_variable_then_path_then_the_installers_places() {
     }
     let run = sandbox.metered(&[]).run();
     assert_eq!(run.code(), 127);
-    assert_says(&run.stderr, &["npm install -g @anthropic-ai/claude-code"]);
+    assert_holds(&run.stderr, &["npm install -g @anthropic-ai/claude-code"]);
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_client_that_cannot_run_gets_a_shells_status() {
         for words in [&["-p"][..], &["--version"]] {
             let run = sandbox.metered(words).env("CLAUDE_METERED_CLAUDE", &path).run();
             assert_eq!(run.code(), status);
-            assert_says(&run.stderr, &["could not run", &path, "CLAUDE_METERED_CLAUDE"]);
+            assert_holds(&run.stderr, &["could not run", &path, "CLAUDE_METERED_CLAUDE"]);
         }
     }
 }
@@ -57,6 +57,6 @@ fn shims_that_call_each_other_end_with_one_clear_error() {
     for word in ["-p", "--version", "--help"] {
         let run = sandbox.metered(&[word]).run();
         assert_eq!((run.code(), run.stderr.lines().count()), (126, 1), "{run:?}");
-        assert_says(&run.stderr, &["in a loop", "CLAUDE_METERED_CLAUDE"]);
+        assert_holds(&run.stderr, &["in a loop", "CLAUDE_METERED_CLAUDE"]);
     }
 }

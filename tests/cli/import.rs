@@ -43,13 +43,13 @@ fn it_is_idempotent_also_against_a_launch_and_a_collectors_spelling() {
     let respelt = old.replace(r#"{"intValue":58}"#, r#"{"intValue":"58"}"#);
     assert_ne!(respelt, old);
     let file = sandbox.write("file", respelt + &recording(events::NEW_CLIENT));
-    assert_says(
+    assert_holds(
         &sandbox.meter(&format!("import {file}")).stdout,
         &["added 27 requests, 26 already"],
     );
     let piped =
         sandbox.metered(&["meter", "import", "-"]).stdin(std::fs::File::open(file).unwrap()).run();
-    assert_says(&piped.stdout, &["standard input: added 0 requests, 53 already"]);
+    assert_holds(&piped.stdout, &["standard input: added 0 requests, 53 already"]);
     assert_eq!(sandbox.meter("report --since all --format json").requests(), 53);
 }
 
@@ -61,10 +61,10 @@ fn damage_is_reported_by_line_and_costs_only_itself() {
     for cut in [1, 17, 30, b.len() - 1] {
         let (torn, stored) = import(format!("{a}\n\n{}", &b[..cut]));
         assert_eq!((torn.code(), stored), (1, 1));
-        assert_says(&torn.stderr, &["line 3: the file ends in the middle"]);
+        assert_holds(&torn.stderr, &["line 3: the file ends in the middle"]);
         let (middle, stored) = import(format!("{a}\n{}\n{c}\n", &b[..cut]));
         assert_eq!(stored, 2, "cut at {cut}");
-        assert_says(&middle.stderr, &["line 2:"]);
+        assert_holds(&middle.stderr, &["line 2:"]);
     }
     let packed = gzip(recording(events::OLD_CLIENT).as_bytes());
     let (run, stored) = import(&packed[..packed.len() - 4]);
@@ -90,7 +90,7 @@ fn a_file_without_requests_says_what_it_held() {
     for (content, phrase) in cases {
         let (run, stored) = import(content);
         assert_eq!((run.code(), stored), (1, 0));
-        assert_says(&run.stderr, &[phrase]);
+        assert_holds(&run.stderr, &[phrase]);
     }
 }
 
@@ -100,7 +100,7 @@ fn a_bad_file_does_not_stop_the_others() {
     let good = sandbox.write("good", recording(events::OLD_CLIENT));
     let run = sandbox.meter(&format!("import missing . {good}"));
     assert_eq!(run.code(), 1);
-    assert_says(
+    assert_holds(
         &(run.stderr + &run.stdout),
         &["missing: No such file", ".: it is empty", "added 26"],
     );
@@ -129,5 +129,5 @@ fn an_impossible_time_or_number_costs_only_its_record() {
         [written("2027-01-02T10:00:00Z"), written("9999-12-30T22:00:00Z"), request("sdk", 0.125)];
     let (run, stored) = import(export("2.1.358", &records).replace("0.125", "NaN"));
     assert_eq!(stored, 1);
-    assert_says(&run.stderr, &["left out 2 records"]);
+    assert_holds(&run.stderr, &["left out 2 records"]);
 }

@@ -136,7 +136,7 @@ fn protobuf_metrics_and_traces_are_told_from_logs() {
 
     let sandbox = Sandbox::new();
     let alone = sandbox.meter(&format!("import {}", sandbox.write("alone", &others)));
-    assert_says(&alone.stderr, &["OTLP metrics", "OTLP traces"]);
+    assert_holds(&alone.stderr, &["OTLP metrics", "OTLP traces"]);
     let mixed = sandbox.write("mixed", [others, prefixed(as_protobuf(&session("a")))].concat());
     assert_eq!(sandbox.meter(&format!("import {mixed}")).code(), 0);
 }
@@ -158,5 +158,5 @@ fn a_folder_of_rotated_files_is_one_import() {
     sandbox.write("project/logs/torn", [&message, &message[..99]].concat());
     let run = sandbox.meter("import logs");
     assert_eq!((run.code(), &*run.stdout), (1, "logs: added 2 requests, 4 already in history\n"));
-    assert_says(&run.stderr, &["logs: torn: after export 1: the file ends in the middle"]);
+    assert_holds(&run.stderr, &["logs: torn: after export 1: the file ends in the middle"]);
 }

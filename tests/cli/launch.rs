@@ -95,7 +95,7 @@ fn a_wrong_call_stops_before_the_client() {
 fn a_lone_help_prints_the_clients_and_then_ours() {
     let run = Sandbox::new().metered(&["--help"]).env("STAND_IN", "say the client's help").run();
     assert!(run.stdout.starts_with("the client's help\n"));
-    assert_says(&run.stdout, &["--mitigate <LIST>", "CLAUDE_METERED_HISTORY=0"]);
+    assert_holds(&run.stdout, &["--mitigate <LIST>", "CLAUDE_METERED_HISTORY=0"]);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn the_client_starts_even_if_the_receiver_cannot() {
     let mut command = sandbox.command("sh");
     let run = command.args(["-c", script]).env("CLAUDE_METERED_HISTORY", "0").run();
     assert_eq!((run.code(), seen(&run).endpoint()), (0, None));
-    assert_says(&run.stderr, &["not measured: the receiver could not start"]);
+    assert_holds(&run.stderr, &["not measured: the receiver could not start"]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn an_unwritable_json_file_changes_nothing_else() {
     let sandbox = Sandbox::new();
     let run = sandbox.metered(&["--meter-json", "/no/such/file"]).env("STAND_IN", "exit 7").run();
     assert_eq!(run.code(), 7);
-    assert_says(&run.stderr, &["could not write /no/such/file", "not measured"]);
+    assert_holds(&run.stderr, &["could not write /no/such/file", "not measured"]);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn the_demo_needs_no_client_and_touches_nothing_of_the_users() {
     demo.env("PATH", "").env("CLAUDE_CODE_ENABLE_TELEMETRY", "1").env("OTEL_LOGS_EXPORTER", "otlp");
     let run = demo.env("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", &collector.url).run();
     assert_eq!(run.code(), 0);
-    assert_says(&run.stderr, &["This is a recording", "was hidden cost"]);
+    assert_holds(&run.stderr, &["This is a recording", "was hidden cost"]);
     assert!(collector.received().is_empty() && !sandbox.path("data").exists());
 }
 

@@ -119,7 +119,7 @@ fn a_missing_source_has_its_own_row() {
         (&run.json["rows"][0]["query_source"], &run.json["rows"][0]["requests"]),
         (&json!(null), &json!(2))
     );
-    assert_says(&run.stderr, &["(no source)"]);
+    assert_holds(&run.stderr, &["(no source)"]);
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_body_past_the_limit_is_refused() {
     assert_eq!(launch.connect().post_chunked(padded(9 << 20).as_bytes(), 1 << 20), 200);
     let run = launch.finish();
     assert_eq!((run.requests(), &*run.standing()), (1, "partial bad_export"));
-    assert_says(&run.stderr, &["3 exports", "64 MiB"]);
+    assert_holds(&run.stderr, &["3 exports", "64 MiB"]);
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn an_export_that_is_refused_each_time_is_lost_once() {
     let launch = sandbox.hold(&[]);
     let body = one();
     assert_eq!([launch.post(&body), launch.post(&body)], [503; 2]);
-    assert_says(&launch.finish().stderr, &["did not take 1 of 1 export", "503"]);
+    assert_holds(&launch.finish().stderr, &["did not take 1 of 1 export", "503"]);
 }
 
 #[test]
@@ -274,7 +274,7 @@ fn a_proxy_gets_a_tunnel_and_its_own_credentials_only() {
             .set("NODE_EXTRA_CA_CERTS", file)
             .set("https_proxy", format!("http://a:b@127.0.0.1:{}", proxy.port));
         assert_eq!(relay_message(&sandbox), "complete");
-        assert_says(&proxy.heads.lock().unwrap()[0], &["CONNECT collector.test:99", "Basic YTpi"]);
+        assert_holds(&proxy.heads.lock().unwrap()[0], &["CONNECT collector.test:99", "Basic YTpi"]);
         assert!(!collector.received()[0].headers.contains_key("proxy-authorization"));
     }
 }

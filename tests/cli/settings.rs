@@ -99,7 +99,7 @@ fn in_doubt_the_launch_runs_untouched_and_names_the_file() {
             !launch.seen.env.keys().any(|name| name.contains("OTEL") || name.contains("TELEMETRY"))
         );
         assert_eq!(launch.seen.env["CLAUDE_CODE_FORK_SUBAGENT"], "0");
-        assert_says(&launch.finish().stderr, &["not measured", &path, reason]);
+        assert_holds(&launch.finish().stderr, &["not measured", &path, reason]);
     }
     let piped = Sandbox::new().hold(&["--settings", "/dev/stdin"]).finish();
     assert_eq!(piped.standing(), "none unclear_settings");

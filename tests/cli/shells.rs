@@ -74,7 +74,10 @@ fn an_alias_keeps_its_flags_and_meter_still_reaches_us() {
             assert!(seen.endpoint().is_some() && seen.env["FOO"] == "1");
         }
         for call in ["claude meter doctor", "claude --mitigate fork meter doctor"] {
-            assert_says(&shell.run(&sandbox, &[alias, "INIT", call]).stdout, &["would be metered"]);
+            assert_holds(
+                &shell.run(&sandbox, &[alias, "INIT", call]).stdout,
+                &["would be metered"],
+            );
         }
         assert_eq!(shell.seen(&sandbox, &[alias, "INIT", "claude mcp list"]).endpoint(), None);
     }
@@ -118,7 +121,7 @@ fn a_wrapper_of_the_users_own_is_left_alone() {
         {
             let run = shell.run(&Sandbox::new(), &[wrapper, "INIT", "claude"]);
             assert_eq!(run.stdout, "mine\n", "{}", shell.name);
-            assert_says(&run.stderr, &["left your own"]);
+            assert_holds(&run.stderr, &["left your own"]);
         }
     }
 }

@@ -347,7 +347,7 @@ fn a_killed_full_screen_client_leaves_a_usable_terminal() {
     assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
     assert!(terminal.is_cooked());
     assert!(terminal.screen().contains("\n  source   "), "{}", terminal.screen());
-    assert_says(&terminal.screen(), &["partial", "killed by SIGKILL"]);
+    assert_holds(&terminal.screen(), &["partial", "killed by SIGKILL"]);
 }
 
 #[test]
@@ -357,6 +357,6 @@ fn a_clean_exit_gets_no_reset_sequences() {
     command.env("STAND_IN", "exit 1").env("NO_COLOR", "1");
     let mut terminal = Terminal::start(command, 80);
     terminal.finish();
-    assert_says(&terminal.screen(), &["not measured"]);
+    assert_holds(&terminal.screen(), &["not measured"]);
     assert!(!terminal.raw.contains(&0x1b));
 }

@@ -92,7 +92,7 @@ fn sigkill_of_the_client() {
         let screen = shell.parser.screen();
         assert!(!screen.alternate_screen() && !screen.hide_cursor());
         assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
-        assert_says(
+        assert_holds(
             &shell.screen(),
             &["claude-metered: partial: agent_summary", "killed by SIGKILL"],
         );

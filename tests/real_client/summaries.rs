@@ -32,7 +32,7 @@ fn check(rig: &Rig, setup: &str, summaries: usize) -> Value {
     summary
 }
 
-/// Returns the last screen, which must show the share, and the summary.
+/// Returns the last screen, which must show the share, as one line, and the summary.
 fn session(rig: &Rig, setup: &str, arguments: &[&str], summaries: usize) -> (String, Value) {
     let mut terminal = rig.interactive(arguments);
     submit(&mut terminal, WORK);
@@ -41,8 +41,8 @@ fn session(rig: &Rig, setup: &str, arguments: &[&str], summaries: usize) -> (Str
     exit(&mut terminal);
     let summary = check(rig, setup, summaries);
     let share = summary["agent_summary"]["share"]["cost"].as_f64().unwrap();
-    assert_says(&terminal.screen(), &["claude-metered: agent_summary", &percent(Some(share))]);
-    (terminal.screen(), summary)
+    assert_holds(&terminal.screen(), &["claude-metered: agent_summary", &percent(Some(share))]);
+    (terminal.screen().split_whitespace().collect::<Vec<_>>().join(" "), summary)
 }
 
 fn holds(version: &str, name: &str) {
@@ -56,7 +56,7 @@ fn holds(version: &str, name: &str) {
 #[test]
 fn old_defaults() {
     sealed(|| {
-        assert_says(
+        assert_holds(
             &session(&Rig::new(OLD), "defaults", &[], 3).0,
             &["whole transcript", "claude update"],
         )
@@ -65,7 +65,7 @@ fn old_defaults() {
 
 #[test]
 fn new_defaults() {
-    sealed(|| assert_says(&session(&Rig::new(NEW), "defaults", &[], 3).0, &["Nothing to fix"]));
+    sealed(|| assert_holds(&session(&Rig::new(NEW), "defaults", &[], 3).0, &["Nothing to fix"]));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn new_with_a_pinned_haiku() {
         let mut rig = Rig::new(NEW);
         rig.set("ANTHROPIC_DEFAULT_HAIKU_MODEL", "claude-haiku-5-5");
         let (screen, _) = session(&rig, "`ANTHROPIC_DEFAULT_HAIKU_MODEL` set", &[], 3);
-        assert_says(
+        assert_holds(
             &screen,
             &["whole transcript", "ANTHROPIC_DEFAULT_HAIKU_MODEL is set", "--mitigate summaries"],
         );
@@ -86,7 +86,7 @@ fn old_ignores_summaries() {
     sealed(|| {
         let (screen, _) =
             session(&Rig::new(OLD), "`--mitigate summaries`", &["--mitigate", "summaries"], 3);
-        assert_says(&screen, &["failed", "2.1.318", "--mitigate fork"]);
+        assert_holds(&screen, &["failed", "2.1.318", "--mitigate fork"]);
     });
 }
 

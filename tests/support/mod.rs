@@ -67,12 +67,3 @@ pub fn assert_dollars(actual: &serde_json::Value, expected: f64) {
     let is_close = actual.as_f64().is_some_and(|actual| (actual - expected).abs() < 1e-6);
     assert!(is_close, "{actual} is not {expected}");
 }
-
-/// Asserts that the text holds each phrase, wherever its lines were wrapped.
-#[track_caller]
-pub fn assert_says(text: &str, phrases: &[&str]) {
-    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
-    for phrase in phrases {
-        assert!(squeeze(text).contains(&squeeze(phrase)), "no {phrase:?} in:\n{text}");
-    }
-}
