@@ -40,6 +40,12 @@ impl Reporter {
         }
     }
 
+    /// Whether it looks at the session or the agent of a cell.
+    pub fn needs_ids(&self) -> bool {
+        use Dimension::{Agent, AgentType, Session};
+        self.groupers.iter().any(|grouper| matches!(grouper.by, Session | Agent | AgentType))
+    }
+
     /// The cells that follow are this launch's.
     pub fn begin(&mut self, launch: &Launch) {
         for grouper in &mut self.groupers {

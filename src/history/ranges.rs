@@ -43,7 +43,7 @@ impl History {
     ) -> Result<()> {
         reporter.begin(launch);
         let mut has_cells = false;
-        self.each_cell(within, |cell| {
+        self.each_cell(within, reporter.needs_ids(), |cell| {
             has_cells = true;
             reporter.add_cell(cell);
             also_visit(cell);
@@ -74,7 +74,7 @@ impl History {
         for (id, launch) in launches.into_iter().filter(|(_, launch)| scope.covers_place(launch)) {
             let lately = launch.is_running().then(|| lately.get(&id).copied().unwrap_or_default());
             let (mut lister, mut quarters) = (Lister::default(), BTreeSet::new());
-            self.each_cell([id, i64::MIN, i64::MAX], |cell| {
+            self.each_cell([id, i64::MIN, i64::MAX], true, |cell| {
                 lister.add(cell);
                 quarters.insert(cell.quarter_ms);
             })?;
@@ -115,26 +115,36 @@ impl History {
         )
     }
 
-    fn each_cell(&self, within: [i64; 3], mut visit: impl FnMut(&Cell)) -> Result<()> {
-        static SELECT: LazyLock<String> = LazyLock::new(|| {
-            format!(
-                "SELECT quarter_ms, session, agent, source, model, requests, large_requests,
-                    coalesce(rebuild_picousd, 0), coalesce(unknown_rebuilds, requests), {FIGURES}
-                FROM usage WHERE {OF_LAUNCH}"
-            )
+    /// Reading the ids takes a fifth of the time, so without `with_ids` they are empty.
+    fn each_cell(
+        &self,
+        within: [i64; 3],
+        with_ids: bool,
+        mut visit: impl FnMut(&Cell),
+    ) -> Result<()> {
+        static SELECTS: LazyLock<[String; 2]> = LazyLock::new(|| {
+            ["", ", session, agent"].map(|ids| {
+                format!(
+                    "SELECT quarter_ms, source, model, requests, large_requests,
+                        ifnull(rebuild_picousd, 0), ifnull(unknown_rebuilds, requests), {FIGURES}{ids}
+                    FROM usage WHERE {OF_LAUNCH}"
+                )
+            })
         });
-        let mut select = self.connection.prepare_cached(&SELECT)?;
+        let mut select = self.connection.prepare_cached(&SELECTS[usize::from(with_ids)])?;
         let mut rows = select.query(within)?;
         while let Some(row) = rows.next()? {
-            let (requests, large_requests) = (count(row, 5)?, count(row, 6)?);
+            let (requests, large_requests) = (count(row, 3)?, count(row, 4)?);
+            let (session, agent) =
+                if with_ids { (text(row, 12)?, text(row, 13)?) } else { ("", "") };
             visit(&Cell {
                 quarter_ms: row.get(0)?,
-                session: text(row, 1)?,
-                agent: text(row, 2)?,
-                source: text(row, 3)?,
-                model: text(row, 4)?,
-                rebuilt: Rebuilt { cost: row.get(7)?, unknown: count(row, 8)? },
-                totals: Totals { requests, large_requests, ..figures(row, 9)? },
+                session,
+                agent,
+                source: text(row, 1)?,
+                model: text(row, 2)?,
+                rebuilt: Rebuilt { cost: row.get(5)?, unknown: count(row, 6)? },
+                totals: Totals { requests, large_requests, ..figures(row, 7)? },
             });
         }
         Ok(())
