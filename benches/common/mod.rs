@@ -173,6 +173,10 @@ pub fn resident_mib(pid: u32) -> f64 {
     status_field(&format!("/proc/{pid}/status"), "VmRSS:").unwrap() / 1024.0
 }
 
+pub fn private_mib(pid: u32) -> f64 {
+    status_field(&format!("/proc/{pid}/status"), "RssAnon:").unwrap() / 1024.0
+}
+
 pub fn peak_mib(pid: u32) -> Option<f64> {
     Some(status_field(&format!("/proc/{pid}/status"), "VmHWM:")? / 1024.0)
 }

@@ -101,11 +101,12 @@ pub fn run() {
         sleep(Duration::from_secs(1));
         let (pid, before) = (running.child.id(), wake_ups(running.child.id()));
         sleep(Duration::from_secs(10));
-        let figures = (resident_mib(pid), wake_ups(pid) - before);
+        let figures = (resident_mib(pid), wake_ups(pid) - before, private_mib(pid));
         running.stop();
         figures
     });
     compare("Resident memory while waiting", " MiB", ours.0, theirs.0);
+    compare("Of that, its own and not shared code", " MiB", ours.2, theirs.2);
     row(&["Wake-ups in 10 idle seconds", &ours.1.to_string(), &theirs.1.to_string(), ""]);
 
     let bodies: Vec<String> = exports(RECORDS).collect();

@@ -3,7 +3,7 @@
 //! Each client process numbers its events from 0 without gaps. However many processes export,
 //! number n therefore never arrives more often than n - 1, unless something was lost.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,10 +25,9 @@ impl Sequences {
     }
 
     fn step(&mut self, number: u64, change: i64) {
-        let step = self.steps.entry(number).or_default();
-        *step += change;
-        if *step == 0 {
-            self.steps.remove(&number);
+        match self.steps.entry(number) {
+            Entry::Occupied(step) if *step.get() == -change => _ = step.remove(),
+            entry => *entry.or_default() += change,
         }
     }
 

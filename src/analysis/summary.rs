@@ -29,33 +29,37 @@ impl Context {
         });
     }
 
-    /// Adds what `work` has done since then.
-    pub fn add_to_outlook(&self, work: &Work, since_ms: i64, outlook: &mut Outlook) {
-        self.assess(work, |request, assessment| {
-            if request.time_ms < since_ms || assessment.rebuilt().unknown > 0 {
-                return;
-            }
-            outlook.total += request.totals;
-            if let Some((thread, hour_cache)) = assessment.hour_cache {
-                outlook.hour_cache[thread as usize] += hour_cache;
-            }
-        });
+    pub fn add_to_outlook(&self, work: &Work, outlook: &mut Outlook) {
+        self.assess(work, |request, assessment| add_to_outlook(outlook, request, assessment));
     }
 }
 
-/// `outlook` is called only if a longer cache lifetime might have helped.
+fn add_to_outlook(outlook: &mut Outlook, request: &Request, assessment: &Assessment) {
+    if request.time_ms >= outlook.since_ms && assessment.rebuilt().unknown == 0 {
+        outlook.total += request.totals;
+        if let Some((thread, hour_cache)) = assessment.hour_cache {
+            outlook.hour_cache[thread as usize] += hour_cache;
+        }
+    }
+}
+
+/// If a longer cache lifetime might have helped, `widen` gets the outlook of this work since
+/// `since_ms`, and returns that of all history.
 pub fn summarise(
     mut launch: Launch,
     work: &Work,
     context: &Context,
-    outlook: impl FnOnce() -> Option<Outlook>,
+    since_ms: i64,
+    widen: impl FnOnce(Outlook) -> Option<Outlook>,
 ) -> Summary {
+    let mut outlook = Outlook::since(since_ms);
     let mut sums = BTreeMap::<(&str, &str), Totals>::new();
     let (mut tally, mut rebuilds) = (Tally::default(), Vec::new());
     context.assess(work, |request, assessment| {
         let tags = &request.tags;
         *sums.entry((&tags.source, &tags.model)).or_default() += request.totals;
         tally.add(sources::purpose(&tags.source), request.totals, assessment.rebuilt());
+        add_to_outlook(&mut outlook, request, assessment);
         if let Some(rebuild) = assessment.rebuild.clone() {
             rebuild.add_to(&mut rebuilds);
         }
@@ -76,7 +80,7 @@ pub fn summarise(
     };
     let mut rows: Vec<Row> = sums.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.totals.cost));
-    let steps = steps::for_findings(&launch, &tally, &findings, outlook);
+    let steps = steps::for_findings(&launch, &tally, &findings, || widen(outlook));
     Summary { launch, rows, tally, rebuilds, findings, steps }
 }
 

@@ -33,14 +33,15 @@ pub fn summary(path: &Path, mut launch: Launch, work: &Work) -> Summary {
     }
 
     let id = launch.id.clone();
-    summarise(launch, work, &context, || {
-        let since_ms = advice::first_day_ms(&ZonedDateTime::now());
+    let since_ms = advice::first_day_ms(&ZonedDateTime::now());
+    summarise(launch, work, &context, since_ms, |mut outlook| {
         let unstored: Vec<&str> = waiting.keys().chain([&id]).map(String::as_str).collect();
-        let stored = history.as_ref().map(|history| history.outlook(since_ms, &unstored));
-        let mut outlook = stored.transpose().ok()?.unwrap_or_default();
-        let mut all = work.clone();
-        waiting.values().for_each(|other| all.append(other.clone()));
-        context.add_to_outlook(&all, since_ms, &mut outlook);
+        if let Some(history) = &history {
+            history.add_to_outlook(&mut outlook, &unstored).ok()?;
+        }
+        let mut others = Work::default();
+        waiting.values().for_each(|other| others.append(other.clone()));
+        context.add_to_outlook(&others, &mut outlook);
         Some(outlook)
     })
 }
@@ -109,5 +110,5 @@ fn waiting(path: &Path, except: &str) -> BTreeMap<String, Work> {
 
 /// Sums up a launch that has no history to draw on.
 pub fn alone(launch: Launch, work: &Work) -> Summary {
-    summarise(launch, work, &Context::default(), || None)
+    summarise(launch, work, &Context::default(), i64::MAX, |_| None)
 }

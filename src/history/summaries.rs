@@ -11,7 +11,7 @@ use super::requests::NO_LAUNCH;
 use crate::analysis::advice;
 use crate::analysis::summary::{Context, summarise};
 use crate::model::advice::Outlook;
-use crate::model::{Coverage, Launch, LaunchKind, Summary, Work};
+use crate::model::{Coverage, Launch, LaunchKind, Summary, Totals, Work};
 
 /// The requests of a launch or a session, with what history knows around them.
 pub struct Found {
@@ -61,9 +61,11 @@ impl History {
     }
 
     pub fn summary(&self, found: &Found) -> Summary {
-        let since_ms = || advice::first_day_ms(&ZonedDateTime::now());
-        summarise(found.launch.clone(), &found.work, &found.context, || {
-            self.outlook(since_ms(), &[]).ok()
+        let since_ms = advice::first_day_ms(&ZonedDateTime::now());
+        summarise(found.launch.clone(), &found.work, &found.context, since_ms, |_| {
+            let mut outlook = Outlook::since(since_ms);
+            self.add_to_outlook(&mut outlook, &[]).ok()?;
+            Some(outlook)
         })
     }
 
@@ -143,20 +145,23 @@ impl History {
     }
 
     /// Without the launches in `except`.
-    pub(super) fn outlook(&self, since_ms: i64, except: &[&str]) -> Result<Outlook> {
+    pub(super) fn add_to_outlook(&self, outlook: &mut Outlook, except: &[&str]) -> Result<()> {
         let within = "launch IN (SELECT id FROM launches WHERE last_ms >= ?1
                 AND name NOT IN (SELECT value FROM json_each(?2)))
             AND quarter_ms >= ?1";
-        let parameters = (since_ms, &serde_json::to_string(except)?);
-        let mut outlook = Outlook::default();
+        let parameters = (outlook.since_ms, &serde_json::to_string(except)?);
         let sums = format!(
             "SELECT coalesce(sum(requests), 0), total(cost_picousd) FROM usage
             WHERE {within} AND unknown_rebuilds < requests"
         );
-        (outlook.total.requests, outlook.total.cost) =
-            self.connection
-                .query_row(&sums, parameters, |row| Ok((count(row, 0)?, row.get(1)?)))?;
-        outlook.hour_cache = self.hour_cache_where(within, parameters)?;
-        Ok(outlook)
+        let (requests, cost) = self
+            .connection
+            .query_row(&sums, parameters, |row| Ok((count(row, 0)?, row.get(1)?)))?;
+        outlook.total += Totals { requests, cost, ..Totals::default() };
+        let stored = self.hour_cache_where(within, parameters)?;
+        for (sum, more) in outlook.hour_cache.iter_mut().zip(stored) {
+            *sum += more;
+        }
+        Ok(())
     }
 }

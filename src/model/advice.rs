@@ -26,10 +26,17 @@ pub enum TranscriptCause {
 /// What recent history says about a longer cache lifetime.
 #[derive(Clone, Debug, Default)]
 pub struct Outlook {
+    pub since_ms: i64,
     /// Of the requests that could be examined for rebuilds.
     pub total: Totals,
     /// By `Thread`.
     pub hour_cache: [HourCache; 2],
+}
+
+impl Outlook {
+    pub fn since(since_ms: i64) -> Self {
+        Self { since_ms, ..Self::default() }
+    }
 }
 
 /// Every mitigation, weighed on history.
