@@ -8,7 +8,8 @@ use anyhow::{Context as _, Result};
 use jiff::ZonedDateTime;
 use rusqlite::ErrorCode;
 
-use super::{Entry, History, connection, could_not_open, journal, sqlite_code};
+use super::journal::{self, Journal};
+use super::{Entry, History, connection, could_not_open, sqlite_code};
 use crate::analysis::advice;
 use crate::analysis::summary::{Context, summarise};
 use crate::model::{Launch, Note, Progress, Summary, Work};
@@ -49,7 +50,8 @@ pub fn summary(path: &Path, mut launch: Launch, work: &Work) -> Summary {
 /// The launch whose id is `id`, or has that as its first part, if it is running.
 pub fn running(path: &Path, id: &str) -> Result<Option<Summary>> {
     let (mut launch, mut work) = (None::<Launch>, Work::default());
-    for journal in journal::list(path) {
+    let journals = journal::list(path);
+    for journal in &journals {
         journal.read(0, id, |entry| {
             if entry
                 .launch
@@ -62,6 +64,13 @@ pub fn running(path: &Path, id: &str) -> Result<Option<Summary>> {
             }
             Ok(())
         })?;
+    }
+    // After `forget`, a journal names its launch again only with the next request.
+    if launch.is_none()
+        && journals.iter().any(Journal::is_blanked)
+        && let Some(history) = open(path)?
+    {
+        launch = history.launches_where("name = ?", [id])?.pop().map(|(_, stored)| stored);
     }
     let Some(mut launch) = launch.filter(|launch| launch.progress != Progress::Ended) else {
         return Ok(None);

@@ -255,3 +255,17 @@ fn a_journal_that_cannot_be_read_is_not_passed_over_in_silence() {
     assert_holds(&sandbox.meter("report").stderr, &["launch-x.journal", "a launch is missing"]);
     assert_eq!(sandbox.meter("forget --all").code(), 1);
 }
+
+#[test]
+fn the_status_line_outlasts_the_forgetting_of_other_launches() {
+    let mut sandbox = Sandbox::new();
+    sandbox.import(&Conversation::recent("old", 9 * 24 * 60).hit(100).export());
+    let launch = sandbox.hold(&[]);
+    launch.post(&Conversation::recent("new", 5).hit(50_000).export());
+    sandbox.set("CLAUDE_METERED_LAUNCH", &launch.seen.env["CLAUDE_METERED_LAUNCH"]);
+    let before = sandbox.meter("status").stdout;
+    assert_holds(&sandbox.meter("forget --before 3d").stdout, &["Deleted 1 request"]);
+    assert_holds(&before, &["$0.32"]);
+    assert_eq!(sandbox.meter("status").stdout, before);
+    launch.finish();
+}

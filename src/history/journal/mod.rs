@@ -120,6 +120,12 @@ impl Journal {
         Ok(())
     }
 
+    pub fn is_blanked(&self) -> bool {
+        let mut first = [1];
+        let _ = File::open(&self.path).and_then(|file| file.read_at(&mut first, 0));
+        first == [0]
+    }
+
     /// If this fails, history still knows how much of it has been taken in.
     pub fn remove(&self) {
         let _ = fs::remove_file(&self.path);
