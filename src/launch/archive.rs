@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -14,11 +15,13 @@ use jiff::Timestamp;
 use super::log;
 use crate::history::{self, History};
 use crate::model::Launch;
-use crate::process::detach;
+use crate::process::{self, detach};
 
 /// A script that launches in a tight loop pays for one process per so many launches.
 const BRIEF_LAUNCH_MS: i64 = 2_000;
 const MAX_BACKLOG: usize = 32;
+/// Without one, a hung disk would keep a process for each launch.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 pub fn start_if_due(path: &Path, launch: &Launch) {
     let is_brief = Timestamp::now().as_millisecond() - launch.started_ms < BRIEF_LAUNCH_MS;
@@ -35,5 +38,6 @@ pub fn run() -> Result<()> {
     io::stdin().read_to_end(&mut path)?;
     detach::adopt(&[])?;
     detach::confirm()?;
-    History::catch_up(Path::new(OsStr::from_bytes(&path)))
+    let catch_up = move || History::catch_up(Path::new(OsStr::from_bytes(&path)));
+    process::within(TIME_LIMIT, catch_up).unwrap_or(Ok(()))
 }

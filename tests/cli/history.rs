@@ -237,12 +237,17 @@ fn a_hung_disk_holds_up_neither_exports_nor_the_exit() {
     sandbox.launch(&[], "");
     sandbox.whole_report();
     // SQLite looks into a leftover journal, and opening a pipe blocks.
-    nix::unistd::mkfifo(&sandbox.path("data/history.db-journal"), nix::sys::stat::Mode::S_IRWXU)
-        .unwrap();
+    let pipe = sandbox.path("data/history.db-journal");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
     let bodies =
         (0..200).map(|n| export("2.1.358", &[request("sdk", 1.0).with("event.sequence", n)]));
     let run = sandbox.launch(&[], &bodies.collect::<Vec<_>>().join("\n"));
     assert_eq!((run.requests(), &*run.standing()), (200, "complete"));
+
+    // Frees the process that takes the journal in.
+    let _writer = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    fs::remove_file(&pipe).unwrap();
+    assert_eq!(sandbox.whole_report().requests(), 200);
 }
 
 #[test]
