@@ -107,7 +107,7 @@ pub fn is_nested() -> bool {
 
 /// Whether telemetry is on only because an outer launch turned it on.
 pub fn inherited_our_switch() -> bool {
-    env::var_os(ENABLED_BY_US).is_some() && env::var_os(ENABLE_TELEMETRY).is_some_and(|v| v == "1")
+    env::var_os(ENABLED_BY_US).is_some_and(|ours| env::var_os(ENABLE_TELEMETRY) == Some(ours))
 }
 
 pub(super) fn depth() -> u32 {

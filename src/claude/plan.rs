@@ -126,8 +126,10 @@ impl Plan {
     }
 
     fn add_telemetry(&mut self, setup: &Setup, launch_id: &str, url: &str) -> Result<(), Note> {
+        // A job in a tool may set the usual `1` itself. A script may understand nothing else.
+        let yes = if setup.kind == Program::Native { "On" } else { "1" };
         let Telemetry { mut variables, relay } =
-            telemetry::arrange(&setup.config, setup.mode, url)?;
+            telemetry::arrange(&setup.config, setup.mode, url, yes)?;
         if let Program::Other(sign) = &setup.kind {
             // A wrapper can take the client where our port is out of reach, and the collector isn't.
             if let Some(sign) = sign.clone().or(relay.is_some().then_some(Sign::BesideCollector)) {

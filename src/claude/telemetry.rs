@@ -30,8 +30,8 @@ pub struct Telemetry {
     pub relay: Option<Collector>,
 }
 
-/// The error is the reason to stand aside.
-pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry, Note> {
+/// `yes` is the value that turns telemetry on. The error is the reason to stand aside.
+pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result<Telemetry, Note> {
     check_authority(config)?;
     let relay = config.exports_logs().then(|| relay_target(config)).transpose()?;
     check_validity(config)?;
@@ -49,8 +49,8 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str) -> Result<Telemetry,
     let is_on = config.is_on(ENABLE_TELEMETRY);
     let exporters = if is_on { config.exporters(LOGS_EXPORTER) } else { Vec::new() };
     if !is_on {
-        set(ENABLE_TELEMETRY, "1");
-        set(ENABLED_BY_US, "1");
+        set(ENABLE_TELEMETRY, yes);
+        set(ENABLED_BY_US, yes);
         set(METRICS_EXPORTER, "none");
         set(TRACES_EXPORTER, "none");
         if config.get(RAW_BODIES).is_some() {

@@ -20,7 +20,7 @@ pub const AGENTS_VIEW: &str = "defaultToAgentsView";
 
 /// The id of the launch that a tool, hook or status line runs in.
 pub const LAUNCH: &str = "CLAUDE_METERED_LAUNCH";
-/// Tells a nested launch that its inherited `ENABLE_TELEMETRY` is ours and not the user's.
+/// The value that we gave `ENABLE_TELEMETRY`, so that a nested launch can tell it from the user's.
 pub const ENABLED_BY_US: &str = "CLAUDE_METERED_ENABLED_TELEMETRY";
 /// The program that the user names as the client.
 pub const OVERRIDE: &str = "CLAUDE_METERED_CLAUDE";

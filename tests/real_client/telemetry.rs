@@ -320,3 +320,20 @@ fn a_mitigation_beats_a_project_but_not_an_administrator() {
         }
     });
 }
+
+#[test]
+fn a_job_in_a_tool_keeps_the_telemetry_that_it_turns_on_and_gets_no_other() {
+    sealed(|| {
+        for (switch, requests) in [(ON, 1), ("", 0)] {
+            let (rig, collector) = (Rig::new(NEW), Server::collector());
+            let job = format!(
+                "{switch} OTEL_LOGS_EXPORTER=otlp OTEL_EXPORTER_OTLP_PROTOCOL=http/json \
+                 OTEL_EXPORTER_OTLP_ENDPOINT={} claude-metered -p inner < /dev/null",
+                collector.url
+            );
+            rig.print(&["-p", &format!("RUN<<{job}>>")]);
+            assert_eq!(view(&collector.received()).0, requests, "{job}");
+            rig.assert_served(&rig.whole_report().json["total"]);
+        }
+    });
+}
