@@ -43,7 +43,12 @@ impl Child {
     pub fn wait(&self, before_stop: impl Fn()) -> io::Result<ExitStatus> {
         let mut is_stopped = false;
         loop {
-            match self.next_change()? {
+            let change = match self.next_change()? {
+                // Linux reports nothing if the child stops again just as we look, so look twice.
+                None if is_stopped => self.next_change()?,
+                change => change,
+            };
+            match change {
                 Some(status) if status.continued() => is_stopped = false,
                 Some(status) => {
                     let Some(stop) = status.stopped_signal() else { return Ok(status) };
