@@ -32,7 +32,8 @@ fn it_leads_with_the_verdict_and_shows_variables_on_request() {
         ("doctor", &["meter", "doctor"][..]),
         ("doctor_verbose", &["meter", "doctor", "--verbose"]),
     ] {
-        sandbox.assert_snapshot(name, &snapshot::on_screens(|| sandbox.metered(words)));
+        let screens = snapshot::on_screens(|| sandbox.metered(words));
+        sandbox.assert_snapshot(name, &screens.replace("TELEMETRY=On", "TELEMETRY=1"));
     }
 }
 

@@ -133,7 +133,8 @@ fn our_commands_work_behind_the_flags_of_an_alias() {
 #[test]
 fn only_the_client_gets_settings_and_only_a_vouched_wrapper_a_relay() {
     let mut sandbox = wrapped("");
-    assert_eq!(sandbox.hold(&["--mitigate=fork", "--bg"]).seen.words(), ["--bg"]);
+    let seen = sandbox.hold(&["--mitigate=fork", "--bg"]).seen.clone();
+    assert!(seen.words() == ["--bg"] && seen.env["CLAUDE_CODE_ENABLE_TELEMETRY"] == "1");
     with_collector(&mut sandbox);
     let script = sandbox.path("bin/claude").display().to_string();
     assert_eq!(
