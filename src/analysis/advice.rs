@@ -40,7 +40,6 @@ pub struct Adviser {
     /// Takes the same launches, for what no switch reaches.
     pub reporter: Reporter,
     now_ms: i64,
-    cost: Usd,
     examined: Totals,
     records: Vec<TrackRecord>,
     /// The user's newest launch, which shows the client and the mitigations that are in use.
@@ -52,7 +51,6 @@ impl Adviser {
         Self {
             reporter: Reporter::new(scope, &[]),
             now_ms,
-            cost: Usd(0),
             examined: Totals::default(),
             records: mitigations::ALL.iter().map(TrackRecord::new).collect(),
             newest: None,
@@ -60,7 +58,6 @@ impl Adviser {
     }
 
     pub fn add(&mut self, launch: &Launch, spending: &Spending) {
-        self.cost += spending.total.cost;
         self.examined += spending.examined;
         for record in &mut self.records {
             record.add(launch, spending);
@@ -116,7 +113,7 @@ impl Adviser {
     fn fault(&self, record: &TrackRecord) -> Option<Reason> {
         let version = self.newest.as_ref().and_then(Launch::client_version);
         match record.switch.since {
-            Some(since) if version.is_some_and(|version| version < since) => {
+            Some(since) if record.switch.is_ignored_by(version) => {
                 Some(Reason::NeedsVersion(since))
             }
             _ if record.has_failed_lately(version) => Some(Reason::Failed),
@@ -135,7 +132,7 @@ impl Adviser {
             };
         };
         let least = if source == AGENT_SUMMARY { SUMMARIES_MATTER } else { MIN_SHARE };
-        let matters = |cost: Usd| cost.share_of(self.cost) >= Some(least);
+        let matters = |cost: Usd| cost.share_of(self.reporter.cost()) >= Some(least);
         let cause = transcript_cause(newest.client_version(), newest.model_pin.as_deref());
         let reason = match cause {
             _ if !matters(saves) => Reason::SavesLittle,

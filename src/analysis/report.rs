@@ -40,6 +40,11 @@ impl Reporter {
         }
     }
 
+    /// Of all cells so far.
+    pub fn cost(&self) -> Usd {
+        self.tally.total.cost
+    }
+
     /// Whether it looks at the session or the agent of a cell.
     pub fn needs_ids(&self) -> bool {
         use Dimension::{Agent, AgentType, Session};

@@ -120,7 +120,9 @@ impl TrackRecord {
 
     fn add_hour_cache(&mut self, launch: &Launch, spending: &Spending, thread: Thread) {
         let mut hour_cache = spending.hour_cache[thread as usize];
-        if !launch.has_chosen(self.switch.name) || is_too_old(self.switch, launch) {
+        if !launch.has_chosen(self.switch.name)
+            || self.switch.is_ignored_by(launch.client_version())
+        {
             // Only of the user's own launches do we know the switches.
             self.had_an_hour_anyway |=
                 hour_cache.has_saved.0 != 0 && launch.kind == LaunchKind::Direct;
@@ -172,14 +174,11 @@ impl TrackRecord {
     }
 }
 
-fn is_too_old(switch: &Mitigation, launch: &Launch) -> bool {
-    let version = launch.client_version();
-    version.is_some() && !switch.is_honoured_by(version)
-}
-
 /// Whether the launch chose the switch, and nothing shows that it had no effect.
 pub fn works(switch: &Mitigation, launch: &Launch) -> bool {
-    launch.has_chosen(switch.name) && !launch.has_failed(switch.name) && !is_too_old(switch, launch)
+    launch.has_chosen(switch.name)
+        && !launch.has_failed(switch.name)
+        && !switch.is_ignored_by(launch.client_version())
 }
 
 /// Only summaries have two forms.

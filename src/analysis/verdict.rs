@@ -61,7 +61,7 @@ impl Evidence {
         }
 
         let version = launch.client_version();
-        let too_old = version.filter(|_| !switch.is_honoured_by(version)).map(|v| v.to_string());
+        let too_old = version.filter(|_| switch.is_ignored_by(version)).map(|v| v.to_string());
         let failure = match (self.failure(switch.effect), too_old) {
             (None, Some(version)) => {
                 return (Verdict::Untested, Some(Note::MitigationIgnored { name, version }));

@@ -12,9 +12,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::events::clipped;
+
 const REDACTED: &str = "custom";
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_NAME_BYTES: usize = 256;
 
 pub struct AgentTypes {
     config_dir: PathBuf,
@@ -49,7 +50,7 @@ impl AgentTypes {
         let file = BufReader::new(File::open(path).ok()?.take(MAX_FILE_BYTES));
         let facts: Value = serde_json::from_reader(file).ok()?;
         let name = facts["agentType"].as_str().filter(|name| !name.is_empty())?;
-        Some(name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned())
+        Some(clipped(name).to_owned())
     }
 }
 

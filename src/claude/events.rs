@@ -91,8 +91,7 @@ impl Fields<'_> {
     }
 
     fn text(&self, key: Field) -> &str {
-        let text = self.get(key).and_then(Value::text).unwrap_or_default();
-        &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
+        clipped(self.get(key).and_then(Value::text).unwrap_or_default())
     }
 
     fn count(&self, key: Field) -> Option<u64> {
@@ -284,6 +283,10 @@ impl BatchBuilder {
         }
         xxh3_64(bytes)
     }
+}
+
+pub(super) fn clipped(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
 /// Ends each text with a byte that no text holds.

@@ -137,6 +137,11 @@ impl Mitigation {
     pub fn is_honoured_by(&self, version: Option<Version>) -> bool {
         version >= self.since
     }
+
+    /// Whether the version is known, and too old for it.
+    pub fn is_ignored_by(&self, version: Option<Version>) -> bool {
+        version.is_some() && !self.is_honoured_by(version)
+    }
 }
 
 pub fn named(name: &str) -> Option<&'static Mitigation> {

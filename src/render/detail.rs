@@ -8,7 +8,6 @@ use super::figures::{counted, money, money_if_known, tokens};
 use super::table::Table;
 use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
 use super::{hidden, names, summary, times};
-use crate::analysis::findings::Lead;
 use crate::model::{Detail, Launch, Rebuilds, Split, Summary, Thread};
 
 const MAX_REBUILDS: usize = 8;
@@ -30,11 +29,7 @@ pub fn last(
             footer,
         ]);
     }
-    let hidden = match summary::lead(summary) {
-        Lead::Nothing => String::new(),
-        Lead::Summaries if summary.rebuilds.is_empty() => String::new(),
-        _ => hidden::table(&summary.findings, summary.tally.total.cost, screen),
-    };
+    let hidden = hidden::beside_sources(&summary.tally, &summary.findings, screen);
     let whole = if launches.is_some() { "the session" } else { "this launch" };
     sections([
         summary::title(summary, whole, screen),

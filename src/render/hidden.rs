@@ -4,8 +4,8 @@ use super::figures::{counted, grouped, money_if_known, percent, tokens};
 use super::names;
 use super::table::Table;
 use super::text::{FOCUS, OVERHEAD, PLAIN, Screen};
-use crate::analysis::findings::is_summaries;
-use crate::model::{Finding, Usd};
+use crate::analysis::findings::{Lead, is_summaries, lead};
+use crate::model::{Finding, Subject, Tally, Usd};
 
 pub const TITLES: [&str; 5] = ["hidden cost", "count", "tokens", "cost", "share"];
 
@@ -19,6 +19,16 @@ pub fn cells(finding: &Finding, total: Usd) -> Vec<String> {
 fn named_cells(name: String, finding: &Finding, total: Usd) -> Vec<String> {
     let share = percent(finding.cost.and_then(|cost| cost.share_of(total)));
     vec![name, grouped(finding.count), tokens(finding.tokens), money_if_known(finding.cost), share]
+}
+
+/// Nothing where a table by source says it all.
+pub fn beside_sources(tally: &Tally, findings: &[Finding], screen: Screen) -> String {
+    let has_rebuilds = findings.iter().any(|f| matches!(f.subject, Subject::Rebuilds(..)));
+    match lead(tally, findings) {
+        Lead::Nothing => String::new(),
+        Lead::Summaries if !has_rebuilds => String::new(),
+        _ => table(findings, tally.total.cost, screen),
+    }
 }
 
 pub fn table(findings: &[Finding], total: Usd, screen: Screen) -> String {

@@ -9,7 +9,7 @@ use super::summary::{caution, figure_cells, other_shares, source_style};
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{hidden, names, times};
-use crate::analysis::findings::{self, Lead};
+use crate::analysis::findings;
 use crate::analysis::report::NO_KEY;
 use crate::model::report::{Dimension, Group, Grouping, Launches, Report};
 use crate::model::{Note, Tally};
@@ -30,11 +30,9 @@ pub fn table(report: &Report, screen: Screen) -> String {
 
     let figures = Headline { tally: &report.tally, findings: &report.findings, screen };
     let scope = screen.paint(DIM, screen.wrap(&inert(&times::scope(&report.scope)), "", ""));
-    let hidden = match findings::lead(&report.tally, &report.findings) {
-        Lead::Nothing => String::new(),
-        _ if grouping.by != Dimension::Source => String::new(),
-        Lead::Summaries if report.rebuilds.is_empty() => String::new(),
-        _ => hidden::table(&report.findings, report.tally.total.cost, screen),
+    let hidden = match grouping.by {
+        Dimension::Source => hidden::beside_sources(&report.tally, &report.findings, screen),
+        _ => String::new(),
     };
     let shares = (report.tally.summaries.requests > 0).then(|| other_shares(&report.tally));
     let facts =

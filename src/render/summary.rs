@@ -72,7 +72,7 @@ pub fn remarks<'a>(notes: impl Iterator<Item = &'a Note>, screen: Screen) -> Str
     notes.map(remark).collect()
 }
 
-pub(super) fn lead(summary: &Summary) -> Lead {
+fn lead(summary: &Summary) -> Lead {
     findings::lead(&summary.tally, &summary.findings)
 }
 
