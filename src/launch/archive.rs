@@ -4,7 +4,7 @@
 //! the journals of somebody who never runs one from piling up.
 
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -26,18 +26,23 @@ const TIME_LIMIT: Duration = Duration::from_secs(300);
 pub fn start_if_due(path: &Path, launch: &Launch) {
     let is_brief = Timestamp::now().as_millisecond() - launch.started_ms < BRIEF_LAUNCH_MS;
     if (launch.counted > 0 && !is_brief) || history::backlog(path) >= MAX_BACKLOG {
-        let arguments = [super::INTERNAL, "archive"];
-        let started = detach::spawn(&arguments, path.as_os_str().as_bytes(), &[]);
+        let started = start(path);
         log::write(format_args!("archiving: {started:?}"));
     }
 }
 
-/// The life of that process. The path comes through a pipe, since it may depend on the folder.
+fn start(path: &Path) -> io::Result<u32> {
+    let (process, mut link) = detach::spawn(detach::command(&[super::INTERNAL, "archive"])?)?;
+    link.send(path.as_os_str().as_bytes(), &[])?;
+    link.receive(None)?;
+    Ok(process.id())
+}
+
+/// The life of that process. The path comes through the link, since it may depend on the folder.
 pub fn run() -> Result<()> {
-    let mut path = Vec::new();
-    io::stdin().read_to_end(&mut path)?;
-    detach::adopt(&[])?;
-    detach::confirm()?;
+    let mut link = detach::attach()?;
+    let (path, _) = link.receive(None)?;
+    link.send(&[], &[])?;
     let catch_up = move || History::catch_up(Path::new(OsStr::from_bytes(&path)));
     process::within(TIME_LIMIT, catch_up).unwrap_or(Ok(()))
 }

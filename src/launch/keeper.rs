@@ -1,14 +1,13 @@
 //! The detached copy of ourselves that keeps a port while background work can still use it.
 //!
-//! It inherits the listening socket and the open connections, so the kernel holds whatever arrives
-//! in between, and it gets the rest through a pipe, because a relay's URL can be a secret.
+//! It gets the listening socket and the open connections, so the kernel holds whatever arrives in
+//! between. All goes through a link and not a file, because a relay's URL can be a secret.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{io, path, thread};
+use std::{path, thread};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -32,7 +31,6 @@ struct Handover<S> {
     sessions: S,
     relay: Option<Collector>,
     panes: Vec<u32>,
-    descriptors: Vec<RawFd>,
     log_path: Option<PathBuf>,
 }
 
@@ -50,15 +48,17 @@ pub fn start(
     for file in relay.iter_mut().flat_map(|collector| &mut collector.authorities) {
         *file = path::absolute(&file)?;
     }
-    let descriptors = sockets.into_descriptors();
     let message = serde_json::to_vec(&Handover {
         sessions,
         relay,
         panes: panes.to_vec(),
-        descriptors: descriptors.iter().map(AsRawFd::as_raw_fd).collect(),
         log_path: log::path(),
     })?;
-    Ok(detach::spawn(&[super::INTERNAL, "keep"], &message, &descriptors)?)
+    let descriptors = sockets.into_descriptors();
+    let (process, mut link) = detach::spawn(detach::command(&[super::INTERNAL, "keep"])?)?;
+    link.send(&message, &descriptors)?;
+    link.receive(None)?;
+    Ok(process.id())
 }
 
 /// Finds a new keeper for each port that has lost its holder while its service runs.
@@ -86,9 +86,11 @@ pub fn recover(client: &Client, config_dir: &path::Path, relay: Option<&Collecto
 /// The life of a keeper.
 pub fn run() -> Result<()> {
     process::platform::show_as(c"claude-metered");
-    let Handover::<Sessions> { mut sessions, relay, panes, descriptors, log_path } =
-        serde_json::from_reader(io::stdin().lock())?;
-    let sockets = Sockets::from_descriptors(detach::adopt(&descriptors)?).context("no socket")?;
+    let mut link = detach::attach()?;
+    let (message, descriptors) = link.receive(None)?;
+    let Handover::<Sessions> { mut sessions, relay, panes, log_path } =
+        serde_json::from_slice(&message)?;
+    let sockets = Sockets::from_descriptors(descriptors).context("no socket")?;
     log::start(log_path);
     let port = sessions.port.as_mut().context("no port")?;
     let address = port.address.clone();
@@ -104,7 +106,7 @@ pub fn run() -> Result<()> {
     }
     let mut meter = Meter::new(sessions);
     meter.listen(sockets, &address, relay)?;
-    detach::confirm()?;
+    link.send(&[], &[])?;
 
     let mut saved = HashMap::new();
     let mut keeper = Some(std::process::id());
