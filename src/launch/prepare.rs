@@ -44,7 +44,7 @@ impl Destination {
 impl Launcher {
     pub fn new(client: Client, arguments: Arguments, stdout_is_terminal: bool) -> Self {
         let arguments = without_our_settings(arguments);
-        let config = settings::load(&client, &arguments);
+        let config = settings::load(&client, &arguments, &env::current_dir().unwrap_or_default());
         Self::from_config(client, config, arguments, stdout_is_terminal)
     }
 
