@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::process::Command;
 use std::{env, fmt};
 
@@ -50,6 +50,14 @@ impl std::error::Error for CannotRun {}
 impl Client {
     pub fn at(path: PathBuf) -> Self {
         Self { path, source: Source::User, tried: Vec::new() }
+    }
+
+    /// The same program, for a process in another folder.
+    pub fn for_any_folder(mut self) -> Self {
+        if self.path.components().count() > 1 {
+            self.path = path::absolute(&self.path).unwrap_or(self.path);
+        }
+        self
     }
 
     /// Runs the client with the environment that it would have had without any launcher.

@@ -10,7 +10,7 @@ use super::config::{Config, Origin, Setting};
 use super::variables::LOGS_ENDPOINT;
 use crate::model::Note;
 use crate::model::note::Obstacle;
-use crate::otlp::{Collector, ENDPOINT_PREFIX, Transport};
+use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding, Transport};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,6 +47,13 @@ pub fn from_config(config: &Config) -> Result<Collector, Note> {
     Ok(collector)
 }
 
+pub fn encoding(config: &Config) -> Encoding {
+    match config.logs_option("PROTOCOL").map(|protocol| protocol.value.trim()) {
+        Some("http/json") => Encoding::Json,
+        _ => Encoding::Protobuf,
+    }
+}
+
 fn timeout(config: &Config) -> Duration {
     let settings = [config.logs_option("TIMEOUT"), config.get("OTEL_EXPORTER_OTLP_TIMEOUT")];
     let mut numbers = settings.iter().flatten().flat_map(|s| s.value.trim().parse::<f64>());
@@ -65,7 +72,7 @@ fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Note> {
     let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
     collector.trusts_public = only.is_none();
     for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
-        collector.authorities.push(users_own(file)?.value.into());
+        collector.authorities.push(config.folder.join(users_own(file)?.value));
     }
     Ok(())
 }

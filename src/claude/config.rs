@@ -1,10 +1,11 @@
 //! The client's configuration as a stack of layers, and which value wins. No I/O.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::variables::{
     BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, MODEL_PINS,
-    is_truthy,
+    SESSION_IDS, is_telemetry, is_truthy,
 };
 use crate::model::note::{Doubt, Key};
 
@@ -48,7 +49,7 @@ impl Layer {
     }
 
     pub fn telemetry_key(&self) -> Option<&String> {
-        self.env.keys().find(|name| name.starts_with("OTEL_") || *name == ENABLE_TELEMETRY)
+        self.env.keys().find(|name| is_telemetry(name))
     }
 
     pub fn shell(env: Variables) -> Self {
@@ -72,6 +73,8 @@ impl Setting<'_> {
 
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// Where the client runs.
+    pub folder: PathBuf,
     pub shell: Layer,
     /// From the weakest to the strongest.
     pub files: Vec<Layer>,
@@ -84,6 +87,7 @@ pub struct Config {
 impl Config {
     pub fn new(shell: Variables, files: Vec<Layer>) -> Self {
         Self {
+            folder: PathBuf::new(),
             shell: Layer::shell(shell),
             files,
             reexports: Vec::new(),
@@ -137,6 +141,11 @@ impl Config {
     /// Whether the client sends its logs to an OTLP endpoint.
     pub fn exports_logs(&self) -> bool {
         self.is_on(ENABLE_TELEMETRY) && self.exporters(LOGS_EXPORTER).contains(&"otlp")
+    }
+
+    /// The setting that takes `session.id` out of every event.
+    pub fn hides_session_ids(&self) -> Option<Setting<'_>> {
+        self.get(SESSION_IDS).filter(|setting| !is_truthy(setting.value))
     }
 
     pub fn uses_cloud_provider(&self) -> bool {

@@ -25,8 +25,6 @@ pub struct Setup {
     pub mitigations: Vec<&'static Mitigation>,
     /// Why we may not add `--settings`.
     pub blocker: Option<Blocker>,
-    /// If we meter the running service, the fingerprint of the collector that it is relayed to.
-    pub service_relay: Option<String>,
 }
 
 impl Setup {
@@ -48,16 +46,7 @@ impl Setup {
         if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
             (mode, blocker) = (Mode::Service, Some(Blocker::AgentsView));
         }
-        Self {
-            kind,
-            program,
-            config,
-            arguments,
-            mode,
-            mitigations: Vec::new(),
-            blocker,
-            service_relay: None,
-        }
+        Self { kind, program, config, arguments, mode, mitigations: Vec::new(), blocker }
     }
 }
 
@@ -71,8 +60,6 @@ pub struct Plan {
     pub settings: Variables,
     /// Whether our `--settings` turns off a helper that would otherwise start to run.
     pub silences_helper: bool,
-    /// Whether work that goes to the running service would miss the collector.
-    pub bypasses_collector: bool,
     pub choices: Vec<Choice>,
     pub model_pin: Option<String>,
 }
@@ -139,7 +126,6 @@ impl Plan {
         variables.insert(LAUNCH.into(), launch_id.into());
         let helper = telemetry::idle_helper(&setup.config);
         let need = need_for_settings(setup, &variables)?.or(helper.clone().map(Need::Overridden));
-        let need = need.or_else(|| self.keep_apart(setup, relay.as_ref()?));
         match (need, setup.blocker.clone()) {
             (None, _) => self.environment.extend(variables),
             // Not in both: a service would mix ours with the settings of its later sessions.
@@ -148,20 +134,6 @@ impl Plan {
         }
         (self.relay, self.silences_helper) = (relay, helper.is_some());
         Ok(())
-    }
-
-    /// In the service's environment, our address beats the collector that a session's settings
-    /// name. So a collector that is not the service's needs an address of its own.
-    fn keep_apart(&mut self, setup: &Setup, relay: &Collector) -> Option<Need> {
-        let endpoint = setup.config.logs_option("ENDPOINT")?;
-        let is_other = match (&setup.service_relay, endpoint.layer.origin) {
-            (_, Origin::Shell) => false,
-            (Some(theirs), _) => setup.mode != Mode::Print && *theirs != relay.fingerprint(),
-            (None, origin) => setup.mode == Mode::Service && origin == Origin::Flag,
-        };
-        self.bypasses_collector =
-            is_other && setup.service_relay.is_some() && setup.blocker.is_some();
-        (is_other && !self.bypasses_collector).then(|| Need::OtherCollector(endpoint.key()))
     }
 }
 

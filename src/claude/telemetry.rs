@@ -33,7 +33,7 @@ pub struct Telemetry {
 /// `yes` is the value that turns telemetry on. The error is the reason to stand aside.
 pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result<Telemetry, Note> {
     check_authority(config)?;
-    let relay = config.exports_logs().then(|| relay_target(config)).transpose()?;
+    let relay = recipient(config)?;
     check_validity(config)?;
     let mut variables = Variables::from([(LOGS_ENDPOINT.into(), endpoint.into())]);
     let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
@@ -42,6 +42,11 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result
         // Change only the address: if the client would have exported nothing, it still does.
         if collector.is_grpc() {
             set(LOGS_PROTOCOL, "http/protobuf");
+        } else if let Some(protocol) =
+            config.logs_option("PROTOCOL").filter(|_| mode != Mode::Print)
+        {
+            // Or a later session of the service, whose settings say `grpc`, would speak that to us.
+            set(LOGS_PROTOCOL, protocol.value);
         }
         return Ok(Telemetry { variables, relay: Some(collector) });
     }
@@ -82,15 +87,20 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result
 /// Stands aside where somebody else decides about the logs, or we can't tell who does.
 fn check_authority(config: &Config) -> Result<(), Note> {
     for layer in &config.files {
-        if let Some(doubt) = layer.doubt.clone() {
-            return Err(Note::UnclearSettings { place: layer.place.clone(), doubt });
-        }
+        check_doubt(layer)?;
         if let Some(key) = locking_key(layer).filter(|_| layer.origin == Origin::Managed) {
             return Err(Note::ManagedSettings { key: layer.key(key) });
         }
     }
     match config.get(BETA_TRACING_ENDPOINT).filter(|_| config.is_on(BETA_TRACING)) {
         Some(endpoint) => Err(Note::BetaTracing { key: endpoint.key() }),
+        None => Ok(()),
+    }
+}
+
+fn check_doubt(layer: &Layer) -> Result<(), Note> {
+    match layer.doubt.clone() {
+        Some(doubt) => Err(Note::UnclearSettings { place: layer.place.clone(), doubt }),
         None => Ok(()),
     }
 }
@@ -143,10 +153,13 @@ fn locking_key(layer: &Layer) -> Option<&String> {
     variable.or_else(|| layer.keys.iter().find(|key| LOCKING_KEYS.contains(&key.as_str())))
 }
 
-fn relay_target(config: &Config) -> Result<Collector, Note> {
+/// Where the bare client sends its logs. The error says why we can't send them there in its place.
+pub fn recipient(config: &Config) -> Result<Option<Collector>, Note> {
+    config.files.iter().try_for_each(check_doubt)?;
     match tight_limits(config).next() {
+        _ if !config.exports_logs() => Ok(None),
         Some((.., limit)) => Err(cannot_relay(limit, Obstacle::TightLimit)),
-        None => collector::from_config(config),
+        None => collector::from_config(config).map(Some),
     }
 }
 

@@ -7,8 +7,11 @@ pub const TRACES_EXPORTER: &str = "OTEL_TRACES_EXPORTER";
 pub const EXPORTERS: [&str; 3] = [LOGS_EXPORTER, METRICS_EXPORTER, TRACES_EXPORTER];
 pub const LOGS_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT";
 pub const LOGS_PROTOCOL: &str = "OTEL_EXPORTER_OTLP_LOGS_PROTOCOL";
+pub const SESSION_IDS: &str = "OTEL_METRICS_INCLUDE_SESSION_ID";
 pub const BETA_TRACING: &str = "ENABLE_BETA_TRACING_DETAILED";
 pub const BETA_TRACING_ENDPOINT: &str = "BETA_TRACING_ENDPOINT";
+
+pub const CONFIG_DIR: &str = "CLAUDE_CONFIG_DIR";
 
 /// With an API key, either one brings back whole-transcript summaries on the agent's own model.
 pub const MODEL_PINS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"];
@@ -26,6 +29,11 @@ pub const ENABLED_BY_US: &str = "CLAUDE_METERED_ENABLED_TELEMETRY";
 pub const OVERRIDE: &str = "CLAUDE_METERED_CLAUDE";
 /// How many copies of the launcher lie between the user and this process.
 pub const DEPTH: &str = "CLAUDE_METERED_DEPTH";
+
+/// Whether the variable is one of those that set up telemetry.
+pub fn is_telemetry(name: &str) -> bool {
+    name.starts_with("OTEL_") || name == ENABLE_TELEMETRY
+}
 
 /// The client's reading of a switch.
 pub fn is_truthy(value: &str) -> bool {

@@ -129,8 +129,10 @@ fn check_history() -> Result<()> {
 fn round_trip() -> Result<()> {
     let (sockets, address) = Sockets::bind()?;
     let (arrivals, arrived) = mpsc::channel();
-    let receiver =
-        Receiver::start::<BatchBuilder>(sockets, &address, None, move |d| drop(arrivals.send(d)))?;
+    let receiver = Receiver::start::<BatchBuilder>(sockets, &address, move |delivery| {
+        let _ = arrivals.send(delivery);
+        None
+    })?;
     let sent = sender::post_json(&address.url(), [TEST_EXPORT].into_iter());
     receiver.stop();
     sent?;

@@ -1,5 +1,6 @@
 //! The few files that launches share. Only their owner can read them.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -9,6 +10,7 @@ use directories::BaseDirs;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+use crate::claude::arguments::Arguments;
 use crate::claude::config::Variables;
 use crate::claude::mitigations;
 use crate::model::Launch;
@@ -60,5 +62,17 @@ pub fn withdraw_endpoint(port: u16) {
         env.retain(|name, _| mitigations::ALL.iter().any(|m| m.variable == name));
         // In place, which takes no more room on a full disk.
         let _ = fs::write(&path, json!({"env": env}).to_string());
+    }
+}
+
+/// The client's hint on how to resume names the settings file of the launch that has ended.
+pub fn without_our_settings(arguments: Arguments) -> Arguments {
+    let is_ours = |file: &OsString| {
+        folder("settings").is_ok_and(|folder| Path::new(file).starts_with(folder))
+    };
+    let mut pairs = arguments.all.windows(2);
+    match pairs.position(|pair| pair[0] == "--settings" && is_ours(&pair[1])) {
+        Some(at) => Arguments::new([&arguments.all[..at], &arguments.all[at + 2..]].concat()),
+        None => arguments,
     }
 }

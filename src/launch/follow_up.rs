@@ -57,15 +57,12 @@ impl Launcher {
                 notes.push(Note::Background { sessions: ids.unwrap_or_default(), panes, launch })
             }
         }
-        if let (Some(collector), true) = (&plan.relay, plan.bypasses_collector && has_handed_on) {
-            notes.push(Note::Bypassed { address: collector.to_string() });
-        }
         for note in notes {
             sessions.ledgers.launch(&self.id).add_note(note);
         }
 
         let keeper = match sockets.filter(|_| needs_keeper) {
-            Some(sockets) => self.hand_over(sessions, sockets, plan, &pids),
+            Some(sockets) => self.hand_over(sessions, sockets, &pids),
             None => None,
         };
         if keeper.is_none() {
@@ -112,19 +109,11 @@ impl Launcher {
         plan.has_endpoint_in_settings() || Port::held().iter().chain(&sessions.port).any(meters_it)
     }
 
-    fn hand_over(
-        &self,
-        sessions: &mut Sessions,
-        sockets: Sockets,
-        plan: Plan,
-        panes: &[u32],
-    ) -> Option<u32> {
-        let started = keeper::start(sessions, sockets, plan.relay, panes);
+    fn hand_over(&self, sessions: &mut Sessions, sockets: Sockets, panes: &[u32]) -> Option<u32> {
+        let started = keeper::start(sessions, sockets, panes);
         log::write(format_args!("keeper: {started:?}"));
         if started.is_err() {
-            for id in sessions.open_ledgers() {
-                sessions.ledgers.launch(&id).add_note(Note::ReceiverFailed);
-            }
+            sessions.note_for_all(&Note::ReceiverFailed);
         }
         started.ok()
     }

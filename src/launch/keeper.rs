@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
-use std::{path, thread};
+use std::{env, path, thread};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -16,8 +17,11 @@ use super::ledgers::Ledgers;
 use super::log;
 use super::meter::Meter;
 use super::port::{self, Port};
+use super::routes::Routes;
 use super::sessions::Sessions;
 use crate::claude::client::Client;
+use crate::claude::settings;
+use crate::claude::variables::{CONFIG_DIR, is_telemetry};
 use crate::history::History;
 use crate::model::{Note, Progress};
 use crate::otlp::{Collector, Sockets};
@@ -29,33 +33,29 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(Serialize, Deserialize)]
 struct Handover<S> {
     sessions: S,
-    relay: Option<Collector>,
     panes: Vec<u32>,
     log_path: Option<PathBuf>,
 }
 
 /// Starts a keeper, and returns its process id. The launch's own work goes on in `panes`.
-pub fn start(
-    sessions: &mut Sessions,
-    sockets: Sockets,
-    mut relay: Option<Collector>,
-    panes: &[u32],
-) -> Result<u32> {
-    // The keeper leaves this folder, so that it can be deleted or unmounted.
-    if sessions.client.path.components().count() > 1 {
-        sessions.client.path = path::absolute(&sessions.client.path)?;
+pub fn start(sessions: &Sessions, sockets: Sockets, panes: &[u32]) -> Result<u32> {
+    start_as(command()?, sessions, sockets, panes)
+}
+
+/// Our environment tells the keeper what the service's would be without us.
+fn command() -> Result<Command> {
+    let mut command = detach::command(&[super::INTERNAL, "keep"])?;
+    if env::var_os(CONFIG_DIR).is_some() {
+        command.env(CONFIG_DIR, settings::config_dir());
     }
-    for file in relay.iter_mut().flat_map(|collector| &mut collector.authorities) {
-        *file = path::absolute(&file)?;
-    }
-    let message = serde_json::to_vec(&Handover {
-        sessions,
-        relay,
-        panes: panes.to_vec(),
-        log_path: log::path(),
-    })?;
+    Ok(command)
+}
+
+fn start_as(command: Command, sessions: &Sessions, sockets: Sockets, panes: &[u32]) -> Result<u32> {
+    let handover = Handover { sessions, panes: panes.to_vec(), log_path: log::path() };
+    let message = serde_json::to_vec(&handover)?;
     let descriptors = sockets.into_descriptors();
-    let (process, mut link) = detach::spawn(detach::command(&[super::INTERNAL, "keep"])?)?;
+    let (process, mut link) = detach::spawn(command)?;
     link.send(&message, &descriptors)?;
     link.receive(None)?;
     Ok(process.id())
@@ -73,14 +73,23 @@ pub fn recover(client: &Client, config_dir: &path::Path, relay: Option<&Collecto
         if port.config_dir != config_dir || port.relay != port::fingerprint(relay) {
             continue;
         }
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port));
-        if let Some(sockets) = listener.ok().and_then(|l| Sockets::from_descriptors(vec![l.into()]))
-        {
-            let mut sessions = Sessions::new(Ledgers::stored(), client.clone(), Some(port), None);
-            let started = start(&mut sessions, sockets, relay.cloned(), &[]);
-            log::write(format_args!("a new keeper for an abandoned port: {started:?}"));
-        }
+        let started = take_over(port, client, relay);
+        log::write(format_args!("a new keeper for an abandoned port: {started:?}"));
     }
+}
+
+fn take_over(port: Port, client: &Client, relay: Option<&Collector>) -> Result<u32> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port))?;
+    let sockets = Sockets::from_descriptors(vec![listener.into()]).context("no socket")?;
+    let mut command = command()?;
+    // The service knows nothing of a collector that only this launch's shell names.
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| relay.is_none() && is_telemetry(name)) {
+        command.env_remove(name);
+    }
+    let mut sessions = Sessions::new(Ledgers::stored(), client.clone(), Some(port), None);
+    sessions.routes = Routes::new(relay.cloned());
+    start_as(command, &sessions, sockets, &[])
 }
 
 /// The life of a keeper.
@@ -88,8 +97,7 @@ pub fn run() -> Result<()> {
     process::platform::show_as(c"claude-metered");
     let mut link = detach::attach()?;
     let (message, descriptors) = link.receive(None)?;
-    let Handover::<Sessions> { mut sessions, relay, panes, log_path } =
-        serde_json::from_slice(&message)?;
+    let Handover::<Sessions> { mut sessions, panes, log_path } = serde_json::from_slice(&message)?;
     let sockets = Sockets::from_descriptors(descriptors).context("no socket")?;
     log::start(log_path);
     let port = sessions.port.as_mut().context("no port")?;
@@ -105,7 +113,7 @@ pub fn run() -> Result<()> {
         sessions.ledgers.save(launch);
     }
     let mut meter = Meter::new(sessions);
-    meter.listen(sockets, &address, relay)?;
+    meter.listen(sockets, &address)?;
     link.send(&[], &[])?;
 
     let mut saved = HashMap::new();

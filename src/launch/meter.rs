@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::sessions::Sessions;
 use crate::claude::events::BatchBuilder;
 use crate::model::Note;
-use crate::otlp::{Address, Collector, Receiver, Sockets, Stopped, Trouble};
+use crate::otlp::{Address, Receiver, Sockets, Stopped};
 
 pub struct Meter {
     sessions: Arc<Mutex<Sessions>>,
@@ -18,39 +18,25 @@ impl Meter {
         Self { sessions: Arc::new(Mutex::new(sessions)), receiver: None }
     }
 
-    pub fn listen(
-        &mut self,
-        sockets: Sockets,
-        address: &Address,
-        relay: Option<Collector>,
-    ) -> io::Result<()> {
+    pub fn listen(&mut self, sockets: Sockets, address: &Address) -> io::Result<()> {
         let sessions = self.sessions.clone();
         let deliver = move |delivery| lock(&sessions).accept(delivery);
-        self.receiver = Some(Receiver::start::<BatchBuilder>(sockets, address, relay, deliver)?);
+        self.receiver = Some(Receiver::start::<BatchBuilder>(sockets, address, deliver)?);
         Ok(())
     }
 
     /// Stops the receiver, notes what went wrong with it, and returns its sockets.
     pub fn stop_listening(&mut self) -> Option<Sockets> {
-        let Some(Stopped { sockets, relay_trouble }) = self.receiver.take()?.stop() else {
-            self.note(&Note::ReceiverFailed);
+        let Some(Stopped { sockets, troubles }) = self.receiver.take()?.stop() else {
+            self.sessions().note_for_all(&Note::ReceiverFailed);
             return None;
         };
-        if let Some(Trouble { address, lost, exports, cause }) = relay_trouble {
-            self.note(&Note::Collector { address, lost, exports, cause });
-        }
+        troubles.into_iter().for_each(|trouble| self.sessions().note_trouble(trouble));
         sockets
     }
 
     pub fn sessions(&self) -> MutexGuard<'_, Sessions> {
         lock(&self.sessions)
-    }
-
-    fn note(&self, note: &Note) {
-        let mut sessions = self.sessions();
-        for id in sessions.open_ledgers() {
-            sessions.ledgers.launch(&id).add_note(note.clone());
-        }
     }
 }
 

@@ -10,6 +10,7 @@ mod log;
 mod meter;
 mod port;
 mod prepare;
+mod routes;
 mod sessions;
 
 use std::ffi::OsString;

@@ -1,7 +1,7 @@
 //! Before the client starts: the plan, the receiver and the command line.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, io};
 
@@ -11,6 +11,7 @@ use super::foreground::Foreground;
 use super::ledgers::Ledgers;
 use super::meter::Meter;
 use super::port::{self, Port, Senders};
+use super::routes::Routes;
 use super::sessions::Sessions;
 use super::{Launcher, Metering, files, log};
 use crate::claude::arguments::{Arguments, Mode};
@@ -43,7 +44,7 @@ impl Destination {
 
 impl Launcher {
     pub fn new(client: Client, arguments: Arguments, stdout_is_terminal: bool) -> Self {
-        let arguments = without_our_settings(arguments);
+        let arguments = files::without_our_settings(arguments);
         let config = settings::load(&client, &arguments, &env::current_dir().unwrap_or_default());
         Self::from_config(client, config, arguments, stdout_is_terminal)
     }
@@ -63,11 +64,7 @@ impl Launcher {
         let (started, config_dir) = (Timestamp::now(), settings::config_dir());
         let service = Service::running(&config_dir);
         let program = (wrapper::kind(&client), client.path.display().to_string());
-        let mut setup = Setup::new(program, config, arguments, terminal, service.is_some());
-        if service.is_some() {
-            let port = Port::held().into_iter().find(|port| port.meters(&config_dir, service));
-            setup.service_relay = port.map(|port| port.relay);
-        }
+        let setup = Setup::new(program, config, arguments, terminal, service.is_some());
         Self {
             id: Launch::id_from(&format!("{started} {}", std::process::id())),
             setup,
@@ -123,7 +120,8 @@ impl Launcher {
 
         let port_number = endpoint.address().map(|address| address.port);
         if let Destination::Foreground(sockets, address) = endpoint {
-            match meter.listen(sockets, &address, plan.relay.clone()) {
+            meter.sessions().routes = Routes::new(plan.relay.clone());
+            match meter.listen(sockets, &address) {
                 Ok(()) => meter.sessions().port = Some(Port::new(address, self, &plan)),
                 Err(error) => plan = Plan::new(&self.setup, &self.id, Err(no_receiver(&error))),
             }
@@ -191,18 +189,6 @@ impl Launcher {
             launch.add_note(reason);
         }
         launch
-    }
-}
-
-/// The client's hint on how to resume names the settings file of the launch that has ended.
-fn without_our_settings(arguments: Arguments) -> Arguments {
-    let is_ours = |file: &OsString| {
-        files::folder("settings").is_ok_and(|folder| Path::new(file).starts_with(folder))
-    };
-    let mut pairs = arguments.all.windows(2);
-    match pairs.position(|pair| pair[0] == "--settings" && is_ours(&pair[1])) {
-        Some(at) => Arguments::new([&arguments.all[..at], &arguments.all[at + 2..]].concat()),
-        None => arguments,
     }
 }
 

@@ -12,10 +12,11 @@ use super::foreground::Foreground;
 use super::ledgers::Ledgers;
 use super::log;
 use super::port::Port;
+use super::routes::Routes;
 use crate::claude::client::Client;
 use crate::claude::service::{self, Session};
 use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Note, Progress};
-use crate::otlp::Delivery;
+use crate::otlp::{Delivery, Target, Trouble};
 use crate::process;
 
 /// At its exit, the client gives up on its exports after this long.
@@ -29,6 +30,7 @@ pub struct Sessions {
     pub port: Option<Port>,
     /// `None` once the launch's own work has ended.
     pub own: Option<Foreground>,
+    pub routes: Routes,
     /// The background sessions, by the id of their ledgers.
     workers: BTreeMap<String, Worker>,
     /// The ledger of each background session id. `/clear` gives one session several.
@@ -55,9 +57,10 @@ impl Sessions {
     ) -> Self {
         Self {
             ledgers,
-            client,
+            client: client.for_any_folder(),
             port,
             own,
+            routes: Routes::default(),
             workers: [].into(),
             ledger_ids: [].into(),
             was_suspended: false,
@@ -68,7 +71,11 @@ impl Sessions {
         self.was_suspended = true;
     }
 
-    pub fn accept(&mut self, delivery: Delivery<Batch>) {
+    /// Counts an export, and says which collector would have got it.
+    pub fn accept(&mut self, delivery: Delivery<Batch>) -> Option<Target> {
+        // An export comes from one process, and so from one session.
+        let first = delivery.iter().flatten().find_map(|batch| batch.events.first());
+        let sender = first.map(|event| event.session.clone());
         match delivery {
             Ok(batches) => batches.into_iter().for_each(|batch| self.accept_batch(batch)),
             Err(cause) => {
@@ -79,6 +86,10 @@ impl Sessions {
             }
         }
         self.ledgers.save_requests();
+        match sender {
+            Some(session) => self.routes.of(self.ledger_ids.get(&session).map_or("", |id| id)),
+            None => self.routes.common(),
+        }
     }
 
     fn accept_batch(&mut self, Batch { version, events, unreadable }: Batch) {
@@ -94,6 +105,9 @@ impl Sessions {
                 if self.was_suspended && self.workers.contains_key(&id) {
                     self.check_delay(&id, &event);
                 }
+                if self.workers.contains_key(&id) {
+                    self.find_route(&id, &event);
+                }
                 self.ledgers.record(&id, event, &version);
             }
         }
@@ -101,6 +115,18 @@ impl Sessions {
             for id in self.open_ledgers() {
                 self.ledgers.record_unreadable(&id, unreadable);
             }
+        }
+    }
+
+    /// Each process reads its settings when it starts.
+    fn find_route(&mut self, id: &str, event: &Event) {
+        if event.sequence != Some(0) && self.routes.knows(id) {
+            return;
+        }
+        if let Err(note) = self.routes.find(id, &event.session, &self.client) {
+            let launch = self.ledgers.launch(id);
+            launch.remove_notes(|other| *other == note);
+            launch.add_note(note);
         }
     }
 
@@ -113,8 +139,24 @@ impl Sessions {
         }
     }
 
+    pub fn note_for_all(&mut self, note: &Note) {
+        for id in self.open_ledgers() {
+            self.ledgers.launch(&id).add_note(note.clone());
+        }
+    }
+
+    /// Tells the sessions of that collector, and no others.
+    pub fn note_trouble(&mut self, Trouble { collector, lost, exports, cause }: Trouble) {
+        let note = Note::Collector { address: collector.to_string(), lost, exports, cause };
+        for id in self.workers.keys().chain(self.own.iter().map(|own| &own.launch)) {
+            if self.routes.of(id).is_some_and(|target| target.collector == collector) {
+                self.ledgers.launch(id).add_note(note.clone());
+            }
+        }
+    }
+
     /// The ledgers that a lost export may have been meant for.
-    pub fn open_ledgers(&self) -> Vec<String> {
+    fn open_ledgers(&self) -> Vec<String> {
         let open = self.workers.iter().filter(|(_, worker)| worker.is_alive() != Some(false));
         open.map(|(id, _)| id).chain(self.own.iter().map(|own| &own.launch)).cloned().collect()
     }

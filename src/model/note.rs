@@ -73,7 +73,7 @@ pub enum Note {
         requests: u64,
     },
 
-    /// The service sends all logs through an earlier launch, which passes none on to this address.
+    /// A background session's logs came to us, and we can't pass them on to this address.
     Bypassed {
         address: String,
     },
@@ -176,7 +176,7 @@ pub enum Doubt {
 pub enum Need {
     Overridden(Key),
     Tmux,
-    /// This names a collector that is not the background service's.
+    /// Only in stored history: this named a collector that was not the background service's.
     OtherCollector(Key),
 }
 

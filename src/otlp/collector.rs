@@ -31,6 +31,20 @@ pub enum Transport {
     Grpc { metadata: BTreeMap<String, String> },
 }
 
+/// Where one export goes.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub collector: Collector,
+    /// With `None`, the export goes on as it came.
+    pub encoding: Option<Encoding>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Encoding {
+    Json,
+    Protobuf,
+}
+
 /// Without user name, password, path or query, any of which can be a credential.
 impl std::fmt::Display for Collector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

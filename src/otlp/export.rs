@@ -1,24 +1,26 @@
 //! Answers one HTTP request: check the token, count, then relay.
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
-use hyper::{Method, Request, StatusCode};
+use hyper::{HeaderMap, Method, Request, StatusCode};
 use tokio::sync::watch;
 
-use super::Builder;
 use super::answer::{Answer, accepted, refused};
-use super::body;
-use super::relay::Relay;
+use super::recode::recode;
+use super::relays::Relays;
+use super::{Builder, Target, body};
 
 /// What an export came to: its events, or why it could not be read.
 pub type Delivery<Batch> = Result<Vec<Batch>, &'static str>;
 
+/// Counts an export, and says where it goes from here.
+type Deliver<Batch> = dyn Fn(Delivery<Batch>) -> Option<Target> + Send + Sync;
+
 pub struct Endpoint<B: Builder> {
     pub path: String,
-    pub deliver: Box<dyn Fn(Delivery<B::Batch>) + Send + Sync>,
-    pub relay: Option<Arc<Relay>>,
+    pub deliver: Box<Deliver<B::Batch>>,
+    pub relays: Relays,
     /// Each export that is being read holds a subscription.
     pub reading: watch::Sender<()>,
 }
@@ -35,40 +37,56 @@ impl<B: Builder> Endpoint<B> {
             return answer;
         }
         let (head, body) = request.into_parts();
-        let mut receipt = Receipt::new(self);
+        let receipt = Receipt::new(self);
         let bytes = body::read(body).await;
         let decoded = bytes.clone().and_then(|bytes| body::decode::<B>(&head.headers, bytes));
         let own_answer = match &decoded {
             Ok(_) => accepted(&head.headers),
             Err(refusal) => refused(&head.headers, refusal.status, refusal.cause),
         };
-        receipt.delivery = Some(decoded.map_err(|refusal| refusal.cause));
-        drop(receipt);
+        let target = receipt.deliver(decoded.map_err(|refusal| refusal.cause));
 
         // The collector may be able to read what we can't.
-        match (&self.relay, bytes) {
-            (Some(relay), Ok(bytes)) => relay.pass_on(head.headers, bytes).await,
+        match (target, bytes) {
+            (Some(target), Ok(bytes)) => self.pass_on(target, head.headers, bytes).await,
             _ => own_answer,
         }
     }
+
+    async fn pass_on(&self, target: Target, headers: HeaderMap, body: Bytes) -> Answer {
+        let relay = self.relays.to(target.collector);
+        let recoded = target.encoding.and_then(|wanted| recode(&headers, &body, wanted));
+        let Some((new_headers, new_body)) = recoded else {
+            return relay.pass_on(headers, body).await;
+        };
+        // The client reads the body of a success, and expects its own encoding there.
+        let answer = relay.pass_on(new_headers, new_body).await;
+        if answer.status().is_success() { accepted(&headers) } else { answer }
+    }
 }
 
-/// Delivers when dropped, so that an export that a hang-up, our exit or a panic cuts short is
-/// reported too.
+/// Sees to it that an export which a hang-up, our exit or a panic cuts short is reported too.
 struct Receipt<'a, B: Builder> {
     endpoint: &'a Endpoint<B>,
-    delivery: Option<Delivery<B::Batch>>,
+    is_delivered: bool,
     _reading: watch::Receiver<()>,
 }
 
 impl<'a, B: Builder> Receipt<'a, B> {
     fn new(endpoint: &'a Endpoint<B>) -> Self {
-        Self { endpoint, delivery: None, _reading: endpoint.reading.subscribe() }
+        Self { endpoint, is_delivered: false, _reading: endpoint.reading.subscribe() }
+    }
+
+    fn deliver(mut self, delivery: Delivery<B::Batch>) -> Option<Target> {
+        self.is_delivered = true;
+        (self.endpoint.deliver)(delivery)
     }
 }
 
 impl<B: Builder> Drop for Receipt<'_, B> {
     fn drop(&mut self) {
-        (self.endpoint.deliver)(self.delivery.take().unwrap_or(Err(body::CUT_OFF.cause)));
+        if !self.is_delivered {
+            (self.endpoint.deliver)(Err(body::CUT_OFF.cause));
+        }
     }
 }

@@ -10,15 +10,17 @@ mod grpc;
 pub mod json;
 pub mod protobuf;
 mod receiver;
+mod recode;
 mod record;
 mod relay;
+mod relays;
 mod route;
 pub mod sender;
 mod sockets;
 mod strangers;
 mod tls;
 
-pub use collector::{Collector, Transport};
+pub use collector::{Collector, Encoding, Target, Transport};
 pub use export::Delivery;
 pub use receiver::{Receiver, Stopped};
 pub use record::{Attributes, Builder, Content, Document, Value};

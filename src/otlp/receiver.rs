@@ -15,9 +15,9 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 
 use super::export::{Delivery, Endpoint};
-use super::relay::Relay;
+use super::relays::Relays;
 use super::strangers::{MAX_STRANGERS, Strangers};
-use super::{Address, Builder, Collector, Sockets, Trouble};
+use super::{Address, Builder, Sockets, Target, Trouble};
 
 /// How long an export that is still arriving may hold up our exit.
 const GRACE: Duration = Duration::from_millis(100);
@@ -29,16 +29,15 @@ pub struct Receiver {
 
 pub struct Stopped {
     pub sockets: Option<Sockets>,
-    /// What the user's collector did not take.
-    pub relay_trouble: Option<Trouble>,
+    /// What the user's collectors did not take.
+    pub troubles: Vec<Trouble>,
 }
 
 impl Receiver {
     pub fn start<B: Builder<Batch: Send>>(
         sockets: Sockets,
         address: &Address,
-        relay: Option<Collector>,
-        deliver: impl Fn(Delivery<B::Batch>) + Send + Sync + 'static,
+        deliver: impl Fn(Delivery<B::Batch>) -> Option<Target> + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         sockets.listener.set_nonblocking(true)?;
@@ -47,7 +46,7 @@ impl Receiver {
         let endpoint = Arc::new(Endpoint::<B> {
             path: address.path(),
             deliver: Box::new(deliver),
-            relay: relay.map(|collector| Arc::new(Relay::new(collector))),
+            relays: Relays::default(),
             reading: watch::Sender::new(()),
         });
         let server = Server {
@@ -116,16 +115,14 @@ impl<B: Builder<Batch: Send>> Server<B> {
         let connections = self.drain().await;
         Stopped {
             sockets: listener.map(|listener| Sockets { listener, connections }),
-            relay_trouble: self.endpoint.relay.as_ref().and_then(|relay| relay.trouble()),
+            troubles: self.endpoint.relays.troubles(),
         }
     }
 
     /// Lets exports in progress finish, and returns the connections that are still open.
     async fn drain(&mut self) -> Vec<net::TcpStream> {
         let _ = timeout(GRACE, self.endpoint.reading.closed()).await;
-        if let Some(relay) = &self.endpoint.relay {
-            relay.finish().await;
-        }
+        self.endpoint.relays.finish().await;
         take_in_what_is_ready().await;
         self.tasks.abort_all();
         let mut connections = Vec::new();

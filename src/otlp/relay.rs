@@ -28,15 +28,14 @@ const BUDGET: u32 = MAX_BODY_BYTES as u32;
 
 /// What the collector did not take.
 pub struct Trouble {
-    /// Without credentials.
-    pub address: String,
+    pub collector: Collector,
     pub lost: u64,
     pub exports: u64,
     pub cause: String,
 }
 
 pub struct Relay {
-    collector: Collector,
+    pub collector: Collector,
     /// Set up at the first export, because loading certificates takes milliseconds.
     route: OnceLock<Result<Route, String>>,
     budget: Arc<Semaphore>,
@@ -159,7 +158,7 @@ impl Relay {
     pub fn trouble(&self) -> Option<Trouble> {
         let log = self.log();
         (!log.missing.is_empty()).then(|| Trouble {
-            address: self.collector.to_string(),
+            collector: self.collector.clone(),
             lost: log.missing.len() as u64,
             exports: log.exports,
             cause: log.last_failure.as_deref().unwrap_or("it did not answer in time").to_owned(),

@@ -66,8 +66,8 @@ impl Display for Note {
             }
 
             Self::Bypassed { address } => format!(
-                "The background service was started with other telemetry settings, so its sessions' \
-                 logs don't go to {address}. To mend that, which also ends them: {STOP_SERVICE}"
+                "The background service was started with other telemetry settings, so background \
+                 logs don't go to {address}. To mend that, which also ends its sessions: {STOP_SERVICE}"
             ),
             Self::Collector { address, lost, exports, cause } => {
                 let exports = counted(*exports, "export");

@@ -4,88 +4,15 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::service::*;
 use crate::support::http::{Connection, JSON};
 use crate::support::sandbox::standing;
-use crate::support::stand_in::Seen;
 use crate::support::*;
 
 /// A setting that only `--settings` can override.
 const RIVAL: &str = r#"{"env":{"OTEL_LOGS_EXPORTER":"none"}}"#;
-
-/// An interactive launch that has made one request, and waits for Enter.
-fn interactive(sandbox: &Sandbox, arguments: &[&str]) -> (Terminal, Seen) {
-    let _ = fs::remove_file(sandbox.path("seen"));
-    let mut command = sandbox.metered(arguments);
-    command.args(["--meter-json", "../summary"]).env("STAND_IN", "save ../seen; wait");
-    let terminal = Terminal::start(command, 200);
-    let seen = sandbox.started();
-    post(&seen, "front", 0);
-    (terminal, seen)
-}
-
-fn leave(sandbox: &Sandbox, mut terminal: Terminal) -> Value {
-    terminal.enter("");
-    assert!(terminal.finish().success());
-    sandbox.json("summary")
-}
-
-fn start_service(sandbox: &Sandbox, starter: u32) {
-    let now = jiff::Timestamp::now().as_millisecond();
-    let lock = json!({"startedAt": now, "spawnedBy": {"pid": starter}});
-    sandbox.write(".claude/daemon.lock", lock.to_string());
-}
-
-/// Lists one more background session. `origin` is the session that it was moved from.
-fn add_session(sandbox: &Sandbox, id: &str, origin: Option<&str>) {
-    let now = jiff::Timestamp::now().as_millisecond();
-    let mut listed = sandbox.json("agents.json").as_array().cloned().unwrap_or_default();
-    listed.push(json!({"id": id, "sessionId": id, "kind": "background", "startedAt": now}));
-    sandbox.write("agents.json", json!(listed).to_string());
-    let notes = json!({"intent": "work", "movedFromSessionId": origin});
-    sandbox.write(&format!(".claude/jobs/{id}/state.json"), notes.to_string());
-}
-
-/// `--bg`, which starts the service unless that runs.
-fn dispatch(sandbox: &Sandbox, id: &str) -> (Finished, Seen) {
-    let launch = sandbox.hold(&["--bg", "a task"]);
-    if !sandbox.path(".claude/daemon.lock").exists() {
-        start_service(sandbox, launch.seen.pid);
-    }
-    add_session(sandbox, id, None);
-    let seen = launch.seen.clone();
-    (launch.finish(), seen)
-}
-
-fn the_keeper(sandbox: &Sandbox) -> u32 {
-    let [keeper] = &sandbox.keepers()[..] else { panic!("{:?}", sandbox.keepers()) };
-    keeper["pid"].as_u64().unwrap() as u32
-}
-
-fn stop_service(sandbox: &Sandbox) {
-    let keeper = the_keeper(sandbox);
-    fs::remove_file(sandbox.path(".claude/daemon.lock")).unwrap();
-    await_exit(keeper);
-}
-
-fn work(session: &str, number: u64) -> String {
-    let request = request("repl_main_thread", 1.0).with("session.id", session);
-    export("2.1.358", &[request.with("event.sequence", number)])
-}
-
-fn post(seen: &Seen, session: &str, number: u64) {
-    assert_eq!(Connection::to(&seen.endpoint().unwrap()).post(JSON, work(session, number)), 200);
-}
-
-fn row(sandbox: &Sandbox, id: &str) -> String {
-    let last = sandbox.meter(&format!("last --format json --launch {id}"));
-    format!("{} {}", last.requests(), last.standing())
-}
-
-fn texts(summary: &Value) -> Vec<&str> {
-    summary["notes"].as_array().unwrap().iter().map(|note| note["text"].as_str().unwrap()).collect()
-}
 
 #[test]
 fn each_background_session_is_a_row_of_its_own() {
@@ -287,31 +214,6 @@ fn looking_at_sessions_prints_and_stores_nothing() {
         assert_eq!(launch.finish().stderr, "");
     }
     assert!(!sandbox.path("data").exists());
-}
-
-#[test]
-fn a_collector_that_is_not_the_services_gets_a_relay_of_its_own() {
-    let (sandbox, collector) = (Sandbox::new(), Server::collector());
-    let settings = json!({"env": {
-        "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
-        "OTEL_LOGS_EXPORTER": "otlp",
-        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
-    }});
-    let file = sandbox.write("team.json", settings.to_string());
-    let with_file = ["--bg", "--settings", &file, "a task"];
-    assert_eq!(sandbox.hold(&with_file).seen.endpoint(), None);
-
-    dispatch(&sandbox, "first");
-    let launch = sandbox.hold(&with_file);
-    add_session(&sandbox, "second", None);
-    assert_eq!(launch.finish().standing(), "partial background bypassed");
-
-    sandbox.write(".claude/settings.json", settings.to_string());
-    post(&dispatch(&sandbox, "third").1, "third", 0);
-    assert_eq!(collector.received().len(), 1);
-    let keepers = sandbox.keepers();
-    fs::remove_file(sandbox.path(".claude/daemon.lock")).unwrap();
-    keepers.iter().for_each(|keeper| await_exit(keeper["pid"].as_u64().unwrap() as u32));
 }
 
 #[test]

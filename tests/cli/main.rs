@@ -25,6 +25,8 @@ mod rebuilds;
 mod receiver;
 mod relay;
 mod report;
+mod routes;
+mod service;
 mod settings;
 mod shells;
 mod stress;

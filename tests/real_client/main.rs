@@ -15,6 +15,7 @@ mod endings;
 mod prompt_cache;
 mod relay;
 mod rig;
+mod routes;
 mod summaries;
 mod telemetry;
 mod wrappers;

@@ -102,12 +102,13 @@ fn become_the_client() {
     SigSet::empty().thread_set_mask().unwrap();
 }
 
-/// What the launcher may ask a client is in files: `~/version` and `~/agents.json`.
+/// What the launcher may ask a client is in files: `~/version`, `~/agents.json` and `~/doctor`.
 fn answer_questions(words: &[String]) {
     let file = |name: &str| fs::read_to_string(format!("{}/{name}", env::var("HOME").unwrap()));
     let answer = match &words.join(" ")[..] {
         "--version" if file("version").is_ok() => file("version"),
         "agents --json --all" => file("agents.json").or(Ok("[]".to_owned())),
+        line if line.ends_with("doctor") && file("doctor").is_ok() => file("doctor"),
         _ => return,
     };
     process::exit(answer.map(|text| println!("{text}")).map_or(1, |()| 0));

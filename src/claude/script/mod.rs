@@ -7,7 +7,7 @@ mod words;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::variables::{BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY};
+use super::variables::{BETA_TRACING_ENDPOINT, CONFIG_DIR, ENABLE_TELEMETRY};
 use super::wrapper::NPM_PACKAGE;
 use crate::model::note::Sign;
 
@@ -59,7 +59,7 @@ fn file_name(path: &str) -> &str {
 /// Whether the variable can change where telemetry goes.
 pub fn matters(name: &str) -> bool {
     (name.starts_with("OTEL_") && name.len() > 5)
-        || [ENABLE_TELEMETRY, BETA_TRACING_ENDPOINT, "CLAUDE_CONFIG_DIR", "HOME"].contains(&name)
+        || [ENABLE_TELEMETRY, BETA_TRACING_ENDPOINT, CONFIG_DIR, "HOME"].contains(&name)
 }
 
 fn is_name_part(letter: char) -> bool {

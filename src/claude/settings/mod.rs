@@ -4,6 +4,7 @@ mod file;
 mod managed;
 mod reexports;
 mod state;
+mod validity;
 
 use std::env;
 use std::ffi::OsStr;
@@ -14,12 +15,13 @@ use directories::BaseDirs;
 
 pub use file::managed_layer;
 use file::{doubtful, file_layer, parse};
+pub use validity::are_valid;
 
 use super::arguments::Arguments;
 use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
 use super::repository;
-use super::variables::{ENABLE_TELEMETRY, is_truthy};
+use super::variables::{CONFIG_DIR, ENABLE_TELEMETRY, is_truthy};
 use crate::model::Version;
 use crate::model::note::Doubt;
 
@@ -32,7 +34,7 @@ pub fn config_dir() -> PathBuf {
 }
 
 fn chosen_config_dir() -> Option<PathBuf> {
-    env::var_os("CLAUDE_CONFIG_DIR").and_then(|dir| std::path::absolute(dir).ok())
+    env::var_os(CONFIG_DIR).and_then(|dir| std::path::absolute(dir).ok())
 }
 
 fn home() -> PathBuf {
@@ -55,9 +57,9 @@ pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
     files.extend(arguments.value_of("--settings").and_then(|value| flag_layer(value, here)));
     files.extend(managed::on_this_machine());
 
-    let mut config = Config::new(shell_variables(), files);
+    let mut config = Config { folder: here.to_owned(), ..Config::new(shell_variables(), files) };
     config.files.extend(managed::from_server(&config, &config_dir));
-    config.reexports = reexports::layers(&config, here);
+    config.reexports = reexports::layers(&config);
     if config.depends_on_version() {
         match client.version() {
             Some(version) => config.projects_can_export = version < PROJECTS_CANNOT_EXPORT,

@@ -1,7 +1,7 @@
 //! The files that can give an exporter to a `claude` that one of the client's tools runs.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::file::{MAX_SETTINGS_BYTES, read};
 use super::home;
@@ -10,14 +10,16 @@ use crate::claude::variables::EXPORTERS;
 
 /// Every zsh reads `.zshenv`, every bash that runs a command reads `$BASH_ENV`, the Bash tool reads
 /// `$CLAUDE_ENV_FILE`, a login shell reads a profile, and direnv brings in the nearest `.envrc`.
-pub fn layers(config: &Config, here: &Path) -> Vec<Layer> {
+pub fn layers(config: &Config) -> Vec<Layer> {
     let zshenv = env::var_os("ZDOTDIR").map_or_else(home, PathBuf::from).join(".zshenv");
     let mut paths = vec![zshenv, "/etc/zshenv".into(), "/etc/zsh/zshenv".into()];
     let home = home();
     paths.extend([".profile", ".bash_profile", ".zprofile"].map(|name| home.join(name)));
     let named = ["BASH_ENV", "CLAUDE_ENV_FILE"].map(|name| config.get(name));
     paths.extend(named.into_iter().flatten().map(|setting| setting.value.into()));
-    paths.extend(here.ancestors().map(|folder| folder.join(".envrc")).find(|path| path.exists()));
+    paths.extend(
+        config.folder.ancestors().map(|folder| folder.join(".envrc")).find(|path| path.exists()),
+    );
 
     let layers = paths.iter().filter_map(|path| {
         let script = String::from_utf8_lossy(&read(path, MAX_SETTINGS_BYTES).ok()?).into_owned();

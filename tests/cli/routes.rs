@@ -1,0 +1,196 @@
+//! Each session of a metered service reaches the collector that its own settings name.
+
+use bytes::Bytes;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::service::*;
+use crate::support::http::{Connection, JSON, PROTOBUF};
+use crate::support::stand_in::Seen;
+use crate::support::*;
+
+fn variables(collector: &Server) -> [(&str, &str); 4] {
+    [
+        ("CLAUDE_CODE_ENABLE_TELEMETRY", "1"),
+        ("OTEL_LOGS_EXPORTER", "otlp"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url),
+    ]
+}
+
+fn settings(collector: &Server, more: &[(&str, &str)]) -> String {
+    json!({"env": Value::from_iter([&variables(collector), more].concat())}).to_string()
+}
+
+/// A launch starts the service, with this collector in its shell.
+fn metered_service(collector: Option<&Server>) -> (Sandbox, Seen) {
+    let mut sandbox = Sandbox::new();
+    for (name, value) in collector.into_iter().flat_map(variables) {
+        sandbox.set(name, value);
+    }
+    sandbox.write("doctor", "No installation issues found.");
+    let seen = dispatch(&sandbox, "first").1;
+    (sandbox, seen)
+}
+
+/// A session that no launch of ours knows of.
+fn start_session(sandbox: &Sandbox, id: &str, flags: &[&str]) {
+    add_session(sandbox, id, None);
+    let mut roster = sandbox.json(".claude/daemon/roster.json");
+    roster["workers"][id]["dispatch"] =
+        json!({"cwd": sandbox.path("project"), "respawnFlags": flags});
+    sandbox.write(".claude/daemon/roster.json", roster.to_string());
+}
+
+fn bodies(collector: &Server) -> Vec<Bytes> {
+    collector.received().into_iter().map(|export| export.body).collect()
+}
+
+#[test]
+fn sessions_with_other_collectors_or_none_stay_apart() {
+    let [a, b, c] = [(); 3].map(|()| Server::collector());
+    let (sandbox, seen) = metered_service(Some(&a));
+    sandbox.write("project/b.json", settings(&b, &[]));
+    start_session(&sandbox, "plain", &[]);
+    start_session(&sandbox, "file", &["--settings", "b.json"]);
+    start_session(&sandbox, "inline", &["--model", "opus", "--settings", &settings(&c, &[])]);
+    start_session(&sandbox, "off", &["--settings", r#"{"env":{"OTEL_LOGS_EXPORTER":"none"}}"#]);
+    let sessions = ["plain", "file", "inline", "off"];
+    for number in 0..2 {
+        sessions.iter().for_each(|session| post(&seen, session, number));
+    }
+    // It could be anybody's.
+    assert_eq!(Connection::to(&seen.endpoint().unwrap()).post(JSON, "{}"), 200);
+
+    for (collector, session) in [&a, &b, &c].into_iter().zip(sessions) {
+        assert_eq!(bodies(collector), [work(session, 0), work(session, 1)]);
+    }
+    stop_service(&sandbox);
+    assert_eq!(sessions.map(|session| row(&sandbox, session)), ["2 complete"; 4]);
+}
+
+#[test]
+fn a_process_keeps_the_settings_that_it_started_with() {
+    let collector = Server::collector();
+    let (sandbox, seen) = metered_service(None);
+    start_session(&sandbox, "job", &[]);
+    post(&seen, "job", 0);
+    sandbox.write(".claude/settings.json", settings(&collector, &[]));
+    post(&seen, "job", 1);
+    assert!(collector.received().is_empty());
+
+    let respawned = work("job", 0).replace("repl_main_thread", "sdk");
+    Connection::to(&seen.endpoint().unwrap()).post(JSON, &respawned);
+    assert_eq!(bodies(&collector), [respawned]);
+
+    // A later launch needs nothing added for it.
+    assert_eq!(dispatch(&sandbox, "later").1.words(), ["--bg", "a task"]);
+    stop_service(&sandbox);
+}
+
+#[test]
+fn a_collector_gets_the_encoding_that_its_session_asks_for() {
+    let collector = Server::collector();
+    let (sandbox, seen) = metered_service(None);
+    let mut connection = Connection::to(&seen.endpoint().unwrap());
+    for (id, protocol) in [("proto", "http/protobuf"), ("grpc", "grpc"), ("json", "http/json")] {
+        let settings = settings(&collector, &[("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)]);
+        start_session(&sandbox, id, &["--settings", &settings]);
+        let records = [request("sdk", 0.25).with("session.id", id).with("event.sequence", 0)];
+        let status = match id {
+            "json" => connection.post(PROTOBUF, protobuf::as_protobuf(&records)),
+            _ => connection.post(JSON, export("2.1.358", &records)),
+        };
+        assert_eq!(status, 200);
+
+        let got = collector.received().pop().unwrap();
+        let expected = decode(export("2.1.358", &records).into(), true);
+        let (content_type, events) = match id {
+            "proto" => ("application/x-protobuf", decode(got.body, false)),
+            "grpc" => ("application/grpc", decode(got.body.slice(5..), false)),
+            _ => ("application/json", decode(got.body, true)),
+        };
+        assert_eq!(
+            (got.headers["content-type"].to_str().unwrap(), events),
+            (content_type, expected)
+        );
+    }
+    stop_service(&sandbox);
+}
+
+fn decode(body: Bytes, is_json: bool) -> Vec<claude_metered::model::Event> {
+    use claude_metered::claude::events::BatchBuilder;
+    use claude_metered::otlp;
+    let batches = match is_json {
+        true => otlp::json::decode::<BatchBuilder>(&body).unwrap(),
+        false => otlp::protobuf::decode::<BatchBuilder>(body).unwrap(),
+    };
+    batches.into_iter().flat_map(|batch| batch.events).collect()
+}
+
+#[test]
+fn logs_whose_place_is_in_doubt_go_to_no_collector_and_the_row_says_so() {
+    let [a, b] = [(); 2].map(|()| Server::collector());
+    let (sandbox, seen) = metered_service(Some(&a));
+    let faulty = sandbox.write("faulty.json", settings(&b, &[]));
+    sandbox.write("doctor", format!("Invalid settings\n- {faulty} › model: Expected string"));
+    let sound = sandbox.write("sound.json", settings(&b, &[]));
+    let unusual = settings(&b, &[("OTEL_EXPORTER_OTLP_ENDPOINT", "unix:///socket")]);
+    let sessions =
+        [("faulty", &*faulty), ("gone", "gone.json"), ("unusual", &unusual), ("sound", &sound)];
+    for (id, settings) in sessions {
+        start_session(&sandbox, id, &["--settings", settings]);
+        post(&seen, id, 0);
+    }
+    assert_eq!((bodies(&a), bodies(&b)), (vec![], vec![work("sound", 0).into()]));
+    stop_service(&sandbox);
+    let bypassed = "1 complete bypassed";
+    assert_eq!(
+        sessions.map(|(id, _)| row(&sandbox, id)),
+        [bypassed, bypassed, bypassed, "1 complete"]
+    );
+}
+
+#[test]
+fn a_session_that_hides_its_id_is_found_by_that() {
+    let [a, b] = [(); 2].map(|()| Server::collector());
+    let (sandbox, seen) = metered_service(Some(&a));
+    let hidden = settings(&b, &[("OTEL_METRICS_INCLUDE_SESSION_ID", "false")]);
+    start_session(&sandbox, "plain", &[]);
+    start_session(&sandbox, "hidden", &["--settings", &hidden]);
+    post(&seen, "", 0);
+    assert_eq!((a.received().len(), b.received().len()), (0, 1));
+    stop_service(&sandbox);
+}
+
+#[test]
+fn trouble_is_told_to_the_sessions_of_that_collector() {
+    let (a, b) = (Server::collector(), Server::start(|_| Reply::status(401)));
+    let (sandbox, seen) = metered_service(Some(&a));
+    start_session(&sandbox, "plain", &[]);
+    start_session(&sandbox, "other", &["--settings", &settings(&b, &[])]);
+    post(&seen, "plain", 0);
+    assert_eq!(Connection::to(&seen.endpoint().unwrap()).post(JSON, work("other", 0)), 401);
+    stop_service(&sandbox);
+    assert_eq!(
+        [row(&sandbox, "plain"), row(&sandbox, "other")],
+        ["1 complete", "1 complete collector"]
+    );
+}
+
+#[test]
+fn a_new_keeper_does_not_bring_the_collector_of_its_own_shell() {
+    let collector = Server::collector();
+    let (mut sandbox, seen) = metered_service(None);
+    let keeper = the_keeper(&sandbox);
+    signal(keeper, Signal::SIGKILL);
+    eventually("its end", || sandbox.keepers().is_empty().then_some(()));
+    for (name, value) in variables(&collector) {
+        sandbox.set(name, value);
+    }
+    sandbox.launch(&["-p"], "");
+    start_session(&sandbox, "job", &[]);
+    post(&seen, "job", 0);
+    stop_service(&sandbox);
+    assert_eq!((&*row(&sandbox, "job"), collector.received().len()), ("1 complete", 0));
+}
