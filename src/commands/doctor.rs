@@ -21,7 +21,7 @@ use crate::cli::{Call, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::{Launcher, Port};
 use crate::model::{Note, Version};
-use crate::otlp::{Receiver, Sockets, sender};
+use crate::otlp::{Receiver, Sockets, Stop, sender};
 use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relayed, Store, Switch};
 use crate::render::text::Screen;
 use crate::render::{self, json};
@@ -129,12 +129,13 @@ fn check_history() -> Result<()> {
 fn round_trip() -> Result<()> {
     let (sockets, address) = Sockets::bind()?;
     let (arrivals, arrived) = mpsc::channel();
-    let receiver = Receiver::start::<BatchBuilder>(sockets, &address, move |delivery| {
-        let _ = arrivals.send(delivery);
-        None
-    })?;
+    let receiver =
+        Receiver::start::<BatchBuilder>(sockets, &address, Vec::new(), move |delivery| {
+            let _ = arrivals.send(delivery);
+            None
+        })?;
     let sent = sender::post_json(&address.url(), [TEST_EXPORT].into_iter());
-    receiver.stop();
+    receiver.stop(Stop::Exit);
     sent?;
     let events = arrived.try_iter().flatten().flatten().flat_map(|batch| batch.events);
     ensure!(events.count() == 1, "the event did not arrive");

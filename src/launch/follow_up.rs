@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::foreground::Foreground;
 use super::port::{Port, Starter};
 use super::sessions::Sessions;
-use super::{Launcher, archive, keeper, log};
+use super::{Launcher, archive, handover, log};
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
@@ -45,7 +45,8 @@ impl Launcher {
             port.confirm();
         }
 
-        let needs_keeper = keeper::needs_port(sessions) || !pids.is_empty();
+        let needs_keeper = sessions.needs_port() || !pids.is_empty();
+        sessions.settle_accounts(needs_keeper);
         let mut notes = self.mitigation_notes(&plan, &own, starter, has_handed_on);
         let launch = sessions.ledgers.is_stored().then(|| self.id.clone());
         match handed_on {
@@ -110,7 +111,7 @@ impl Launcher {
     }
 
     fn hand_over(&self, sessions: &mut Sessions, sockets: Sockets, panes: &[u32]) -> Option<u32> {
-        let started = keeper::start(sessions, sockets, panes);
+        let started = handover::give(sessions, sockets, panes);
         log::write(format_args!("keeper: {started:?}"));
         if started.is_err() {
             sessions.note_for_all(&Note::ReceiverFailed);

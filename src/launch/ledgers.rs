@@ -125,6 +125,18 @@ impl Ledgers {
             .unwrap_or_else(|| glance::alone(launch, &work))
     }
 
+    /// What does not travel with the ledgers: the own client's work, and whether we have a journal.
+    pub fn own_share(&mut self) -> (Work, bool) {
+        (mem::take(&mut self.own_work), self.recorder.is_some())
+    }
+
+    /// For ledgers that have come back from a keeper, which heard `own_work`.
+    pub fn carry_on(&mut self, before: &mut Self, own_work: Work) {
+        self.recorder = before.recorder.take();
+        self.own_work = mem::take(&mut before.own_work);
+        self.own_work.append(own_work);
+    }
+
     /// Ends the journal, and returns the database that it is for.
     pub fn close(&mut self) -> Result<Option<PathBuf>, Note> {
         let Some(recorder) = self.recorder.take() else { return Ok(None) };

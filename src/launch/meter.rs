@@ -1,12 +1,12 @@
 //! A receiver that feeds the sessions' ledgers. A launcher runs one, and so does its keeper.
 
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{io, mem};
 
 use super::sessions::Sessions;
 use crate::claude::events::BatchBuilder;
 use crate::model::Note;
-use crate::otlp::{Address, Receiver, Sockets, Stopped};
+use crate::otlp::{Receiver, Sockets, Stop, Stopped};
 
 pub struct Meter {
     sessions: Arc<Mutex<Sessions>>,
@@ -18,20 +18,24 @@ impl Meter {
         Self { sessions: Arc::new(Mutex::new(sessions)), receiver: None }
     }
 
-    pub fn listen(&mut self, sockets: Sockets, address: &Address) -> io::Result<()> {
+    /// At the address of the sessions' port.
+    pub fn listen(&mut self, sockets: Sockets) -> io::Result<()> {
+        let address = self.sessions().port.as_ref().ok_or(io::ErrorKind::NotFound)?.address.clone();
+        let accounts = mem::take(&mut self.sessions().accounts);
         let sessions = self.sessions.clone();
         let deliver = move |delivery| lock(&sessions).accept(delivery);
-        self.receiver = Some(Receiver::start::<BatchBuilder>(sockets, address, deliver)?);
+        let receiver = Receiver::start::<BatchBuilder>(sockets, &address, accounts, deliver)?;
+        self.receiver = Some(receiver);
         Ok(())
     }
 
-    /// Stops the receiver, notes what went wrong with it, and returns its sockets.
-    pub fn stop_listening(&mut self) -> Option<Sockets> {
-        let Some(Stopped { sockets, troubles }) = self.receiver.take()?.stop() else {
+    /// Stops the receiver, and returns its sockets unless it has crashed.
+    pub fn stop_listening(&mut self, stop: Stop) -> Option<Sockets> {
+        let Some(Stopped { sockets, accounts }) = self.receiver.take()?.stop(stop) else {
             self.sessions().note_for_all(&Note::ReceiverFailed);
             return None;
         };
-        troubles.into_iter().for_each(|trouble| self.sessions().note_trouble(trouble));
+        self.sessions().accounts = accounts;
         sockets
     }
 

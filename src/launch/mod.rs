@@ -4,6 +4,7 @@ pub mod archive;
 mod files;
 mod follow_up;
 mod foreground;
+mod handover;
 pub mod keeper;
 mod ledgers;
 mod log;
@@ -29,6 +30,7 @@ use crate::claude::service::Service;
 use crate::claude::trail::Handling;
 use crate::claude::wrapper::Program;
 use crate::model::{Note, Progress, Summary};
+use crate::otlp::Stop;
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
 pub use port::Port;
@@ -87,7 +89,7 @@ impl Launcher {
         let signals = Signals::block()?;
         let (mut meter, plan, command, file) = self.set_up();
         if self.metering == Metering::On {
-            keeper::recover(&self.client, &self.config_dir, plan.relay.as_ref());
+            handover::recover(&self.client, &self.config_dir, plan.relay.as_ref());
         }
 
         let mode = self.setup.mode;
@@ -110,14 +112,17 @@ impl Launcher {
         }
         drop(sessions);
 
-        let status = child.wait(|| meter.sessions().note_suspension())?;
+        let status = child.wait(|suspend| {
+            let lend = || handover::lend_during(&mut meter, child.id(), suspend);
+            let _ = panic::catch_unwind(AssertUnwindSafe(lend));
+        })?;
         log::write(format_args!("the client has ended with {status}"));
         if let Some(terminal) = terminal {
             terminal.repair_after(status);
         }
         // Whatever happens now, the status is the client's.
         let followed_up = panic::catch_unwind(AssertUnwindSafe(|| {
-            let sockets = meter.stop_listening();
+            let sockets = meter.stop_listening(Stop::Exit);
             let sessions = &mut *meter.sessions();
             let was_late = sessions.own.as_ref().is_some_and(|own| own.was_heard_late);
             if let Some(note) = killed(status).or(was_late.then_some(Note::Stalled)) {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Launcher, files, log};
+use crate::claude::arguments::Mode;
 use crate::claude::plan::Plan;
 use crate::claude::service::Service;
 use crate::otlp::{Address, Collector};
@@ -59,6 +60,8 @@ pub struct Port {
     pub relay: String,
     /// Whether the client has the address from a settings file, and not from its environment.
     pub is_in_settings: bool,
+    #[serde(default)]
+    is_for_tmux: bool,
     pub starter: Option<Starter>,
     pub senders: Senders,
     /// The service that the senders belong to.
@@ -80,6 +83,7 @@ impl Port {
             config_dir: launcher.config_dir.clone(),
             relay: fingerprint(plan.relay.as_ref()),
             is_in_settings: plan.has_endpoint_in_settings(),
+            is_for_tmux: launcher.setup.mode == Mode::Tmux,
             starter: None,
             senders: Senders::Client,
             service: None,
@@ -146,6 +150,11 @@ impl Port {
         };
         self.record(senders, Some(service));
         true
+    }
+
+    /// Whether a process other than the launch's own client may send to it.
+    pub fn may_have_other_senders(&mut self) -> bool {
+        self.look_for_service() || self.is_for_tmux
     }
 
     /// A background session is known to have this port's address.

@@ -23,7 +23,7 @@ use crate::claude::service::Service;
 use crate::claude::{settings, wrapper};
 use crate::model::note::Blocker;
 use crate::model::{Launch, LaunchKind, Note};
-use crate::otlp::{Address, Sockets};
+use crate::otlp::{Address, Sockets, Stop};
 
 /// Where the client is told to send its events.
 pub enum Destination {
@@ -121,16 +121,17 @@ impl Launcher {
         let port_number = endpoint.address().map(|address| address.port);
         if let Destination::Foreground(sockets, address) = endpoint {
             meter.sessions().routes = Routes::new(plan.relay.clone());
-            match meter.listen(sockets, &address) {
-                Ok(()) => meter.sessions().port = Some(Port::new(address, self, &plan)),
-                Err(error) => plan = Plan::new(&self.setup, &self.id, Err(no_receiver(&error))),
+            meter.sessions().port = Some(Port::new(address, self, &plan));
+            if let Err(error) = meter.listen(sockets) {
+                meter.sessions().port.take().iter().for_each(Port::release);
+                plan = Plan::new(&self.setup, &self.id, Err(no_receiver(&error)));
             }
         }
         let port_in_settings = if plan.has_endpoint_in_settings() { port_number } else { None };
         let (settings, file) = match self.settings_argument(&plan, port_in_settings) {
             Ok(argument) => argument,
             Err(error) => {
-                meter.stop_listening();
+                meter.stop_listening(Stop::Exit);
                 meter.sessions().port.iter().for_each(Port::release);
                 self.setup.blocker = Some(Blocker::NoFile { error: error.to_string() });
                 return self.set_up();

@@ -4,6 +4,7 @@
 //! So while a service may know our port, the client is asked what each new session is.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,11 +17,8 @@ use super::routes::Routes;
 use crate::claude::client::Client;
 use crate::claude::service::{self, Session};
 use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Note, Progress};
-use crate::otlp::{Delivery, Target, Trouble};
+use crate::otlp::{Account, Delivery, Target, Trouble};
 use crate::process;
-
-/// At its exit, the client gives up on its exports after this long.
-const LONGEST_SAFE_WAIT_MS: i64 = 2_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Sessions {
@@ -31,12 +29,12 @@ pub struct Sessions {
     /// `None` once the launch's own work has ended.
     pub own: Option<Foreground>,
     pub routes: Routes,
+    /// Those of the relays, while no receiver runs.
+    pub accounts: Vec<Account>,
     /// The background sessions, by the id of their ledgers.
     workers: BTreeMap<String, Worker>,
     /// The ledger of each background session id. `/clear` gives one session several.
     ledger_ids: BTreeMap<String, String>,
-    /// Whether we have been stopped with our client, while background sessions may have run on.
-    was_suspended: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,14 +59,10 @@ impl Sessions {
             port,
             own,
             routes: Routes::default(),
+            accounts: Vec::new(),
             workers: [].into(),
             ledger_ids: [].into(),
-            was_suspended: false,
         }
-    }
-
-    pub fn note_suspension(&mut self) {
-        self.was_suspended = true;
     }
 
     /// Counts an export, and says which collector would have got it.
@@ -102,9 +96,6 @@ impl Sessions {
                 if let Some(own) = self.own.as_mut().filter(|own| has_ended && own.launch == id) {
                     own.was_heard_late = true;
                 }
-                if self.was_suspended && self.workers.contains_key(&id) {
-                    self.check_delay(&id, &event);
-                }
                 if self.workers.contains_key(&id) {
                     self.find_route(&id, &event);
                 }
@@ -130,28 +121,38 @@ impl Sessions {
         }
     }
 
-    /// A session that has waited this long for an answer may have dropped what came next.
-    fn check_delay(&mut self, id: &str, event: &Event) {
-        let waited_ms = event.time_ms.map(|time| Timestamp::now().as_millisecond() - time);
-        let launch = self.ledgers.launch(id);
-        if waited_ms > Some(LONGEST_SAFE_WAIT_MS) && !launch.notes.contains(&Note::Stalled) {
-            launch.add_note(Note::Stalled);
-        }
-    }
-
     pub fn note_for_all(&mut self, note: &Note) {
         for id in self.open_ledgers() {
             self.ledgers.launch(&id).add_note(note.clone());
         }
     }
 
-    /// Tells the sessions of that collector, and no others.
-    pub fn note_trouble(&mut self, Trouble { collector, lost, exports, cause }: Trouble) {
-        let note = Note::Collector { address: collector.to_string(), lost, exports, cause };
-        for id in self.workers.keys().chain(self.own.iter().map(|own| &own.launch)) {
-            if self.routes.of(id).is_some_and(|target| target.collector == collector) {
-                self.ledgers.launch(id).add_note(note.clone());
+    /// Tells each session what its collector has missed. With `has_keeper`, what still waits for
+    /// another attempt is left to that.
+    pub fn settle_accounts(&mut self, has_keeper: bool) {
+        for mut account in mem::take(&mut self.accounts) {
+            if has_keeper {
+                self.accounts.push(account.split_off_unsent());
             }
+            let Some(Trouble { lost, exports, cause }) = account.trouble() else { continue };
+            let address = account.collector.to_string();
+            let note = Note::Collector { address, lost, exports, cause };
+            for id in self.workers.keys().chain(self.own.iter().map(|own| &own.launch)) {
+                if self.routes.of(id).is_some_and(|to| to.collector == account.collector) {
+                    self.ledgers.launch(id).add_note(note.clone());
+                }
+            }
+        }
+    }
+
+    /// Makes this process the one that history has as receiving. That must come before the last
+    /// one lets go of its journal, or its rows would read as killed.
+    pub fn claim_rows(&mut self) {
+        let own = self.own.iter().filter(|own| own.runs_session);
+        let own = own.map(|own| self.ledgers.standing(&own.launch, Progress::running_here()));
+        let rows: Vec<Launch> = own.chain(self.background(Some(std::process::id()))).collect();
+        for row in rows {
+            self.ledgers.save(row);
         }
     }
 
@@ -161,9 +162,10 @@ impl Sessions {
         open.map(|(id, _)| id).chain(self.own.iter().map(|own| &own.launch)).cloned().collect()
     }
 
-    /// A session can outlive the service that started it.
-    pub fn has_running_worker(&self) -> bool {
-        self.workers.values().any(|worker| worker.is_alive() == Some(true))
+    /// Whether background work may still report. A session can outlive its service.
+    pub fn needs_port(&mut self) -> bool {
+        self.port.as_mut().is_some_and(Port::is_needed)
+            || self.workers.values().any(|worker| worker.is_alive() == Some(true))
     }
 
     /// How each background session stands. `keeper` is the process that goes on receiving.

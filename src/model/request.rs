@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Event, Kind, Totals};
 
 /// One billed API request.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     /// When it ended.
     pub time_ms: i64,
@@ -54,7 +54,7 @@ pub struct Compaction {
     pub time_ms: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub requests: Vec<Request>,
     pub compactions: Vec<Compaction>,

@@ -17,36 +17,37 @@ use tokio::time::{sleep, timeout};
 use super::export::{Delivery, Endpoint};
 use super::relays::Relays;
 use super::strangers::{MAX_STRANGERS, Strangers};
-use super::{Address, Builder, Sockets, Target, Trouble};
+use super::{Account, Address, Builder, Sockets, Stop, Target};
 
 /// How long an export that is still arriving may hold up our exit.
 const GRACE: Duration = Duration::from_millis(100);
 
 pub struct Receiver {
-    stop: watch::Sender<bool>,
+    stop: watch::Sender<Stop>,
     thread: thread::JoinHandle<Stopped>,
 }
 
 pub struct Stopped {
     pub sockets: Option<Sockets>,
-    /// What the user's collectors did not take.
-    pub troubles: Vec<Trouble>,
+    pub accounts: Vec<Account>,
 }
 
 impl Receiver {
+    /// `accounts` are those of the receiver that had the sockets before.
     pub fn start<B: Builder<Batch: Send>>(
         sockets: Sockets,
         address: &Address,
+        accounts: Vec<Account>,
         deliver: impl Fn(Delivery<B::Batch>) -> Option<Target> + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         sockets.listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(sockets.listener) })?;
-        let (stop, stopping) = watch::channel(false);
+        let (stop, stopping) = watch::channel(Stop::Exit);
         let endpoint = Arc::new(Endpoint::<B> {
             path: address.path(),
             deliver: Box::new(deliver),
-            relays: Relays::default(),
+            relays: runtime.block_on(async { Relays::start(accounts) }),
             reading: watch::Sender::new(()),
         });
         let server = Server {
@@ -66,15 +67,15 @@ impl Receiver {
     }
 
     /// Delivers what has arrived, and gives the sockets back. `None` if the receiver crashed.
-    pub fn stop(self) -> Option<Stopped> {
-        self.stop.send_replace(true);
+    pub fn stop(self, stop: Stop) -> Option<Stopped> {
+        self.stop.send_replace(stop);
         self.thread.join().ok()
     }
 }
 
 struct Server<B: Builder> {
     endpoint: Arc<Endpoint<B>>,
-    stopping: watch::Receiver<bool>,
+    stopping: watch::Receiver<Stop>,
     tasks: JoinSet<Option<net::TcpStream>>,
     strangers: Strangers,
     /// Tells each connection to finish its request and hand its socket back.
@@ -115,14 +116,15 @@ impl<B: Builder<Batch: Send>> Server<B> {
         let connections = self.drain().await;
         Stopped {
             sockets: listener.map(|listener| Sockets { listener, connections }),
-            troubles: self.endpoint.relays.troubles(),
+            accounts: self.endpoint.relays.accounts(),
         }
     }
 
     /// Lets exports in progress finish, and returns the connections that are still open.
     async fn drain(&mut self) -> Vec<net::TcpStream> {
         let _ = timeout(GRACE, self.endpoint.reading.closed()).await;
-        self.endpoint.relays.finish().await;
+        let stop = *self.stopping.borrow();
+        self.endpoint.relays.finish(stop).await;
         take_in_what_is_ready().await;
         self.tasks.abort_all();
         let mut connections = Vec::new();

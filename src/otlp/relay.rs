@@ -4,16 +4,16 @@
 //! that stalls would thus cost us requests, so past `PATIENCE` we answer in its place. The client
 //! then won't resend, and its retries fall to us.
 
-use std::collections::HashSet;
+use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::{HeaderMap, StatusCode};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::account::{Account, Pending, Unsent};
 use super::answer::{self, Answer};
 use super::route::{Attempt, Fate, Route};
 use super::{Collector, MAX_BODY_BYTES};
@@ -26,12 +26,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Deliveries in progress share this many bytes. Each takes at least a 64th, for its connection.
 const BUDGET: u32 = MAX_BODY_BYTES as u32;
 
-/// What the collector did not take.
-pub struct Trouble {
-    pub collector: Collector,
-    pub lost: u64,
-    pub exports: u64,
-    pub cause: String,
+/// Why a receiver stops.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    Exit,
+    /// Another receiver is sure to go on in its place.
+    Pause,
 }
 
 pub struct Relay {
@@ -39,44 +39,55 @@ pub struct Relay {
     /// Set up at the first export, because loading certificates takes milliseconds.
     route: OnceLock<Result<Route, String>>,
     budget: Arc<Semaphore>,
-    is_exiting: watch::Sender<bool>,
+    stop: watch::Sender<Option<Stop>>,
     log: Mutex<Log>,
 }
 
-#[derive(Default)]
 struct Log {
-    exports: u64,
-    /// Hashes of the exports that the collector lacks. A retry has the same bytes.
-    missing: HashSet<u64>,
-    last_failure: Option<String>,
+    account: Account,
     /// Since when the client has been waiting, if the latest export was its last.
     waiting_since: Option<Instant>,
 }
 
-struct Pending {
-    headers: HeaderMap,
-    body: Bytes,
-    hash: u64,
-}
-
 impl Relay {
-    pub fn new(collector: Collector) -> Self {
-        Self {
-            collector,
+    /// Goes on with the exports that the account has waiting.
+    pub fn start(mut account: Account) -> Arc<Self> {
+        let unsent = mem::take(&mut account.unsent);
+        let relay = Arc::new(Self {
+            collector: account.collector.clone(),
             route: OnceLock::new(),
             budget: Arc::new(Semaphore::new(BUDGET as usize)),
-            is_exiting: watch::Sender::new(false),
-            log: Mutex::default(),
+            stop: watch::Sender::new(None),
+            log: Mutex::new(Log { account, waiting_since: None }),
+        });
+        for export in unsent {
+            relay.resume(export);
         }
+        relay
+    }
+
+    fn resume(self: &Arc<Self>, unsent: Unsent) -> Option<()> {
+        let (due, deadline) = (Instant::now() + unsent.pause, Instant::now() + unsent.time_left);
+        let export = unsent.unpack()?;
+        let (permit, relay) = (self.reserve(&export)?, self.clone());
+        tokio::spawn(timeout_at(deadline, async move {
+            relay.retry(&export, due, deadline).await;
+            drop(permit);
+        }));
+        Some(())
+    }
+
+    fn reserve(&self, export: &Pending) -> Option<OwnedSemaphorePermit> {
+        let share = (export.body.len() as u32).max(BUDGET / 64);
+        self.budget.clone().try_acquire_many_owned(share).ok()
     }
 
     pub async fn pass_on(self: &Arc<Self>, headers: HeaderMap, body: Bytes) -> Answer {
-        let export = Pending { hash: xxh3_64(&body), headers, body };
+        let export = Pending::new(headers, body);
         self.note_arrival(&export);
-        let share = (export.body.len() as u32).max(BUDGET / 64);
-        let Ok(permit) = self.budget.clone().try_acquire_many_owned(share) else {
+        let Some(permit) = self.reserve(&export) else {
             let cause = "it fell too far behind";
-            self.log().last_failure = Some(cause.to_owned());
+            self.log().account.last_failure = Some(cause.to_owned());
             return answer::refused(&export.headers, StatusCode::SERVICE_UNAVAILABLE, cause);
         };
         let accepted = answer::accepted(&export.headers);
@@ -96,8 +107,8 @@ impl Relay {
 
     fn note_arrival(&self, export: &Pending) {
         let mut log = self.log();
-        if log.missing.insert(export.hash) {
-            log.exports += 1;
+        if log.account.missing.insert(export.hash) {
+            log.account.exports += 1;
         }
         // Behind a delivery that is still going on, the client has waited up to `PATIENCE` already.
         let is_behind = self.budget.available_permits() < BUDGET as usize;
@@ -106,25 +117,33 @@ impl Relay {
     }
 
     async fn deliver(&self, export: &Pending, reply: oneshot::Sender<Answer>, deadline: Instant) {
-        let Attempt { answer, mut outcome } = self.attempt(export).await;
+        let Attempt { answer, outcome } = self.attempt(export).await;
         match answer {
             Some(answer) if !reply.is_closed() => return drop(reply.send(answer)),
             _ => drop(reply),
         }
-        let mut exiting = self.is_exiting.subscribe();
+        if let Fate::Later { pause, .. } = outcome {
+            self.retry(export, after(pause.max(FIRST_PAUSE), deadline), deadline).await;
+        }
+    }
+
+    async fn retry(&self, export: &Pending, mut due: Instant, deadline: Instant) {
+        let mut stopping = self.stop.subscribe();
         let mut backoff = FIRST_PAUSE;
-        while let Fate::Later { pause, .. } = outcome {
-            let pause = pause.max(backoff);
-            if pause >= deadline.duration_since(Instant::now()) {
-                return;
-            }
+        while due < deadline {
+            let _ = timeout_at(due, stopping.wait_for(Option::is_some)).await;
+            let stop = *stopping.borrow();
             // At exit, the client cuts a pause short for a last try.
-            let is_last = timeout(pause, exiting.wait_for(|is_exiting| *is_exiting)).await.is_ok();
-            outcome = self.attempt(export).await.outcome;
-            if is_last {
-                return;
+            if stop != Some(Stop::Pause) {
+                let Fate::Later { pause, .. } = self.attempt(export).await.outcome else { return };
+                backoff = LONGEST_PAUSE.min(backoff * 3 / 2);
+                due = after(pause.max(backoff), deadline);
             }
-            backoff = LONGEST_PAUSE.min(backoff * 3 / 2);
+            if stop.is_some() && due < deadline {
+                let now = Instant::now();
+                let unsent = Unsent::pack(export, due - now, deadline - now);
+                return self.log().account.unsent.push(unsent);
+            }
         }
     }
 
@@ -135,18 +154,18 @@ impl Relay {
         };
         match &attempt.outcome {
             Fate::Taken => {
-                self.log().missing.remove(&export.hash);
+                self.log().account.missing.remove(&export.hash);
             }
             Fate::Later { cause, .. } | Fate::Lost { cause } => {
-                self.log().last_failure = Some(cause.clone());
+                self.log().account.last_failure = Some(cause.clone());
             }
         }
         attempt
     }
 
     /// Waits for deliveries in progress, as long as the client would have.
-    pub async fn finish(&self) {
-        self.is_exiting.send_replace(true);
+    pub async fn finish(&self, stop: Stop) {
+        self.stop.send_replace(Some(stop));
         let waited = match self.log().waiting_since.map(|since| since.elapsed()) {
             Some(waited) if waited < 3 * PATIENCE => waited,
             // An export that long ago was no part of the client's exit.
@@ -155,17 +174,16 @@ impl Relay {
         let _ = timeout(EXIT_TIMEOUT - waited, self.budget.acquire_many(BUDGET)).await;
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        let log = self.log();
-        (!log.missing.is_empty()).then(|| Trouble {
-            collector: self.collector.clone(),
-            lost: log.missing.len() as u64,
-            exports: log.exports,
-            cause: log.last_failure.as_deref().unwrap_or("it did not answer in time").to_owned(),
-        })
+    pub fn account(&self) -> Account {
+        self.log().account.clone()
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {
         self.log.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A collector can ask for any pause.
+fn after(pause: Duration, deadline: Instant) -> Instant {
+    Instant::now().checked_add(pause).unwrap_or(deadline)
 }

@@ -39,8 +39,8 @@ impl Child {
         self.pid.as_raw().cast_unsigned()
     }
 
-    /// `before_stop` is called each time that we are about to stop along with the child.
-    pub fn wait(&self, before_stop: impl Fn()) -> io::Result<ExitStatus> {
+    /// Each time that the child stops, `on_stop` is to call its argument, which stops us too.
+    pub fn wait(&self, mut on_stop: impl FnMut(&dyn Fn())) -> io::Result<ExitStatus> {
         let mut is_stopped = false;
         loop {
             let change = match self.next_change()? {
@@ -52,9 +52,10 @@ impl Child {
                 Some(status) if status.continued() => is_stopped = false,
                 Some(status) => {
                     let Some(stop) = status.stopped_signal() else { return Ok(status) };
-                    before_stop();
-                    let _waker = Waker::start(self.pid);
-                    signals::stop_by(Signal::try_from(stop).unwrap_or(Signal::SIGSTOP));
+                    on_stop(&|| {
+                        let _waker = Waker::start(self.pid);
+                        signals::stop_by(Signal::try_from(stop).unwrap_or(Signal::SIGSTOP));
+                    });
                     is_stopped = true;
                 }
                 // `fg` continues the whole group, but `kill -CONT` only us.

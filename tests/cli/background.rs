@@ -215,22 +215,3 @@ fn looking_at_sessions_prints_and_stores_nothing() {
     }
     assert!(!sandbox.path("data").exists());
 }
-
-#[test]
-fn a_session_that_waited_for_a_suspended_launcher_is_partial() {
-    let sandbox = Sandbox::new();
-    let launch = sandbox.hold(&["--bg", "a task"]);
-    start_service(&sandbox, launch.seen.pid);
-    add_session(&sandbox, "job", None);
-    signal(launch.seen.pid, Signal::SIGSTOP);
-    let launcher = launch.launcher.id().to_string();
-    eventually("the stop", || {
-        let state = sandbox.command("ps").args(["-o", "stat=", "-p", &launcher]).run().stdout;
-        state.trim().starts_with('T').then_some(())
-    });
-    signal(launch.seen.pid, Signal::SIGCONT);
-    launch.post(&work("job", 0));
-    launch.finish();
-    stop_service(&sandbox);
-    assert_eq!(row(&sandbox, "job"), "1 partial stalled");
-}

@@ -31,5 +31,6 @@ mod settings;
 mod shells;
 mod stress;
 mod summary;
+mod suspension;
 mod transparency;
 mod wrappers;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::rig::*;
 use crate::support::sandbox::standing;
 use crate::support::*;
+use crate::telemetry::view;
 
 /// It shows the switch of `--mitigate fork`, or nothing.
 const SHOW_SWITCH: &str =
@@ -200,6 +201,35 @@ fn after_the_keeper_a_respawned_session_reports_to_the_users_collector() {
             assert_eq!(rig.command("claude").args(["respawn", &session]).run().code(), 0);
             eventually("its events", || (collector.received().len() > before).then_some(()));
         }
+    });
+}
+
+/// The session gives up on an export after a second, and the launch is suspended for longer.
+#[test]
+fn ctrl_z_on_the_launch_that_started_the_service_costs_no_event() {
+    sealed(|| {
+        let (mut rig, collector) = (Rig::new(NEW), Server::collector());
+        rig.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
+        rig.set("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+        rig.set("OTEL_EXPORTER_OTLP_TIMEOUT", 1000).set("OTEL_LOGS_EXPORT_INTERVAL", 250);
+        let mut shell = Terminal::bash(&rig);
+        shell.enter("claude-metered agents");
+        await_prompt(&mut shell);
+        converse(&rig, &mut shell, "a new task");
+        shell.send("\x1a");
+        shell.expect("Stopped");
+
+        rig.command("claude").args(["--bg", "RUN<<sleep 3>>"]).run();
+        settle(&rig, |rig| rig.api.count("main") == 3);
+        assert_eq!(view(&collector.received()).0, rig.api.served().len());
+        shell.enter("fg");
+        shell.until("the client", |shell| !shell.is_shell_in_front() && !shell.is_cooked());
+        rig.command("claude").args(["--bg", "more work"]).run();
+        settle(&rig, |rig| rig.api.count("main") == 4);
+        assert_eq!(view(&collector.received()).0, rig.api.served().len());
+        let report = rig.whole_report().json;
+        rig.assert_served(&report["total"]);
+        assert_eq!(report["launches"]["partial"], 0);
     });
 }
 

@@ -1,0 +1,110 @@
+//! A suspended launch does not hold up the background sessions that report to it.
+
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+
+use crate::service::*;
+use crate::support::http::JSON;
+use crate::support::stand_in::Seen;
+use crate::support::*;
+
+/// Returns the keeper that has the port meanwhile.
+fn suspend(sandbox: &Sandbox, client: &Seen) -> u32 {
+    signal(client.pid, SIGSTOP);
+    let launcher = client.parent.to_string();
+    eventually("the stop", || {
+        let state = sandbox.command("ps").args(["-o", "stat=", "-p", &launcher]).run().stdout;
+        state.trim().starts_with('T').then_some(())
+    });
+    let keeper = the_keeper(sandbox);
+    assert_ne!(keeper, client.parent);
+    keeper
+}
+
+fn resume(client: &Seen, keeper: u32) {
+    signal(client.pid, SIGCONT);
+    await_exit(keeper);
+}
+
+fn with_collector(url: &str) -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
+    sandbox.set("OTEL_EXPORTER_OTLP_ENDPOINT", url);
+    sandbox
+}
+
+fn with_a_moved_session(sandbox: &Sandbox) -> (Terminal, Seen) {
+    let (terminal, seen) = interactive(sandbox, &[]);
+    start_service(sandbox, seen.pid);
+    add_session(sandbox, "moved", Some("front"));
+    (terminal, seen)
+}
+
+#[test]
+fn every_export_is_counted_and_relayed_on_the_same_connection() {
+    let collector = Server::collector();
+    let sandbox = with_collector(&collector.url);
+    let (terminal, seen) = with_a_moved_session(&sandbox);
+    let mut connection = http::Connection::to(&seen.endpoint().unwrap());
+    for round in 0..3 {
+        assert_eq!(connection.post(JSON, work("moved", 2 * round)), 200);
+        let keeper = suspend(&sandbox, &seen);
+        assert_eq!(connection.post(JSON, work("moved", 2 * round + 1)), 200);
+        post(&seen, "front", round + 1);
+        let running = format!("{} partial running", 2 * round + 2);
+        assert_eq!(row(&sandbox, "moved"), running);
+        resume(&seen, keeper);
+        assert_eq!((row(&sandbox, "moved"), the_keeper(&sandbox)), (running, seen.parent));
+    }
+    let summary = leave(&sandbox, terminal);
+    assert_eq!(summary["total"]["requests"], 4);
+    stop_service(&sandbox);
+    let rows = [summary["launch"].as_str().unwrap(), "moved"].map(|id| row(&sandbox, id));
+    assert_eq!(rows, ["4 partial background", "6 complete"]);
+    assert_eq!(collector.received().len(), 10);
+}
+
+#[test]
+fn what_a_collector_is_still_owed_goes_along_with_the_port() {
+    let port = Server::free_port();
+    let sandbox = with_collector(&format!("http://127.0.0.1:{port}"));
+    let (terminal, seen) = with_a_moved_session(&sandbox);
+    let keeper = suspend(&sandbox, &seen);
+    post(&seen, "moved", 0);
+    resume(&seen, keeper);
+    post(&seen, "moved", 1);
+    assert_eq!(sandbox::standing(&leave(&sandbox, terminal)), "partial background");
+
+    let collector = Server::collector_on(port);
+    eventually("all three", || (collector.received().len() == 3).then_some(()));
+    stop_service(&sandbox);
+    assert_eq!((&*row(&sandbox, "moved"), collector.received().len()), ("2 complete", 3));
+}
+
+#[test]
+fn the_keeper_stays_if_the_suspended_launcher_is_killed() {
+    let sandbox = Sandbox::new();
+    let (mut terminal, seen) = with_a_moved_session(&sandbox);
+    post(&seen, "moved", 0);
+    suspend(&sandbox, &seen);
+    signal(seen.pid, SIGKILL);
+    signal(seen.parent, SIGKILL);
+    terminal.finish();
+    post(&seen, "moved", 1);
+    stop_service(&sandbox);
+    let own = row(&sandbox, &seen.env["CLAUDE_METERED_LAUNCH"]);
+    assert_eq!([own, row(&sandbox, "moved")], ["1 partial launcher_killed", "2 complete"]);
+}
+
+#[test]
+fn the_launcher_goes_on_if_the_keeper_is_killed() {
+    let sandbox = Sandbox::new();
+    let (terminal, seen) = with_a_moved_session(&sandbox);
+    post(&seen, "moved", 0);
+    let keeper = suspend(&sandbox, &seen);
+    signal(keeper, SIGKILL);
+    resume(&seen, keeper);
+    post(&seen, "moved", 1);
+    leave(&sandbox, terminal);
+    stop_service(&sandbox);
+    assert_eq!(row(&sandbox, "moved"), "2 partial receiver_failed");
+}
