@@ -8,11 +8,14 @@ use super::arguments::{Arguments, Mode};
 use super::config::{Config, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
-use super::variables::{AGENTS_VIEW, HEADERS_HELPER, LAUNCH, LOGS_ENDPOINT};
+use super::variables::*;
 use super::wrapper::Program;
 use crate::model::note::{Blocker, Need, Sign};
 use crate::model::{Choice, Note};
 use crate::otlp::Collector;
+
+/// The variables that decide whether and where a client exports its logs.
+const DIRECTING: [&str; 4] = [ENABLE_TELEMETRY, LOGS_EXPORTER, LOGS_ENDPOINT, LOGS_PROTOCOL];
 
 /// All that a plan depends on, apart from the receiver.
 pub struct Setup {
@@ -25,6 +28,8 @@ pub struct Setup {
     pub mitigations: Vec<&'static Mitigation>,
     /// Why we may not add `--settings`.
     pub blocker: Option<Blocker>,
+    /// Those of `DIRECTING` that the running service has from an earlier launch of ours.
+    pub in_service: Vec<String>,
 }
 
 impl Setup {
@@ -46,7 +51,16 @@ impl Setup {
         if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
             (mode, blocker) = (Mode::Service, Some(Blocker::AgentsView));
         }
-        Self { kind, program, config, arguments, mode, mitigations: Vec::new(), blocker }
+        Self {
+            kind,
+            program,
+            config,
+            arguments,
+            mode,
+            mitigations: Vec::new(),
+            blocker,
+            in_service: Vec::new(),
+        }
     }
 }
 
@@ -60,6 +74,8 @@ pub struct Plan {
     pub settings: Variables,
     /// Whether our `--settings` turns off a helper that would otherwise start to run.
     pub silences_helper: bool,
+    /// Whether the service would give our variables to a session that must not have them.
+    pub is_stuck_in_service: bool,
     pub choices: Vec<Choice>,
     pub model_pin: Option<String>,
 }
@@ -76,11 +92,20 @@ impl Plan {
             Ok(url) => plan.add_telemetry(setup, launch_id, &url).err(),
             Err(reason) => Some(reason),
         };
+        if plan.unmetered.as_ref().is_some_and(comes_from_settings) && setup.mode != Mode::Print {
+            plan.cancel_service_variables(setup);
+        }
         plan
     }
 
     pub fn has_endpoint_in_settings(&self) -> bool {
-        self.settings.contains_key(LOGS_ENDPOINT)
+        self.unmetered.is_none() && self.settings.contains_key(LOGS_ENDPOINT)
+    }
+
+    /// What a service that this launch starts would have from us, of `DIRECTING`.
+    pub fn for_service(&self) -> Vec<String> {
+        let names = DIRECTING.into_iter().filter(|name| self.environment.contains_key(*name));
+        names.map(Into::into).collect()
     }
 
     pub fn settings_json(&self) -> serde_json::Value {
@@ -135,6 +160,31 @@ impl Plan {
         (self.relay, self.silences_helper) = (relay, helper.is_some());
         Ok(())
     }
+
+    /// Standing aside is not enough if the session can go to a service that has our variables.
+    fn cancel_service_variables(&mut self, setup: &Setup) {
+        let (config, is_on) = (&setup.config, setup.config.is_on(ENABLE_TELEMETRY));
+        let origin = |name: &str| config.winner(name).map(|setting| setting.layer.origin);
+        // With the switch off, no other counts. And a settings file beats the service by itself.
+        let names: Vec<&String> = (setup.in_service.iter())
+            .filter(|name| is_on || *name == ENABLE_TELEMETRY)
+            .filter(|name| origin(name) <= Some(Origin::Shell))
+            .collect();
+        // Settings would also cancel the shell's own value, while the session is in the foreground.
+        let hits_shell = is_on && names.iter().any(|name| config.get(name).is_some());
+        if setup.blocker.is_some() || hits_shell {
+            self.is_stuck_in_service = !names.is_empty();
+        } else {
+            self.settings.extend(names.into_iter().map(|name| (name.clone(), String::new())));
+        }
+    }
+}
+
+/// Whether our variables would do harm under these settings, wherever they come from.
+fn comes_from_settings(reason: &Note) -> bool {
+    use Note::*;
+    matches!(reason, DormantExporter { .. } | ManagedSettings { .. })
+        || matches!(reason, CannotRelay { .. } | UnclearSettings { .. })
 }
 
 /// Why the environment can't carry these variables.
@@ -149,6 +199,8 @@ fn need_for_settings(setup: &Setup, variables: &Variables) -> Result<Option<Need
         }
         Some(rival) => Some(Need::Overridden(rival.key())),
         None if setup.mode == Mode::Tmux => Some(Need::Tmux),
-        None => None,
+        None if setup.mode == Mode::Print => None,
+        // Through the environment, every session of a service could reach us, and look like ours.
+        None => with_ours.hides_session_ids().map(|setting| Need::NoSessionIds(setting.key())),
     })
 }

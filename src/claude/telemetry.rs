@@ -61,6 +61,9 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result
         if config.get(RAW_BODIES).is_some() {
             set(RAW_BODIES, "");
         }
+        if config.hides_session_ids().is_some_and(|s| s.layer.origin == Origin::Shell) {
+            set(SESSION_IDS, "true");
+        }
     }
     set(LOGS_EXPORTER, &[exporters, vec!["otlp"]].concat().join(","));
     let protocol = config.get(LOGS_PROTOCOL).map(|setting| setting.value);

@@ -58,6 +58,9 @@ impl Launcher {
                 notes.push(Note::Background { sessions: ids.unwrap_or_default(), panes, launch })
             }
         }
+        if plan.is_stuck_in_service && self.may_have_handed_on() {
+            notes.push(Note::TelemetryStuck);
+        }
         for note in notes {
             sessions.ledgers.launch(&self.id).add_note(note);
         }
@@ -77,9 +80,8 @@ impl Launcher {
         self.save(sessions, keeper, !pids.is_empty())
     }
 
-    /// The background sessions that got work from this launch. `None` if the client won't tell.
-    fn handed_on(&self, own: &Foreground) -> Option<Vec<String>> {
-        let may_have_any = match self.setup.mode {
+    fn may_have_handed_on(&self) -> bool {
+        match self.setup.mode {
             Mode::Print | Mode::Tmux => false,
             // That runs a shell command, and no session.
             Mode::Service if self.setup.arguments.has(&["--exec"]) => false,
@@ -87,8 +89,12 @@ impl Launcher {
             Mode::Interactive => {
                 service::may_have_sessions_since(&self.config_dir, self.started_ms)
             }
-        };
-        if !may_have_any {
+        }
+    }
+
+    /// The background sessions that got work from this launch. `None` if the client won't tell.
+    fn handed_on(&self, own: &Foreground) -> Option<Vec<String>> {
+        if !self.may_have_handed_on() {
             return Some(Vec::new());
         }
         let listed = service::sessions(&self.client)?.into_iter();

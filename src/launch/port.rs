@@ -60,6 +60,9 @@ pub struct Port {
     pub relay: String,
     /// Whether the client has the address from a settings file, and not from its environment.
     pub is_in_settings: bool,
+    /// What a service that its launch started has from us.
+    #[serde(default)]
+    pub variables: Vec<String>,
     #[serde(default)]
     is_for_tmux: bool,
     pub starter: Option<Starter>,
@@ -83,6 +86,7 @@ impl Port {
             config_dir: launcher.config_dir.clone(),
             relay: fingerprint(plan.relay.as_ref()),
             is_in_settings: plan.has_endpoint_in_settings(),
+            variables: plan.for_service(),
             is_for_tmux: launcher.setup.mode == Mode::Tmux,
             starter: None,
             senders: Senders::Client,

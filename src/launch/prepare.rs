@@ -64,7 +64,11 @@ impl Launcher {
         let (started, config_dir) = (Timestamp::now(), settings::config_dir());
         let service = Service::running(&config_dir);
         let program = (wrapper::kind(&client), client.path.display().to_string());
-        let setup = Setup::new(program, config, arguments, terminal, service.is_some());
+        let mut setup = Setup::new(program, config, arguments, terminal, service.is_some());
+        if service.is_some() {
+            let port = Port::held().into_iter().find(|port| port.meters(&config_dir, service));
+            setup.in_service = port.map(|port| port.variables).unwrap_or_default();
+        }
         Self {
             id: Launch::id_from(&format!("{started} {}", std::process::id())),
             setup,

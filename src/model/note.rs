@@ -77,6 +77,8 @@ pub enum Note {
     Bypassed {
         address: String,
     },
+    /// The service has our variables, and we can't cancel them for a launch that stands aside.
+    TelemetryStuck,
     Collector {
         address: String,
         lost: u64,
@@ -129,7 +131,7 @@ impl Note {
                 Coverage::Complete
             }
             MitigationIgnored { .. } | MitigationStuck { .. } => Coverage::Complete,
-            Bypassed { .. } | Worded { .. } => Coverage::Complete,
+            Bypassed { .. } | TelemetryStuck | Worded { .. } => Coverage::Complete,
         }
     }
 
@@ -176,6 +178,7 @@ pub enum Doubt {
 pub enum Need {
     Overridden(Key),
     Tmux,
+    NoSessionIds(Key),
     /// Only in stored history: this named a collector that was not the background service's.
     OtherCollector(Key),
 }

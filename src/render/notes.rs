@@ -69,6 +69,11 @@ impl Display for Note {
                 "The background service was started with other telemetry settings, so background \
                  logs don't go to {address}. To mend that, which also ends its sessions: {STOP_SERVICE}"
             ),
+            Self::TelemetryStuck => format!(
+                "The background service still has our telemetry variables from an earlier launch, \
+                 and they don't suit these settings. To clear them, which also ends its sessions: \
+                 {STOP_SERVICE}"
+            ),
             Self::Collector { address, lost, exports, cause } => {
                 let exports = counted(*exports, "export");
                 format!("Your collector at {address} did not take {lost} of {exports}: {cause}.")
@@ -125,6 +130,9 @@ fn unclear(doubt: &Doubt) -> String {
 fn needs_settings(need: &Need, blocker: &Blocker) -> String {
     let need = match need {
         Need::Overridden(key) => &format!("{key}, which only --settings can override"),
+        Need::NoSessionIds(key) => {
+            &format!("{key}, so only --settings tells this session from those in the background")
+        }
         Need::OtherCollector(key) => {
             &format!("{key}, which only --settings keeps apart from other background sessions")
         }

@@ -16,6 +16,7 @@ fn plan(setup: &str) -> Plan {
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
     let mut kind = Program::Native;
     let (mut is_terminal, mut service_is_running) = (true, false);
+    let mut in_service = Vec::new();
     for part in setup.split('|').filter(|part| !part.is_empty()) {
         let mut words = part.split_whitespace();
         let place = words.next().unwrap();
@@ -41,6 +42,7 @@ fn plan(setup: &str) -> Plan {
             "old" => config.projects_can_export = true,
             "piped" => is_terminal = false,
             "service" => service_is_running = true,
+            "holds" => in_service.extend(words.map(String::from)),
             _ => panic!("{place}"),
         }
     }
@@ -51,7 +53,8 @@ fn plan(setup: &str) -> Plan {
         is_terminal,
         service_is_running,
     );
-    Plan::new(&Setup { mitigations: mitigations::choose(&names), ..setup }, "id", Ok("OURS".into()))
+    let setup = Setup { mitigations: mitigations::choose(&names), in_service, ..setup };
+    Plan::new(&setup, "id", Ok("OURS".into()))
 }
 
 fn carriers(plan: &Plan, variable: &str) -> &'static str {
@@ -338,4 +341,41 @@ fn a_pinned_model_counts_only_where_it_brings_back_transcripts() {
         "CLAUDE_CODE_USE_BEDROCK=1",
     ];
     assert_eq!(set_ups.map(is_pinned), [true, true, false, false]);
+}
+
+#[test]
+fn a_launch_that_stands_aside_cancels_what_the_service_has_from_us() {
+    let all = "holds CLAUDE_CODE_ENABLE_TELEMETRY OTEL_LOGS_EXPORTER ~LOGS_ENDPOINT ~LOGS_PROTOCOL";
+    let certificate = format!("{LOGS} ~ENDPOINT=https://c ~CLIENT_CERTIFICATE=f");
+    let dormant = "user OTEL_METRICS_EXPORTER=otlp";
+    for (setup, cancelled, is_stuck) in [
+        (format!("{all} | {dormant}"), "CLAUDE_CODE_ENABLE_TELEMETRY", false),
+        (format!("{all} | user {certificate}"), "~LOGS_ENDPOINT ~LOGS_PROTOCOL", false),
+        (format!("{all} | shell {certificate}"), "", true),
+        (format!("{all} | {dormant} | args agents"), "", true),
+        (format!("{all} | {dormant} | piped"), "", false),
+        (format!("holds ~LOGS_ENDPOINT | {dormant} | args agents"), "", false),
+    ] {
+        let plan = plan(&setup);
+        let names = Vec::from_iter(plan.settings.keys().map(String::as_str)).join(" ");
+        let outcome = (&*names.replace("OTEL_EXPORTER_OTLP_", "~"), plan.is_stuck_in_service);
+        assert_eq!(outcome, (cancelled, is_stuck), "{setup}");
+        assert!(plan.settings.values().all(String::is_empty) && !plan.has_endpoint_in_settings());
+    }
+}
+
+#[test]
+fn sessions_without_ids_never_share_an_address_through_the_service() {
+    let hidden = "OTEL_METRICS_INCLUDE_SESSION_ID=false";
+    check(&[
+        (&format!("shell {hidden}"), "env"),
+        (&format!("user {hidden}"), "settings"),
+        (&format!("shell $ON {hidden}"), "settings"),
+        (&format!("shell $ON {hidden} | piped"), "env"),
+        (&format!("shell $ON {hidden} | args agents"), "needs_settings: the environment sets"),
+    ]);
+    assert_eq!(
+        plan(&format!("shell {hidden}")).environment["OTEL_METRICS_INCLUDE_SESSION_ID"],
+        "true"
+    );
 }

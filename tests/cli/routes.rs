@@ -194,3 +194,14 @@ fn a_new_keeper_does_not_bring_the_collector_of_its_own_shell() {
     stop_service(&sandbox);
     assert_eq!((&*row(&sandbox, "job"), collector.received().len()), ("1 complete", 0));
 }
+
+#[test]
+fn a_launch_that_cannot_cancel_our_variables_in_the_service_says_so() {
+    let (sandbox, _) = metered_service(None);
+    sandbox.write(".claude/settings.json", r#"{"env":{"OTEL_METRICS_EXPORTER":"otlp"}}"#);
+    assert_eq!(dispatch(&sandbox, "second").0.standing(), "none dormant_exporter");
+    let run = sandbox.hold(&["agents"]).finish();
+    assert_eq!(run.standing(), "none dormant_exporter telemetry_stuck");
+    assert_holds(&run.stderr, &["command claude daemon stop --any"]);
+    stop_service(&sandbox);
+}

@@ -81,3 +81,40 @@ fn the_service_started_with_no_collector() {
 fn the_same_on_the_old_client() {
     sealed(|| later_sessions(OLD, true));
 }
+
+#[test]
+fn a_launch_that_stands_aside_is_bare_under_a_metered_service_too() {
+    sealed(|| {
+        let (rig, collectors) = (Rig::new(NEW), [Server::collector()]);
+        work(&rig, "claude-metered", &[], &collectors);
+
+        let mut dormant = settings(&collectors[0], "http/json");
+        dormant["env"].as_object_mut().unwrap().remove("CLAUDE_CODE_ENABLE_TELEMETRY");
+        dormant["env"]["OTEL_METRICS_EXPORTER"] = "otlp".into();
+        dormant["env"]["OTEL_METRIC_EXPORT_INTERVAL"] = "250".into();
+        rig.settings(dormant);
+        work(&rig, "claude-metered", &[], &collectors);
+        assert!(collectors[0].received().is_empty());
+
+        // The relay refuses this limit, and the client exports all the same.
+        let mut unusual = settings(&collectors[0], "http/protobuf");
+        unusual["env"]["OTEL_ATTRIBUTE_COUNT_LIMIT"] = "100".into();
+        rig.settings(unusual);
+        let shape = "/v1/logs application/x-protobuf http/protobuf ".to_owned();
+        assert_eq!(work(&rig, "claude-metered", &[], &collectors), [(true, [shape].into())]);
+    });
+}
+
+#[test]
+fn a_session_with_a_faulty_settings_file_reaches_no_collector_that_it_names() {
+    sealed(|| {
+        let (rig, collectors) = (Rig::new(NEW), [Server::collector()]);
+        work(&rig, "claude-metered", &[], &collectors);
+        let mut faulty = settings(&collectors[0], "http/json");
+        faulty["spinnerTipsEnabled"] = "often".into();
+        rig.write("project/team.json", faulty.to_string());
+        work(&rig, "claude", &["--settings", "team.json"], &collectors);
+        assert!(collectors[0].received().is_empty());
+        rig.assert_served(&rig.whole_report().json["total"]);
+    });
+}
