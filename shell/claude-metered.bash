@@ -4,6 +4,12 @@
 #
 #     eval "$(claude-metered meter init bash)"
 
+# A tool's shell has our telemetry switch without our address, and so would wake any exporter.
+if [[ ${CLAUDE_CODE_ENABLE_TELEMETRY-} == "${CLAUDE_METERED_ENABLED_TELEMETRY-}" &&
+    ${OTEL_EXPORTER_OTLP_LOGS_ENDPOINT-} != */claude-metered/* ]]; then
+    unset CLAUDE_CODE_ENABLE_TELEMETRY CLAUDE_METERED_ENABLED_TELEMETRY
+fi
+
 __claude_metered_init() {
     local old new
     if old=$(alias claude 2>/dev/null); then

@@ -3,6 +3,12 @@
 #
 #     claude-metered meter init fish | source
 
+# A tool's shell has our telemetry switch without our address, and so would wake any exporter.
+if test "$CLAUDE_CODE_ENABLE_TELEMETRY" = "$CLAUDE_METERED_ENABLED_TELEMETRY"
+    and not string match -q -- '*/claude-metered/*' "$OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"
+    set -e -g CLAUDE_CODE_ENABLE_TELEMETRY CLAUDE_METERED_ENABLED_TELEMETRY
+end
+
 function __claude_metered_init
     set -l old claude
     if functions -q claude

@@ -3,6 +3,12 @@
 #
 #     eval "$(claude-metered meter init zsh)"
 
+# A tool's shell has our telemetry switch without our address, and so would wake any exporter.
+if [[ ${CLAUDE_CODE_ENABLE_TELEMETRY-} == "${CLAUDE_METERED_ENABLED_TELEMETRY-}" &&
+    ${OTEL_EXPORTER_OTLP_LOGS_ENDPOINT-} != */claude-metered/* ]]; then
+    unset CLAUDE_CODE_ENABLE_TELEMETRY CLAUDE_METERED_ENABLED_TELEMETRY
+fi
+
 () {
     local old=${aliases[claude]-claude} new
     case ${functions[claude]-} in

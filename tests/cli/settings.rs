@@ -135,7 +135,10 @@ fn macos_configuration_profiles_are_found_and_read() {
 
 #[test]
 fn an_exporter_that_a_tools_shell_would_set_is_not_woken() {
-    for file in [".zshenv", ".profile", ".envrc", "project/.envrc", "for-tools"] {
+    for file in ".zshenv .zshrc .profile .bashrc .config/fish/conf.d/a.fish .envrc project/.envrc \
+        project/.env project/mise.toml for-tools"
+        .split_whitespace()
+    {
         let mut sandbox = Sandbox::new();
         let for_tools = sandbox.path("for-tools");
         sandbox.set("CLAUDE_ENV_FILE", for_tools.display());
@@ -149,6 +152,44 @@ fn an_exporter_that_a_tools_shell_would_set_is_not_woken() {
             )
         );
     }
+}
+
+#[test]
+fn only_an_exporter_that_can_meet_our_switch_counts() {
+    const INIT: &str = "eval \"$(claude-metered meter init bash)\"";
+    for (text, counts) in [
+        ("X=otlp", true),
+        ("\u{feff}X=\"otlp\"\r\n", true),
+        ("[ -n \"$A\" ] && export A=1 \\\n  X=console # why", true),
+        ("declare -x X=\"${X:-otlp}\"", true),
+        ("set -gx X otlp", true),
+        ("[env]\nX = \"otlp\"", true),
+        ("[ -f ~/other ] && . ~/other", true),
+        ("if true; then source \"$HOME/middle\"; fi", true),
+        ("export X=otlp\nexport X=none", true),
+        ("X=otlp server; X=otlp \\\n  server", false),
+        ("alias serve='X=otlp server'; echo $X; unset X; set -e X", false),
+        ("export X= MY_X=otlp; . ~/.bashrc", false),
+        // Our set-up line takes the switch away, if the shell gets that far.
+        ("[ -z \"$PS1\" ] && return\nexport X=otlp\n. ~/other\nINIT", false),
+        ("INIT\nexport X=otlp", false),
+        ("export X=otlp\n[ -z \"$PS1\" ] && return\nINIT", true),
+        ("export X=otlp\n# INIT", true),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("other", "export OTEL_LOGS_EXPORTER=otlp");
+        sandbox.write("middle", ". ./other");
+        sandbox.write(".bashrc", text.replace('X', "OTEL_LOGS_EXPORTER").replace("INIT", INIT));
+        assert_eq!(sandbox.meter("doctor").code() == 1, counts, "{text}");
+    }
+}
+
+#[test]
+fn settings_that_turn_the_exporter_off_make_such_a_file_harmless() {
+    let sandbox = Sandbox::new();
+    sandbox.write("project/.env", "OTEL_METRICS_EXPORTER=otlp");
+    sandbox.write(".claude/settings.json", r#"{"env":{"OTEL_METRICS_EXPORTER":"none"}}"#);
+    assert_eq!(sandbox.meter("doctor").code(), 0);
 }
 
 #[test]

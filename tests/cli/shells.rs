@@ -172,3 +172,30 @@ fn the_id_of_a_background_job_is_ours() {
         assert_eq!(sandbox.read("id").trim(), seen.parent.to_string(), "{}", shell.name);
     }
 }
+
+#[test]
+fn the_set_up_line_drops_our_switch_and_not_the_users() {
+    for shell in shells() {
+        for (switch, ours, left) in
+            [("On", "On", None), ("1", "On", Some("1")), ("1", "", Some("1"))]
+        {
+            let mut sandbox = Sandbox::new();
+            sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", switch);
+            sandbox.set("CLAUDE_METERED_ENABLED_TELEMETRY", ours);
+            let seen = shell.seen(&sandbox, &["INIT", "command claude"]);
+            let switch = seen.env.get("CLAUDE_CODE_ENABLE_TELEMETRY");
+            assert_eq!(switch.map(String::as_str), left, "{}", shell.name);
+        }
+    }
+}
+
+#[test]
+fn a_wrapper_that_reads_the_set_up_line_keeps_our_switch() {
+    for shell in shells() {
+        let mut sandbox = Sandbox::new();
+        let rc = sandbox.write("rc", format!("{}\ncommand claude\n", shell.init()));
+        let wrapper = sandbox.script("wrapper", &format!("exec {} {rc}", shell.path.display()));
+        let seen = sandbox.set("CLAUDE_METERED_CLAUDE", wrapper).metered(&[]).run().json;
+        assert_eq!(seen["env"]["CLAUDE_CODE_ENABLE_TELEMETRY"], "1", "{}", shell.name);
+    }
+}

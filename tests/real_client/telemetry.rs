@@ -337,3 +337,27 @@ fn a_job_in_a_tool_keeps_the_telemetry_that_it_turns_on_and_gets_no_other() {
         }
     });
 }
+
+#[test]
+fn a_plain_claude_in_a_tool_sends_nothing_with_the_exporters_of_a_file() {
+    sealed(|| {
+        let init = "eval \"$(claude-metered meter init bash)\"";
+        for (file, last_line, standing) in [
+            ("project/.env", "", "none dormant_exporter"),
+            (".bashrc", "", "none dormant_exporter"),
+            (".bashrc", init, "complete"),
+        ] {
+            let (rig, collector) = (Rig::new(NEW), Server::collector());
+            let exports = format!(
+                "export OTEL_METRICS_EXPORTER=otlp OTEL_LOGS_EXPORTER=otlp \
+                 OTEL_EXPORTER_OTLP_PROTOCOL=http/json OTEL_EXPORTER_OTLP_ENDPOINT={}",
+                collector.url
+            );
+            let file = rig.write(file, format!("{exports}\n{last_line}\n"));
+            let job = rig.script("job", "exec claude -p inner < /dev/null");
+            let run = rig.print(&["-p", &format!("RUN<<bash -c '. {file}; {job}'>>")]);
+            assert_eq!((&*run.standing(), rig.api.count("main")), (standing, 3));
+            assert!(collector.received().is_empty(), "{file}");
+        }
+    });
+}

@@ -2,6 +2,7 @@
 
 mod program;
 mod shell;
+pub mod startup;
 mod words;
 
 use std::fs;

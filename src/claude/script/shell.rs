@@ -20,8 +20,7 @@ pub fn read(text: &str, path: &Path) -> Reading {
     let (mut reading, mut values) = (Reading::default(), BTreeMap::new());
     // `env -S` can set variables in the first line.
     for command in &words::commands(text.strip_prefix("#!").unwrap_or(text)) {
-        let start = command.iter().position(|word| !precedes_program(word));
-        let (lead, call) = command.split_at(start.unwrap_or(command.len()));
+        let (lead, call) = split_call(command);
         values.extend(lead.iter().filter_map(|word| assignment(word)));
         reading.sign = reading.sign.or_else(|| sign(lead, call));
 
@@ -37,6 +36,12 @@ pub fn read(text: &str, path: &Path) -> Reading {
     reading
 }
 
+/// What comes before the program, and the program with its arguments.
+pub(super) fn split_call(command: &[String]) -> (&[String], &[String]) {
+    let start = command.iter().position(|word| !precedes_program(word));
+    command.split_at(start.unwrap_or(command.len()))
+}
+
 fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == file_name(word))
 }
@@ -45,11 +50,10 @@ fn precedes_program(word: &str) -> bool {
     is_among(OPENERS, word) || assignment(word).is_some() || word == "-S"
 }
 
-fn assignment(word: &str) -> Option<(&str, &str)> {
+pub(super) fn assignment(word: &str) -> Option<(&str, &str)> {
     word.split_once('=').filter(|(name, _)| !name.is_empty() && name.chars().all(is_name_part))
 }
 
-/// `lead` is what comes before the program, and `call` the program with its arguments.
 fn sign(lead: &[String], call: &[String]) -> Option<Sign> {
     let (program, arguments) = call.split_first().map_or(("", call), |(p, rest)| (&**p, rest));
     let sets = |name: &str| matters(name).then(|| Sign::Sets(name.into()));
@@ -94,7 +98,7 @@ fn word_sign(word: &str) -> Option<Sign> {
 }
 
 /// The path that a word of the script at `script` stands for, if that is plain.
-fn expand(word: &str, script: &Path) -> Option<PathBuf> {
+pub(super) fn expand(word: &str, script: &Path) -> Option<PathBuf> {
     let (start, rest) = word.rsplit_once(")/").or(word.split_once('/'))?;
     let folder = match start {
         "" => "/".into(),

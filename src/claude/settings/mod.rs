@@ -59,7 +59,9 @@ pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
 
     let mut config = Config { folder: here.to_owned(), ..Config::new(shell_variables(), files) };
     config.files.extend(managed::from_server(&config, &config_dir));
-    config.reexports = reexports::layers(&config);
+    if !config.is_on(ENABLE_TELEMETRY) {
+        config.reexports = reexports::layers(&config);
+    }
     if config.depends_on_version() {
         match client.version() {
             Some(version) => config.projects_can_export = version < PROJECTS_CANNOT_EXPORT,

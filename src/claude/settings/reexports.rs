@@ -1,39 +1,79 @@
 //! The files that can give an exporter to a `claude` that one of the client's tools runs.
+//!
+//! Such a `claude` inherits our switch, and none of the `OTEL_*` that keep it quiet. A tool can start
+//! any shell, and load a project's variables.
 
-use std::env;
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use super::file::{MAX_SETTINGS_BYTES, read};
 use super::home;
-use crate::claude::config::{Config, Layer, Origin};
+use crate::claude::config::{Config, Layer, Origin, Variables};
+use crate::claude::script::startup::{self, Step};
 use crate::claude::variables::EXPORTERS;
 
-/// Every zsh reads `.zshenv`, every bash that runs a command reads `$BASH_ENV`, the Bash tool reads
-/// `$CLAUDE_ENV_FILE`, a login shell reads a profile, and direnv brings in the nearest `.envrc`.
-pub fn layers(config: &Config) -> Vec<Layer> {
-    let zshenv = env::var_os("ZDOTDIR").map_or_else(home, PathBuf::from).join(".zshenv");
-    let mut paths = vec![zshenv, "/etc/zshenv".into(), "/etc/zsh/zshenv".into()];
-    let home = home();
-    paths.extend([".profile", ".bash_profile", ".zprofile"].map(|name| home.join(name)));
-    let named = ["BASH_ENV", "CLAUDE_ENV_FILE"].map(|name| config.get(name));
-    paths.extend(named.into_iter().flatten().map(|setting| setting.value.into()));
-    paths.extend(
-        config.folder.ancestors().map(|folder| folder.join(".envrc")).find(|path| path.exists()),
-    );
+const SYSTEM: [&str; 4] = ["/etc/profile", "/etc/bash.bashrc", "/etc/zshenv", "/etc/zsh/zshenv"];
+const BASH: [&str; 4] = [".profile", ".bash_profile", ".bash_login", ".bashrc"];
+const ZSH: [&str; 4] = [".zshenv", ".zprofile", ".zshrc", ".zlogin"];
+/// Of each, the nearest counts.
+const PROJECT: [&str; 5] = [".envrc", ".env", ".env.local", "mise.toml", ".mise.toml"];
+/// How many files we read for each of those, since files can load one another in a circle.
+const MAX_FILES: usize = 32;
 
-    let layers = paths.iter().filter_map(|path| {
-        let script = String::from_utf8_lossy(&read(path, MAX_SETTINGS_BYTES).ok()?).into_owned();
-        let code = || script.lines().filter(|line| !line.trim_start().starts_with('#'));
-        // What it loads from elsewhere is in our own environment too.
-        let loads_more = code().any(|line| line.trim_start().starts_with("dotenv"));
-        let exported = |name: &str| {
-            let assigned = code().find_map(|line| line.split_once(&format!("{name}=")));
-            let value = assigned.and_then(|(_, rest)| rest.split([' ', ';']).next());
-            let inherited = config.shell.env.get(name).filter(|_| loads_more).map(String::as_str);
-            Some((name.to_owned(), value.or(inherited)?.trim_matches(['"', '\'']).to_owned()))
+/// One for each file that sets an exporter.
+pub fn layers(config: &Config) -> Vec<Layer> {
+    let search = || Search { shell: &config.shell.env, files_left: MAX_FILES };
+    files(config).iter().flat_map(|path| search().exporters(path)).collect()
+}
+
+fn files(config: &Config) -> Vec<PathBuf> {
+    let (home, named) = (home(), |name| config.get(name).map(|s| PathBuf::from(s.value)));
+    let zsh = named("ZDOTDIR").unwrap_or(home.clone());
+    let fish = named("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("fish");
+    let mut paths = Vec::from(SYSTEM.map(PathBuf::from));
+    paths.extend(BASH.map(|name| home.join(name)));
+    paths.extend(ZSH.map(|name| zsh.join(name)));
+    paths.push(fish.join("config.fish"));
+    for folder in [fish.join("conf.d"), "/etc/profile.d".into()] {
+        paths.extend(fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path()));
+    }
+    paths.extend(["BASH_ENV", "CLAUDE_ENV_FILE"].into_iter().filter_map(named));
+    let nearest = |name| config.folder.ancestors().map(|up| up.join(name)).find(|p| p.exists());
+    paths.extend(PROJECT.into_iter().filter_map(nearest));
+    paths
+}
+
+struct Search<'a> {
+    shell: &'a Variables,
+    files_left: usize,
+}
+
+impl Search<'_> {
+    /// The exporters that a shell can have after this file, together with our switch.
+    fn exporters(&mut self, path: &Path) -> Vec<Layer> {
+        let bytes = (self.files_left > 0).then(|| read(path, MAX_SETTINGS_BYTES));
+        let Some(Ok(bytes)) = bytes else { return Vec::new() };
+        self.files_left -= 1;
+        let layer = |name: &str, value: &str| {
+            Layer::new(Origin::Shell, path.to_string_lossy(), [(name.into(), value.into())].into())
         };
-        let env = EXPORTERS.into_iter().filter_map(exported).collect();
-        Some(Layer::new(Origin::Shell, path.to_string_lossy(), env))
-    });
-    layers.collect()
+        let (mut found, mut at_return) = (Vec::new(), 0);
+        for step in startup::steps(&encoding_rs::UTF_8.decode(&bytes).0, path) {
+            match step {
+                Step::Sets { name, value } => found.push(layer(name, &value)),
+                Step::Loads(other) => found.extend(self.exporters(&other)),
+                // What direnv loads from a file that we can't name is in our own environment too.
+                Step::LoadsDotenv => found.extend(
+                    EXPORTERS.iter().filter_map(|name| Some(layer(name, self.shell.get(*name)?))),
+                ),
+                Step::Returns => at_return = found.len(),
+                Step::DropsSwitch => {
+                    found.truncate(at_return);
+                    break;
+                }
+            }
+        }
+        found.retain(|layer| layer.env.values().all(|value| !["", "none"].contains(&value.trim())));
+        found
+    }
 }
