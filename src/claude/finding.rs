@@ -83,7 +83,7 @@ pub fn names_the_client(path: &Path) -> bool {
 pub fn is_process_wrapper(first_argument: Option<&str>) -> bool {
     let is_ours = |word: &str| {
         let path = Path::new(word);
-        path.is_absolute() && (is_a_launcher(path) || script::read(path).runs_us)
+        path.is_absolute() && (is_a_launcher(path) || script::read(path).reading.runs_us)
     };
     let wrapper = env::var("CLAUDE_CODE_PROCESS_WRAPPER").unwrap_or_default();
     matches!(first_argument, Some("--bg-pty-host" | "--bg-spare"))

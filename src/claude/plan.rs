@@ -9,7 +9,7 @@ use super::config::{Config, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
 use super::variables::*;
-use super::wrapper::Program;
+use super::wrapper::{Identity, Program};
 use crate::model::note::{Blocker, Need, Sign};
 use crate::model::{Choice, Note};
 use crate::otlp::Collector;
@@ -19,9 +19,7 @@ const DIRECTING: [&str; 4] = [ENABLE_TELEMETRY, LOGS_EXPORTER, LOGS_ENDPOINT, LO
 
 /// All that a plan depends on, apart from the receiver.
 pub struct Setup {
-    pub kind: Program,
-    /// How messages name the program that we run.
-    pub program: String,
+    pub program: Identity,
     pub config: Config,
     pub arguments: Arguments,
     pub mode: Mode,
@@ -34,14 +32,14 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(
-        (kind, program): (Program, String),
+        program: Identity,
         config: Config,
         arguments: Arguments,
         stdout_is_terminal: bool,
         service_is_running: bool,
     ) -> Self {
         let mut mode = arguments.mode(stdout_is_terminal);
-        let mut blocker = match kind {
+        let mut blocker = match program.kind {
             Program::Native | Program::Shim => arguments
                 .blocks_settings(service_is_running)
                 .map(|argument| Blocker::Argument(argument.to_owned())),
@@ -52,7 +50,6 @@ impl Setup {
             (mode, blocker) = (Mode::Service, Some(Blocker::AgentsView));
         }
         Self {
-            kind,
             program,
             config,
             arguments,
@@ -138,14 +135,13 @@ impl Plan {
     }
 
     fn add_telemetry(&mut self, setup: &Setup, launch_id: &str, url: &str) -> Result<(), Note> {
-        // A job in a tool may set the usual `1` itself. A script may understand nothing else.
-        let yes = if setup.kind == Program::Native { "On" } else { "1" };
+        let yes = setup.program.word_for_yes();
         let Telemetry { mut variables, relay } =
             telemetry::arrange(&setup.config, setup.mode, url, yes)?;
-        if let Program::Other(sign) = &setup.kind {
+        if let Program::Other(sign) = &setup.program.kind {
             // A wrapper can take the client where our port is out of reach, and the collector isn't.
             if let Some(sign) = sign.clone().or(relay.is_some().then_some(Sign::BesideCollector)) {
-                return Err(Note::Wrapper { path: setup.program.clone(), sign });
+                return Err(Note::Wrapper { path: setup.program.name.clone(), sign });
             }
         }
         variables.insert(LAUNCH.into(), launch_id.into());

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use super::client::{Client, Source};
-use super::script::{self, Reading, matters};
+use super::script::{self, Chain, matters};
+use super::variables::ENABLE_TELEMETRY;
 use crate::model::note::Sign;
 use crate::process;
 
@@ -31,34 +32,73 @@ pub enum Program {
     Other(Option<Sign>),
 }
 
-pub fn kind(client: &Client) -> Program {
-    match unvouched_kind(&client.path.canonicalize().unwrap_or_default()) {
-        Program::Other(_) if client.source == Source::User => Program::Vouched,
-        kind => kind,
+pub struct Identity {
+    pub kind: Program,
+    /// How messages name it.
+    pub name: String,
+    /// The scripts on the way to the client. `None` if we can't see that it leads there.
+    scripts: Option<Vec<String>>,
+}
+
+impl Identity {
+    pub fn new(kind: Program, name: String) -> Self {
+        let scripts = matches!(kind, Program::Native | Program::Shim).then(Vec::new);
+        Self { kind, name, scripts }
+    }
+
+    pub fn of(client: &Client) -> Self {
+        let path = client.path.canonicalize().unwrap_or_default();
+        let (kind, scripts) = match by_path(&path) {
+            Some(kind) => (kind, None),
+            None => by_text(&path, script::read(&path)),
+        };
+        let kind = match kind {
+            Program::Other(_) if client.source == Source::User => Program::Vouched,
+            kind => kind,
+        };
+        let known = Self::new(kind, client.path.display().to_string());
+        Self { scripts: known.scripts.or(scripts), ..known }
+    }
+
+    /// Whether it leads to the client by a way on which nothing names a variable that starts so.
+    pub fn passes_on(&self, variable: &str) -> bool {
+        self.scripts.as_ref().is_some_and(|texts| !texts.iter().any(|text| text.contains(variable)))
+    }
+
+    /// How we turn telemetry on. A job in a tool may set the usual `1` itself, so ours differs
+    /// wherever only the client will read it.
+    pub fn word_for_yes(&self) -> &'static str {
+        if self.passes_on(ENABLE_TELEMETRY) { "On" } else { "1" }
     }
 }
 
-fn unvouched_kind(path: &Path) -> Program {
-    if path.ends_with("mise") {
-        return mise_kind(path);
+pub(super) fn is_native(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.len() >= LEAST_NATIVE_BYTES)
+}
+
+pub(super) fn is_in_npm_package(path: &Path) -> bool {
+    path.to_string_lossy().contains(NPM_PACKAGE)
+}
+
+fn by_path(path: &Path) -> Option<Program> {
+    match path {
+        _ if path.ends_with("mise") => Some(mise_kind(path)),
+        _ if is_native(path) => Some(Program::Native),
+        _ if path.ends_with("volta-shim") || is_in_npm_package(path) => Some(Program::Shim),
+        _ => None,
     }
-    if path.metadata().is_ok_and(|file| file.len() >= LEAST_NATIVE_BYTES) {
-        return Program::Native;
-    }
-    if path.ends_with("volta-shim") || path.to_string_lossy().contains(NPM_PACKAGE) {
-        return Program::Shim;
-    }
-    let Reading { runs_us, sign, .. } = script::read(path);
-    let is_shim = || {
-        let text = script::text(path);
-        SHIM_SCRIPTS.iter().any(|mark| text.contains(mark))
-            || path.ends_with(".claude/local/claude")
-    };
-    match sign {
-        _ if runs_us => Program::CallsUs,
-        None if is_shim() => Program::Shim,
+}
+
+fn by_text(path: &Path, chain: Chain) -> (Program, Option<Vec<String>>) {
+    let Chain { reading, texts, ends_in_client } = chain;
+    let is_marked = |text: &String| SHIM_SCRIPTS.iter().any(|mark| text.contains(mark));
+    let is_shim = texts.first().is_some_and(is_marked) || path.ends_with(".claude/local/claude");
+    let kind = match reading.sign {
+        _ if reading.runs_us => Program::CallsUs,
+        None if is_shim => Program::Shim,
         sign => Program::Other(sign),
-    }
+    };
+    (kind, ends_in_client.then_some(texts))
 }
 
 /// mise's shims are links to mise, which sets the variables of the current folder.

@@ -84,7 +84,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
     Diagnosis {
         schema: 1,
         metered: reason.is_none(),
-        script_runs_us: launch.setup.kind == Program::CallsUs,
+        script_runs_us: launch.setup.program.kind == Program::CallsUs,
         reason: reason.as_ref().map(Into::into),
         claude_path: launch.client.path.to_string_lossy().into_owned(),
         claude_version: version.map(|version| version.to_string()),

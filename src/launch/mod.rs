@@ -75,7 +75,7 @@ impl Launcher {
         report: impl FnOnce(Outcome),
         report_panic: impl FnOnce(&str),
     ) -> Result<ExitCode> {
-        if self.setup.kind == Program::CallsUs {
+        if self.setup.program.kind == Program::CallsUs {
             let handling = Handling::Open(our_flags.to_vec());
             let command = self.client.handing_on(&self.setup.arguments.all, handling);
             return Err(self.client.exec(command).into());
@@ -96,7 +96,7 @@ impl Launcher {
         let terminal = if mode == Mode::Print { None } else { Snapshot::take() };
         let mut sessions = meter.sessions();
         let child = Child::spawn(command, signals).map_err(|e| self.client.cannot_run(&e))?;
-        let is_exact = self.setup.kind == Program::Native;
+        let is_exact = self.setup.program.kind == Program::Native;
         let starter = Starter { pid: child.id(), is_exact, earlier: self.service };
         if let Some(port) = sessions.port.as_mut().filter(|_| mode != Mode::Print) {
             port.starter = Some(starter);

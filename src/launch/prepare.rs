@@ -20,7 +20,8 @@ use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::{Plan, Setup};
 use crate::claude::service::Service;
-use crate::claude::{settings, wrapper};
+use crate::claude::settings;
+use crate::claude::wrapper::Identity;
 use crate::model::note::Blocker;
 use crate::model::{Launch, LaunchKind, Note};
 use crate::otlp::{Address, Sockets, Stop};
@@ -63,7 +64,7 @@ impl Launcher {
     fn from_config(client: Client, config: Config, arguments: Arguments, terminal: bool) -> Self {
         let (started, config_dir) = (Timestamp::now(), settings::config_dir());
         let service = Service::running(&config_dir);
-        let program = (wrapper::kind(&client), client.path.display().to_string());
+        let program = Identity::of(&client);
         let mut setup = Setup::new(program, config, arguments, terminal, service.is_some());
         if service.is_some() {
             let port = Port::held().into_iter().find(|port| port.meters(&config_dir, service));

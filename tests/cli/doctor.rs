@@ -33,7 +33,7 @@ fn it_leads_with_the_verdict_and_shows_variables_on_request() {
         ("doctor_verbose", &["meter", "doctor", "--verbose"]),
     ] {
         let screens = snapshot::on_screens(|| sandbox.metered(words));
-        sandbox.assert_snapshot(name, &screens.replace("TELEMETRY=On", "TELEMETRY=1"));
+        sandbox.assert_snapshot(name, &screens);
     }
 }
 

@@ -12,8 +12,7 @@ fn sets_the_official_variables_with_a_fresh_token() {
     let sandbox = Sandbox::new();
     let [first, second] = [(); 2].map(|()| seen(&sandbox.metered(&["-p", "hi"]).run()));
     assert_eq!(first.words(), ["-p", "hi"]);
-    // Whether the stand-in passes for the client's own executable depends on its size.
-    assert!(["1", "On"].contains(&&*first.env["CLAUDE_CODE_ENABLE_TELEMETRY"]));
+    assert_eq!(first.env["CLAUDE_CODE_ENABLE_TELEMETRY"], "On");
     assert_eq!(first.env["OTEL_LOGS_EXPORTER"], "otlp");
     assert_eq!(first.env["OTEL_EXPORTER_OTLP_LOGS_PROTOCOL"], "http/json");
     assert_eq!(first.env["OTEL_LOGS_EXPORT_INTERVAL"], "250");

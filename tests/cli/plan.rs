@@ -4,7 +4,7 @@ use claude_metered::claude::arguments::Arguments;
 use claude_metered::claude::config::{Config, Layer, Origin, Variables};
 use claude_metered::claude::mitigations;
 use claude_metered::claude::plan::{Plan, Setup};
-use claude_metered::claude::wrapper::Program;
+use claude_metered::claude::wrapper::{Identity, Program};
 
 const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
@@ -47,7 +47,7 @@ fn plan(setup: &str) -> Plan {
         }
     }
     let setup = Setup::new(
-        (kind, "script".into()),
+        Identity::new(kind, "script".into()),
         config,
         Arguments::new(arguments),
         is_terminal,

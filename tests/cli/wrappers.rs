@@ -116,6 +116,24 @@ fn a_script_is_followed_to_the_script_that_it_runs() {
 }
 
 #[test]
+fn our_switch_differs_from_the_usual_one_where_only_the_client_reads_it() {
+    for (script, value) in [
+        ("exec ~/real/claude \"$@\"", "On"),
+        ("exec npx -y @anthropic-ai/claude-code@latest \"$@\"", "On"),
+        ("exec \"$TOOLS/claude\" \"$@\"", "On"),
+        ("[ $CLAUDE_CODE_ENABLE_TELEMETRY = 1 ] && ~/real/claude \"$@\"", "1"),
+        ("exec ~/stub/claude \"$@\"", "1"),
+        ("env > seen", "1"),
+    ] {
+        let sandbox = wrapped("");
+        sandbox.script("stub/claude", "env > seen");
+        sandbox.script("bin/claude", &format!("exit\n{script}"));
+        let environment = &sandbox.meter("doctor --format json").json["environment"];
+        assert_eq!(environment["CLAUDE_CODE_ENABLE_TELEMETRY"], value, "{script}");
+    }
+}
+
+#[test]
 fn our_flags_do_not_reach_the_client_where_a_script_does_without_us() {
     let sandbox = wrapped("[ -n \"$METER\" ] && exec claude-metered ~/real/claude \"$@\"");
     let run = sandbox.metered(&["--model=opus", "--meter-alias-end", "--meter-off", "-p"]).run();
@@ -134,7 +152,7 @@ fn our_commands_work_behind_the_flags_of_an_alias() {
 fn only_the_client_gets_settings_and_only_a_vouched_wrapper_a_relay() {
     let mut sandbox = wrapped("");
     let seen = sandbox.hold(&["--mitigate=fork", "--bg"]).seen.clone();
-    assert!(seen.words() == ["--bg"] && seen.env["CLAUDE_CODE_ENABLE_TELEMETRY"] == "1");
+    assert!(seen.words() == ["--bg"] && seen.endpoint().is_some());
     with_collector(&mut sandbox);
     let script = sandbox.path("bin/claude").display().to_string();
     assert_eq!(

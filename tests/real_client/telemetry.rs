@@ -324,8 +324,13 @@ fn a_mitigation_beats_a_project_but_not_an_administrator() {
 #[test]
 fn a_job_in_a_tool_keeps_the_telemetry_that_it_turns_on_and_gets_no_other() {
     sealed(|| {
-        for (switch, requests) in [(ON, 1), ("", 0)] {
-            let (rig, collector) = (Rig::new(NEW), Server::collector());
+        for (switch, requests, is_wrapped) in [(ON, 1, false), ("", 0, false), (ON, 1, true)] {
+            let (mut rig, collector) = (Rig::new(NEW), Server::collector());
+            if is_wrapped {
+                rig.wrap_client("exec", "");
+                let wrapper = rig.path("bin/claude");
+                rig.set("CLAUDE_METERED_CLAUDE", wrapper.display());
+            }
             let job = format!(
                 "{switch} OTEL_LOGS_EXPORTER=otlp OTEL_EXPORTER_OTLP_PROTOCOL=http/json \
                  OTEL_EXPORTER_OTLP_ENDPOINT={} claude-metered -p inner < /dev/null",

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::variables::{BETA_TRACING_ENDPOINT, CONFIG_DIR, ENABLE_TELEMETRY};
-use super::wrapper::NPM_PACKAGE;
+use super::wrapper::{is_in_npm_package, is_native};
 use crate::model::note::Sign;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -21,27 +21,38 @@ const PROGRAM_LANGUAGES: [&str; 7] = ["python", "uv", "node", "bun", "deno", "ru
 pub struct Reading {
     pub runs_us: bool,
     pub sign: Option<Sign>,
+    /// Whether it passes its arguments to something that it calls Claude.
+    runs_claude: bool,
     /// The program that it passes its arguments to.
     next: Option<PathBuf>,
 }
 
-/// Of this script and of those that it hands on to.
-pub fn read(path: &Path) -> Reading {
+/// A script, and those that it hands on to.
+pub struct Chain {
+    pub reading: Reading,
+    pub texts: Vec<String>,
+    pub ends_in_client: bool,
+}
+
+pub fn read(path: &Path) -> Chain {
     let mut whole = Reading { next: Some(path.to_owned()), ..Reading::default() };
-    for _ in 0..MAX_LEVELS {
-        let is_wrapper = |path: &PathBuf| !path.to_string_lossy().contains(NPM_PACKAGE);
-        let next = whole.next.take().and_then(|path| path.canonicalize().ok());
-        let Some(path) = next.filter(|path| !whole.runs_us && is_wrapper(path)) else { break };
+    let mut texts = Vec::new();
+    while texts.len() < MAX_LEVELS && !whole.runs_us {
+        let Some(path) = whole.next.take().and_then(|path| path.canonicalize().ok()) else { break };
+        if is_native(&path) || is_in_npm_package(&path) {
+            return Chain { reading: whole, texts, ends_in_client: true };
+        }
         let text = text(&path);
         let reading =
             if is_program(&text) { program::read(&text) } else { shell::read(&text, &path) };
         whole = Reading { sign: whole.sign.or(reading.sign), ..reading };
+        texts.push(text);
     }
-    whole
+    Chain { ends_in_client: whole.runs_claude, reading: whole, texts }
 }
 
 /// Nothing for a compiled program.
-pub fn text(path: &Path) -> String {
+fn text(path: &Path) -> String {
     let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
     let bytes = if is_small { fs::read(path).unwrap_or_default() } else { Vec::new() };
     if bytes.contains(&0) { String::new() } else { String::from_utf8_lossy(&bytes).into_owned() }
@@ -55,6 +66,12 @@ fn is_program(text: &str) -> bool {
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Whether the word is the client's command or npm package, as in `npx claude`.
+fn names_client(word: &str) -> bool {
+    let name = file_name(word).split('@').next().unwrap_or_default();
+    ["claude", "claude-code"].contains(&name)
 }
 
 /// Whether the variable can change where telemetry goes.

@@ -43,6 +43,7 @@ pub fn read(text: &str) -> Reading {
                 && ['"', '\''].iter().any(|quote| line.contains(&format!("{word}{quote}")))
         };
         reading.runs_us |= runs("claude-metered") && !runs("\"meter") && !runs("'meter");
+        reading.runs_claude |= runs("claude");
         is_in_list |= MERGERS.iter().any(|merger| line.contains(merger));
         let passes_settings = runs("--settings").then_some(Sign::PassesSettings);
         reading.sign = reading.sign.or_else(|| sign(line, is_in_list)).or(passes_settings);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use super::{Reading, file_name, is_name_part, matters, mentions, words};
+use super::{Reading, file_name, is_name_part, matters, mentions, names_client, words};
 use crate::model::note::Sign;
 
 /// Words that can stand before a command.
@@ -30,6 +30,8 @@ pub fn read(text: &str, path: &Path) -> Reading {
         if program.trim_end_matches([')', '}']).ends_with("claude-metered") {
             reading.runs_us |= arguments.first().is_none_or(|first| first != "meter");
         } else if arguments.iter().any(|word| word == "$@" || word == "$argv") {
+            reading.runs_claude |=
+                names_client(program) || arguments.iter().any(|w| names_client(w));
             reading.next = expand(program, path).or(reading.next);
         }
     }
