@@ -146,6 +146,14 @@ impl Arguments {
         !self.has(&["--restricted"]) && self.value_of("--setting-sources").is_none_or(lists)
     }
 
+    /// The arguments for a subcommand that is to see the same settings files.
+    pub fn same_settings_for(&self, subcommand: &[&str]) -> Vec<OsString> {
+        let chosen = ["--settings", "--setting-sources"].map(|flag| (flag, self.value_of(flag)));
+        let flags =
+            chosen.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?.into()]));
+        flags.flatten().chain(subcommand.iter().map(Into::into)).collect()
+    }
+
     /// The last value of a flag.
     pub fn value_of(&self, flag: &str) -> Option<&OsStr> {
         self.flags.iter().rfind(|(name, _)| name == flag)?.1.as_deref()

@@ -71,10 +71,22 @@ impl Setting<'_> {
     }
 }
 
+/// What the client has on record of its user, from the least to the most telling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Login {
+    /// It has never run a session.
+    NotSetUp,
+    None,
+    Organisation,
+    /// A Pro or Max plan, which has no administrator, and beats a stored API key.
+    Personal,
+}
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Where the client runs.
     pub folder: PathBuf,
+    pub login: Login,
     pub shell: Layer,
     /// From the weakest to the strongest.
     pub files: Vec<Layer>,
@@ -88,6 +100,7 @@ impl Config {
     pub fn new(shell: Variables, files: Vec<Layer>) -> Self {
         Self {
             folder: PathBuf::new(),
+            login: Login::None,
             shell: Layer::shell(shell),
             files,
             reexports: Vec::new(),
@@ -149,7 +162,7 @@ impl Config {
     }
 
     pub fn uses_cloud_provider(&self) -> bool {
-        ["BEDROCK", "VERTEX", "FOUNDRY"]
+        ["BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD"]
             .iter()
             .any(|name| self.is_on(&format!("CLAUDE_CODE_USE_{name}")))
     }

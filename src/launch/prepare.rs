@@ -20,7 +20,7 @@ use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::{Plan, Setup};
 use crate::claude::service::Service;
-use crate::claude::settings;
+use crate::claude::settings::{self, organisation};
 use crate::claude::wrapper::Identity;
 use crate::model::note::Blocker;
 use crate::model::{Launch, LaunchKind, Note};
@@ -58,6 +58,10 @@ impl Launcher {
 
     pub fn with(mut self, mitigations: &[&'static Mitigation], metering: Metering) -> Self {
         self.setup.mitigations = mitigations.to_vec();
+        if metering == Metering::On {
+            let fetched = organisation::unsaved(&self.client, &self.setup);
+            self.setup.config.files.extend(fetched);
+        }
         Self { metering, ..self }
     }
 

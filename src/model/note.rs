@@ -168,6 +168,7 @@ pub enum Obstacle {
 pub enum Doubt {
     Unreadable,
     NotAFile,
+    NotSaved,
     MayBeInvalid { variable: String },
     UnknownVersion { variable: String },
 }

@@ -234,3 +234,29 @@ fn the_env_block_of_a_large_state_file_is_found_at_any_place() {
     let doctor = sandbox.meter("doctor --format json --mitigate fork").json;
     assert_eq!(doctor["environment"]["CLAUDE_CODE_FORK_SUBAGENT"], "0");
 }
+
+#[test]
+fn a_client_that_would_fetch_its_organisations_settings_needs_their_copy() {
+    let plan =
+        |name: &str| format!(r#"{{"oauthAccount": {{"organizationType": "claude_{name}"}}}}"#);
+    let (key, set_up) = (("ANTHROPIC_API_KEY", "k"), r#"{"hasCompletedOnboarding":true}"#);
+    for (variables, state, fetched, standing) in [
+        (&[key][..], set_up, Some("{}"), "complete"),
+        (&[key], set_up, Some(COLLECTOR), "none managed_settings"),
+        (&[key], set_up, None, "none unclear_settings"),
+        (&[key, ("ANTHROPIC_BASE_URL", "https://gateway.test")], set_up, None, "complete"),
+        (&[], set_up, None, "complete"),
+        (&[], &plan("max"), None, "complete"),
+        (&[], &plan("team"), None, "none unclear_settings"),
+        (&[], r#"{"primaryApiKey":"k"}"#, None, "none unclear_settings"),
+    ] {
+        let mut sandbox = Sandbox::new();
+        variables.iter().for_each(|(name, value)| _ = sandbox.set(name, value));
+        sandbox.write(".claude.json", state);
+        fetched.map(|settings| sandbox.write("fetched", settings));
+        let body = sandbox.write("body", export("2.1.358", &[request("sdk", 1.0)]));
+        let mut launch = sandbox.metered(&["-p", "--meter-json=-"]);
+        let run = launch.env("STAND_IN", format!("post {body}")).run();
+        assert_eq!(run.standing(), standing, "{variables:?} {state}");
+    }
+}

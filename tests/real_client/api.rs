@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::prompt_cache::PromptCache;
 use crate::support::events::gunzip;
-use crate::support::server::{Received, Reply, Server};
+use crate::support::server::{Identity, Received, Reply, Server};
 
 #[derive(Clone, Debug)]
 pub struct Served {
@@ -33,6 +33,19 @@ impl Api {
             url: Server::start(move |request| answer(request, &mut shared.lock().unwrap())).url,
             state,
         }
+    }
+
+    /// Also answers as `api.anthropic.com`, with these settings for the organisation.
+    pub fn pose_as_anthropic(&self, identity: &Identity, policy: Option<Value>) {
+        let shared = self.state.clone();
+        Server::secure_on(443, identity, move |request| match &policy {
+            Some(policy) if request.path.ends_with("/claude_code/settings") => {
+                let body = json!({"uuid": "u", "checksum": "c", "settings": policy}).to_string();
+                Reply { body, ..Reply::status(200) }.header("content-type", "application/json")
+            }
+            _ => answer(request, &mut shared.lock().unwrap()),
+        });
+        std::fs::write("/etc/hosts", "127.0.0.1 localhost api.anthropic.com\n").unwrap();
     }
 
     pub fn served(&self) -> Vec<Served> {

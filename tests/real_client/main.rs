@@ -12,6 +12,7 @@ mod background;
 mod cache;
 mod disk;
 mod endings;
+mod organisation;
 mod prompt_cache;
 mod relay;
 mod rig;

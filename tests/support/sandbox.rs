@@ -37,7 +37,9 @@ pub struct Sandbox {
 impl Sandbox {
     /// With the stand-in as its `claude`.
     pub fn new() -> Self {
-        Self::with_client(&STAND_IN)
+        let sandbox = Self::with_client(&STAND_IN);
+        sandbox.write(".claude.json", r#"{"hasCompletedOnboarding":true}"#);
+        sandbox
     }
 
     pub fn with_client(client: &Path) -> Self {

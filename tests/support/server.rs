@@ -71,7 +71,15 @@ impl Server {
     }
 
     pub fn secure_collector(identity: &Identity) -> Self {
-        Self::bind(0, Some(identity.server.clone().into()), Arc::new(accept))
+        Self::secure_on(0, identity, accept)
+    }
+
+    pub fn secure_on(
+        port: u16,
+        identity: &Identity,
+        script: impl Fn(&Received) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        Self::bind(port, Some(identity.server.clone().into()), Arc::new(script))
     }
 
     pub fn received(&self) -> Vec<Received> {
@@ -168,7 +176,7 @@ impl Proxy {
     }
 }
 
-/// A server's certificate for `collector.test` and `localhost`, and what a client must trust for it.
+/// A server's certificate for the names that tests use, and what a client must trust for it.
 pub struct Identity {
     pub authority_pem: String,
     server: Arc<rustls::ServerConfig>,
@@ -185,7 +193,7 @@ impl Identity {
     }
 
     fn new(is_self_signed: bool, adjust: impl Fn(&mut rcgen::CertificateParams)) -> Self {
-        let names = ["collector.test", "localhost"].map(String::from);
+        let names = ["collector.test", "localhost", "api.anthropic.com"].map(String::from);
         let leaf = rcgen::CertificateParams::new(names).unwrap();
         let mut root = leaf.clone();
         root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);

@@ -102,12 +102,16 @@ fn become_the_client() {
     SigSet::empty().thread_set_mask().unwrap();
 }
 
-/// What the launcher may ask a client is in files: `~/version`, `~/agents.json` and `~/doctor`.
+/// What the launcher may ask a client is in files: `~/version`, `~/agents.json`, `~/doctor`,
+/// and `~/fetched` for the settings of its organisation.
 fn answer_questions(words: &[String]) {
     let file = |name: &str| fs::read_to_string(format!("{}/{name}", env::var("HOME").unwrap()));
     let answer = match &words.join(" ")[..] {
         "--version" if file("version").is_ok() => file("version"),
         "agents --json --all" => file("agents.json").or(Ok("[]".to_owned())),
+        line if line.starts_with("mcp get claude-metered") => file("fetched").inspect(|settings| {
+            fs::write("../.claude/remote-settings.json", settings).unwrap();
+        }),
         line if line.ends_with("doctor") && file("doctor").is_ok() => file("doctor"),
         _ => return,
     };

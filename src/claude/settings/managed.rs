@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::file::{managed_layer, parse};
-use crate::claude::config::{Config, Layer, Origin};
+use crate::claude::config::{Layer, Origin};
 use crate::process::{self, platform};
 
 const WINDOWS_FOLDER: &str = "/mnt/c/Program Files/ClaudeCode";
@@ -16,15 +16,6 @@ pub fn on_this_machine() -> Vec<Layer> {
     let mut paths = files_in(Path::new(platform::CURRENT.managed_folder));
     paths.extend(platform::CURRENT.managed_preferences("com.anthropic.claudecode"));
     paths.iter().filter_map(|path| managed_layer(path)).chain(from_windows()).collect()
-}
-
-/// The client's copy of a server's settings, which it heeds only when it talks to Anthropic.
-pub fn from_server(config: &Config, config_dir: &Path) -> Option<Layer> {
-    let layer = managed_layer(&config_dir.join("remote-settings.json"))?;
-    // A project's variables apply only once it is trusted, which we can't see.
-    let mut trusted = config.clone();
-    trusted.files.retain(|layer| layer.origin != Origin::Project);
-    (!trusted.uses_cloud_provider() && !trusted.has_custom_base_url()).then_some(layer)
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {

@@ -2,6 +2,7 @@
 
 mod file;
 mod managed;
+pub mod organisation;
 mod reexports;
 mod state;
 mod validity;
@@ -47,7 +48,8 @@ pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
     let user_file = config_dir.join("settings.json");
     let is_restricted = env::var("CLAUDE_CODE_RESTRICTED").is_ok_and(|value| is_truthy(&value));
     let loads = |source: &str| !is_restricted && arguments.loads(source);
-    let mut files = Vec::from_iter(state::layer(&state_file(&config_dir)));
+    let (state_layer, login) = state::read(&state_file(&config_dir));
+    let mut files = Vec::from_iter(state_layer);
     if loads("user") {
         files.extend(file_layer(Origin::User, &user_file));
     }
@@ -57,8 +59,9 @@ pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
     files.extend(arguments.value_of("--settings").and_then(|value| flag_layer(value, here)));
     files.extend(managed::on_this_machine());
 
-    let mut config = Config { folder: here.to_owned(), ..Config::new(shell_variables(), files) };
-    config.files.extend(managed::from_server(&config, &config_dir));
+    let mut config =
+        Config { folder: here.to_owned(), login, ..Config::new(shell_variables(), files) };
+    config.files.extend(organisation::saved(&config, &config_dir));
     if !config.is_on(ENABLE_TELEMETRY) {
         config.reexports = reexports::layers(&config);
     }

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use memchr::memmem;
+use memchr::memmem::Finder;
 use serde_json::Value;
 
-use super::file::{parse, read};
-use crate::claude::config::{Layer, Origin};
+use super::file::{self, parse};
+use crate::claude::config::{Layer, Login, Origin};
 use crate::claude::variables::AGENTS_VIEW;
 
 const MAX_BYTES: u64 = 512 << 20;
@@ -19,39 +19,64 @@ const OVERLAP_BYTES: usize = 4 << 10;
 const OF_INTEREST: [&str; 8] =
     ["OTEL_", "CLAUDE_", "ANTHROPIC_", "BETA_TRACING", "PROXY", "NODE_TLS", "_CERTS", "SSL_CERT"];
 
-pub fn layer(path: &Path) -> Option<Layer> {
-    if !path.is_file() || !may_matter(&File::open(path).ok()?) {
-        return None;
-    }
-    parse(Origin::User, &path.to_string_lossy(), &read(path, MAX_BYTES).ok()?)
+/// The keys that we look for.
+const KEYS: [&str; 5] =
+    ["env", AGENTS_VIEW, "hasCompletedOnboarding", "organizationType", "primaryApiKey"];
+
+pub fn read(path: &Path) -> (Option<Layer>, Login) {
+    let (mut may_matter, mut login) = (false, Login::NotSetUp);
+    let file = path.is_file().then(|| File::open(path).ok()).flatten();
+    let is_searched = file.is_none_or(|file| {
+        search(&file, |key, value| match (key, value) {
+            ("env" | AGENTS_VIEW, value) => may_matter |= matters(value),
+            (key, Some(value)) => login = login.max(login_by(key, &value)),
+            (_, None) => {}
+        })
+    });
+    let bytes = (may_matter || !is_searched).then(|| file::read(path, MAX_BYTES).ok()).flatten();
+    let layer = bytes.and_then(|bytes| parse(Origin::User, &path.to_string_lossy(), &bytes));
+    (layer, if is_searched { login } else { Login::None })
 }
 
-/// A search is many times faster than parsing. It also finds the `env` blocks of MCP servers.
-fn may_matter(file: &File) -> bool {
+/// Visits each of `KEYS` at any depth, with its value unless that is too long. That is many times
+/// faster than parsing. False for a file in UTF-16.
+fn search(file: &File, mut visit: impl FnMut(&str, Option<Value>)) -> bool {
+    let finders = KEYS.map(|key| (key, Finder::new(&format!("\"{key}\"")).into_owned()));
     let mut buffer = vec![0; WINDOW_BYTES + OVERLAP_BYTES];
     for offset in (0..MAX_BYTES).step_by(WINDOW_BYTES) {
-        let Ok(length @ 1..) = file.read_at(&mut buffer, offset) else { return false };
+        let Ok(length @ 1..) = file.read_at(&mut buffer, offset) else { break };
         let window = &buffer[..length];
-        let has_key = |key: &str| {
-            let quoted = format!("\"{key}\"");
-            let mut starts = memmem::find_iter(window, &quoted).take_while(|at| *at < WINDOW_BYTES);
-            starts.any(|at| value_matters(&window[at + quoted.len()..]))
-        };
-        let is_utf16 = offset == 0 && window[0] >= 0xfe;
-        if is_utf16 || has_key("env") || has_key(AGENTS_VIEW) {
-            return true;
+        if offset == 0 && window[0] >= 0xfe {
+            return false;
+        }
+        for (key, finder) in &finders {
+            for at in finder.find_iter(window).take_while(|at| *at < WINDOW_BYTES) {
+                let after_key = window[at + finder.needle().len()..].trim_ascii_start();
+                let Some(text) = after_key.strip_prefix(b":") else { continue };
+                let mut values = serde_json::Deserializer::from_slice(text).into_iter();
+                visit(key, values.next().and_then(Result::ok));
+            }
         }
     }
-    false
+    true
 }
 
-fn value_matters(after_key: &[u8]) -> bool {
-    let Some(text) = after_key.trim_ascii_start().strip_prefix(b":") else { return false };
+/// An `env` block may also be that of an MCP server.
+fn matters(value: Option<Value>) -> bool {
     let is_of_interest =
         |name: &String| OF_INTEREST.iter().any(|part| name.to_uppercase().contains(part));
-    match serde_json::Deserializer::from_slice(text).into_iter().next() {
-        Some(Ok(Value::Object(variables))) => variables.keys().any(is_of_interest),
-        Some(Ok(value)) => value == true,
-        Some(Err(_)) | None => true,
+    match value {
+        Some(Value::Object(variables)) => variables.keys().any(is_of_interest),
+        Some(value) => value == true,
+        None => true,
+    }
+}
+
+fn login_by(key: &str, value: &Value) -> Login {
+    match (key, value.as_str()) {
+        ("organizationType", Some("claude_team" | "claude_enterprise")) => Login::Organisation,
+        ("organizationType", Some("claude_pro" | "claude_max")) => Login::Personal,
+        ("primaryApiKey", Some(_)) => Login::Organisation,
+        _ => Login::None,
     }
 }

@@ -1,7 +1,5 @@
 //! Asks the client whether it accepts its settings files. That is too slow for a launch.
 
-use std::ffi::OsString;
-
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
 use crate::claude::config::Config;
@@ -12,16 +10,12 @@ const HEADING: &str = "Invalid settings";
 
 /// Whether the client is sure to load each file that has a say in its telemetry.
 pub fn are_valid(client: &Client, arguments: &Arguments, config: &Config) -> bool {
-    let chosen = ["--settings", "--setting-sources"]
-        .into_iter()
-        .filter_map(|flag| Some([OsString::from(flag), arguments.value_of(flag)?.to_owned()]));
-    let words: Vec<OsString> = chosen.flatten().chain(["doctor".into()]).collect();
     let mut layers = config.files.iter().filter(|layer| layer.telemetry_key().is_some()).peekable();
     if layers.peek().is_none() {
         return true;
     }
-    let Some(report) = process::output_of(client.command(&words).current_dir(&config.folder))
-    else {
+    let mut doctor = client.command(&arguments.same_settings_for(&["doctor"]));
+    let Some(report) = process::output_of(doctor.current_dir(&config.folder)) else {
         return false;
     };
     let Some((_, faults)) = report.split_once(HEADING) else { return true };
