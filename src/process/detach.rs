@@ -23,10 +23,14 @@ pub fn command(arguments: &[&str]) -> io::Result<Command> {
 pub fn spawn(mut command: Command) -> io::Result<(Child, Link)> {
     let (ours, theirs) = UnixStream::pair()?;
     command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-    let leave_terminal = || Ok(setsid().and(SigSet::empty().thread_set_mask())?);
+    Ok((off_the_terminal(&mut command).spawn()?, Link(ours)))
+}
+
+/// Gives the process a session of its own, and none of our blocked signals.
+pub(super) fn off_the_terminal(command: &mut Command) -> &mut Command {
+    let leave = || Ok(setsid().and(SigSet::empty().thread_set_mask())?);
     // SAFETY: both calls are async-signal-safe, and nothing allocates.
-    let child = unsafe { command.pre_exec(leave_terminal) }.spawn()?;
-    Ok((child, Link(ours)))
+    unsafe { command.pre_exec(leave) }
 }
 
 /// In the copy, before it opens anything: closes every inherited descriptor, since somebody may be

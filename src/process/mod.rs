@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 pub use child::{Child, exit_like};
@@ -48,10 +48,11 @@ pub fn duplicate(number: RawFd) -> io::Result<OwnedFd> {
 /// The standard output of a command that succeeds in time.
 pub fn output_of(command: &mut Command) -> Option<String> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let child = command.spawn().ok()?;
+    // A Ctrl-C or Ctrl-Z that is meant for the client must not reach it.
+    let child = detach::off_the_terminal(command).spawn().ok()?;
     let pid = Pid::from_raw(child.id().cast_signed());
     let Some(output) = within(ANSWER_TIMEOUT, || child.wait_with_output()) else {
-        let _ = kill(pid, Signal::SIGKILL);
+        let _ = killpg(pid, Signal::SIGKILL);
         return None;
     };
     let output = output.ok().filter(|output| output.status.success())?;

@@ -215,3 +215,22 @@ fn looking_at_sessions_prints_and_stores_nothing() {
     }
     assert!(!sandbox.path("data").exists());
 }
+
+/// People leave the client with two presses of Ctrl-C, and often make it three.
+#[test]
+fn a_late_ctrl_c_does_not_interrupt_our_question_to_the_client() {
+    let mut sandbox = Sandbox::new();
+    let wait = "touch ~/asked; while [ ! -e ~/pressed ]; do sleep 0.01; done";
+    let script = format!("[ \"$1\" = agents ] && {{ {wait}; }}\nexec ~/bin/claude \"$@\"");
+    let wrapper = sandbox.script("wrapper", &script);
+    sandbox.set("CLAUDE_METERED_CLAUDE", wrapper);
+    start_service(&sandbox, 1);
+    let (mut terminal, _) = interactive(&sandbox, &[]);
+    terminal.enter("");
+    terminal.until("the question", |_| sandbox.path("asked").exists());
+    terminal.send("\x03");
+    terminal.expect("^C");
+    sandbox.write("pressed", "");
+    assert!(terminal.finish().success());
+    assert_eq!(standing(&sandbox.json("summary")), "complete");
+}
