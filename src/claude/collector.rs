@@ -3,17 +3,29 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use hyper::Uri;
-use percent_encoding::percent_decode_str;
+use hyper::header::HeaderValue;
+use hyper::{HeaderMap, Uri};
+use percent_encoding::{percent_decode, percent_decode_str};
 
 use super::config::{Config, Origin, Setting};
-use super::variables::LOGS_ENDPOINT;
+use super::variables::{HEADERS_HELPER, LOGS_ENDPOINT};
 use crate::model::Note;
 use crate::model::note::Obstacle;
 use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding, Transport};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What the client sends whatever its configuration.
+const PLAIN_HEADERS: [&str; 7] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "host",
+    "transfer-encoding",
+    "user-agent",
+];
 
 /// Options that change a connection in ways that the relay does not reproduce.
 const TLS_OPTIONS: [&str; 4] = [
@@ -134,9 +146,25 @@ fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, Note> {
 }
 
 fn grpc_transport(config: &Config) -> Transport {
+    Transport::Grpc { metadata: header_pairs(config).filter_map(grpc_header).collect() }
+}
+
+fn header_pairs(config: &Config) -> impl Iterator<Item = &str> {
     let lists = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_LOGS_HEADERS"];
-    let pairs = lists.iter().filter_map(|name| config.get(name)).flat_map(|s| s.value.split(','));
-    Transport::Grpc { metadata: pairs.filter_map(grpc_header).collect() }
+    lists.into_iter().filter_map(|name| config.get(name)).flat_map(|s| s.value.split(','))
+}
+
+/// Whether a client with this configuration could have sent these headers.
+pub fn explains_headers(config: &Config, sent: &HeaderMap) -> bool {
+    let decoded = |text: &[u8]| percent_decode(text.trim_ascii()).collect::<Vec<u8>>();
+    let pairs: Vec<(&str, &str)> = header_pairs(config).filter_map(|p| p.split_once('=')).collect();
+    let has_helper = config.files.iter().any(|file| file.has_key(HEADERS_HELPER));
+    let is_configured = |name: &str, value: &HeaderValue| {
+        let mut named = pairs.iter().filter(|pair| pair.0.trim().eq_ignore_ascii_case(name));
+        named.any(|pair| decoded(pair.1.as_bytes()) == decoded(value.as_bytes()))
+    };
+    let mut own = sent.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(&name.as_str()));
+    has_helper || own.all(|(name, value)| is_configured(name.as_str(), value))
 }
 
 /// The client reads these as W3C baggage: it cuts a pair at `;`, and drops an empty or broken one.

@@ -1,7 +1,7 @@
 //! The client's configuration as a stack of layers, and which value wins. No I/O.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::variables::{
     BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, MODEL_PINS,
@@ -42,6 +42,11 @@ impl Layer {
 
     pub fn key(&self, name: &str) -> Key {
         Key { place: self.place.clone(), name: name.to_owned() }
+    }
+
+    /// `None` for what is no file.
+    pub fn path(&self) -> Option<&Path> {
+        Some(Path::new(&self.place)).filter(|path| path.is_absolute())
     }
 
     pub fn has_key(&self, name: &str) -> bool {
@@ -113,6 +118,10 @@ impl Config {
         let mut config = self.clone();
         config.shell.env.extend(variables.clone());
         config
+    }
+
+    pub fn telemetry_files(&self) -> impl Iterator<Item = &Layer> {
+        self.files.iter().filter(|file| file.telemetry_key().is_some())
     }
 
     /// The winning value, even if it is empty.

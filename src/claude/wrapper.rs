@@ -60,15 +60,15 @@ impl Identity {
         Self { scripts: known.scripts.or(scripts), ..known }
     }
 
-    /// Whether it leads to the client by a way on which nothing names a variable that starts so.
-    pub fn passes_on(&self, variable: &str) -> bool {
-        self.scripts.as_ref().is_some_and(|texts| !texts.iter().any(|text| text.contains(variable)))
+    /// Whether it leads to the client, and no script on the way holds this text.
+    pub fn is_client_without(&self, mention: &str) -> bool {
+        self.scripts.as_ref().is_some_and(|texts| !texts.iter().any(|text| text.contains(mention)))
     }
 
     /// How we turn telemetry on. A job in a tool may set the usual `1` itself, so ours differs
     /// wherever only the client will read it.
     pub fn word_for_yes(&self) -> &'static str {
-        if self.passes_on(ENABLE_TELEMETRY) { "On" } else { "1" }
+        if self.is_client_without(ENABLE_TELEMETRY) { "On" } else { "1" }
     }
 }
 

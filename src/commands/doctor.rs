@@ -130,7 +130,7 @@ fn round_trip() -> Result<()> {
     let (sockets, address) = Sockets::bind()?;
     let (arrivals, arrived) = mpsc::channel();
     let receiver =
-        Receiver::start::<BatchBuilder>(sockets, &address, Vec::new(), move |delivery| {
+        Receiver::start::<BatchBuilder>(sockets, &address, Vec::new(), move |delivery, _| {
             let _ = arrivals.send(delivery);
             None
         })?;

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use directories::BaseDirs;
 use serde_json::{Value, json};
@@ -35,6 +36,25 @@ pub fn replace(path: &Path, content: &str) -> io::Result<File> {
     file.as_file().lock()?;
     file.write_all(content.as_bytes())?;
     Ok(file.persist(path)?)
+}
+
+/// An empty file that says when something last happened to a folder.
+pub struct Mark(io::Result<PathBuf>);
+
+impl Mark {
+    pub fn new(what: &str, subject: &Path) -> Self {
+        let name = format!("{what}-{}", Launch::id_from(&subject.to_string_lossy()));
+        Self(folder("marks").map(|folder| folder.join(name)))
+    }
+
+    pub fn is_younger_than(&self, limit: Duration) -> bool {
+        let age = || self.0.as_ref().ok()?.metadata().ok()?.modified().ok()?.elapsed().ok();
+        age().is_some_and(|age| age < limit)
+    }
+
+    pub fn set(self) {
+        let _ = self.0.and_then(|path| replace(&path, ""));
+    }
 }
 
 /// Writes a file for `--settings`. `port` is that of our endpoint, if the file names it.

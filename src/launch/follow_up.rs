@@ -58,7 +58,7 @@ impl Launcher {
                 notes.push(Note::Background { sessions: ids.unwrap_or_default(), panes, launch })
             }
         }
-        if plan.is_stuck_in_service && self.may_have_handed_on() {
+        if plan.is_stuck_in_service && self.handed_on(&own).is_none_or(|ids| !ids.is_empty()) {
             notes.push(Note::TelemetryStuck);
         }
         for note in notes {
@@ -80,8 +80,9 @@ impl Launcher {
         self.save(sessions, keeper, !pids.is_empty())
     }
 
-    fn may_have_handed_on(&self) -> bool {
-        match self.setup.mode {
+    /// The background sessions that got work from this launch. `None` if the client won't tell.
+    fn handed_on(&self, own: &Foreground) -> Option<Vec<String>> {
+        let may_have_any = match self.setup.mode {
             Mode::Print | Mode::Tmux => false,
             // That runs a shell command, and no session.
             Mode::Service if self.setup.arguments.has(&["--exec"]) => false,
@@ -89,12 +90,8 @@ impl Launcher {
             Mode::Interactive => {
                 service::may_have_sessions_since(&self.config_dir, self.started_ms)
             }
-        }
-    }
-
-    /// The background sessions that got work from this launch. `None` if the client won't tell.
-    fn handed_on(&self, own: &Foreground) -> Option<Vec<String>> {
-        if !self.may_have_handed_on() {
+        };
+        if !may_have_any {
             return Some(Vec::new());
         }
         let listed = service::sessions(&self.client)?.into_iter();

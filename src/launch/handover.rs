@@ -3,12 +3,12 @@
 //! The keeper gets the listening socket and the open connections, so the kernel holds whatever
 //! arrives in between. All goes through a link and not a file, because a relay has secrets.
 
-use std::env;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -147,12 +147,15 @@ impl Keeper {
         Ok(Self { process, link })
     }
 
-    /// Takes back the sessions and the sockets, and ends the keeper.
+    /// Takes back the sessions and the sockets, after which the keeper ends.
     fn recall(mut self, sessions: &mut Sessions) -> Result<Vec<OwnedFd>> {
         let sockets = self.take_back(sessions);
-        // It has written all that it got, and its locks must go only now that we hold ours.
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        if sockets.is_err() {
+            let _ = self.process.kill();
+        }
+        // It may still have a slow collector to wait for.
+        let mut process = self.process;
+        let _ = thread::Builder::new().spawn(move || process.wait());
         sockets
     }
 

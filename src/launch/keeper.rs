@@ -72,12 +72,16 @@ impl Keeper {
 
     fn give_back(mut self, mut link: Link) -> Result<()> {
         let sockets = self.meter.stop_listening(Stop::Pause).context("the receiver crashed")?;
-        let sessions = &mut *self.meter.sessions();
+        let mut sessions = self.meter.sessions();
         let (own_work, has_journal) = sessions.ledgers.own_share();
         let message = serde_json::to_vec(&Return { sessions: &*sessions, own_work, has_journal })?;
         link.send(&message, &sockets.into_descriptors())?;
-        // The launcher ends us.
-        Ok(link.receive(None).map(drop)?)
+        // The launcher hangs up once it holds its own locks, and only then may ours go.
+        let _ = link.receive(None);
+        let _ = sessions.ledgers.close();
+        drop(sessions);
+        self.meter.await_relays();
+        Ok(())
     }
 
     fn stay_while_needed(mut self, own_processes: &[u32]) -> Result<()> {

@@ -11,11 +11,12 @@ use crate::otlp::{Receiver, Sockets, Stop, Stopped};
 pub struct Meter {
     sessions: Arc<Mutex<Sessions>>,
     receiver: Option<Receiver>,
+    stopped: Option<Receiver>,
 }
 
 impl Meter {
     pub fn new(sessions: Sessions) -> Self {
-        Self { sessions: Arc::new(Mutex::new(sessions)), receiver: None }
+        Self { sessions: Arc::new(Mutex::new(sessions)), receiver: None, stopped: None }
     }
 
     /// At the address of the sessions' port.
@@ -23,7 +24,7 @@ impl Meter {
         let address = self.sessions().port.as_ref().ok_or(io::ErrorKind::NotFound)?.address.clone();
         let accounts = mem::take(&mut self.sessions().accounts);
         let sessions = self.sessions.clone();
-        let deliver = move |delivery| lock(&sessions).accept(delivery);
+        let deliver = move |delivery, headers: &_| lock(&sessions).accept(delivery, headers);
         let receiver = Receiver::start::<BatchBuilder>(sockets, &address, accounts, deliver)?;
         self.receiver = Some(receiver);
         Ok(())
@@ -31,12 +32,17 @@ impl Meter {
 
     /// Stops the receiver, and returns its sockets unless it has crashed.
     pub fn stop_listening(&mut self, stop: Stop) -> Option<Sockets> {
-        let Some(Stopped { sockets, accounts }) = self.receiver.take()?.stop(stop) else {
+        let receiver = self.stopped.insert(self.receiver.take()?);
+        let Some(Stopped { sockets, accounts }) = receiver.stop(stop) else {
             self.sessions().note_for_all(&Note::ReceiverFailed);
             return None;
         };
         self.sessions().accounts = accounts;
         sockets
+    }
+
+    pub fn await_relays(self) {
+        self.stopped.into_iter().for_each(Receiver::await_relays);
     }
 
     pub fn sessions(&self) -> MutexGuard<'_, Sessions> {

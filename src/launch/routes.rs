@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use hyper::HeaderMap;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::files;
@@ -13,9 +15,13 @@ use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
 use crate::claude::config::{Config, Origin};
 use crate::claude::roster::Start;
-use crate::claude::{collector, settings, telemetry};
-use crate::model::Note;
+use crate::claude::settings::{self, doctor};
+use crate::claude::{collector, telemetry};
+use crate::model::{Event, Note};
 use crate::otlp::{Collector, Target};
+
+/// A process reads its settings up to this long before its first event.
+const START_UP_MS: i64 = 2_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Routes {
@@ -29,6 +35,30 @@ pub struct Routes {
 struct Bare {
     arguments: Arguments,
     config: Config,
+}
+
+/// The first event that we get from a process, and the headers of its export.
+#[derive(Clone, Copy)]
+pub struct First<'a> {
+    pub event: &'a Event,
+    pub headers: &'a HeaderMap,
+}
+
+impl Bare {
+    /// A file can change or go in the seconds before a session's first export.
+    fn has_read_other_settings(&self, First { event, headers }: First) -> bool {
+        let Self { arguments, config } = self;
+        let has_flag_file = config.files.iter().any(|file| file.origin == Origin::Flag);
+        if arguments.has(&["--settings"]) && !has_flag_file {
+            return true;
+        }
+        let start_ms = event.time_ms.filter(|_| event.sequence == Some(0)).unwrap_or(0);
+        let modified =
+            |path: &Path| Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok();
+        let mut times = config.files.iter().filter_map(|file| modified(file.path()?));
+        let has_changed = times.any(|time| time.as_millisecond() + START_UP_MS > start_ms);
+        has_changed && config.exports_logs() && !collector::explains_headers(config, headers)
+    }
 }
 
 impl Routes {
@@ -52,11 +82,11 @@ impl Routes {
     }
 
     /// Finds the route of a session's new process. The error says why its logs can't go on.
-    pub fn find(&mut self, ledger: &str, session: &str, client: &Client) -> Result<(), Note> {
-        let sessions = candidates(ledger, session, client, &settings::config_dir());
-        let mut targets = sessions.iter().map(|session| self.target(session, client));
-        let first = targets.next().unwrap_or_else(|| Ok(self.own_target()));
-        let found = if targets.all(|other| other == first) { first } else { Err(bypassed(None)) };
+    pub fn find(&mut self, ledger: &str, first: First, client: &Client) -> Result<(), Note> {
+        let sessions = candidates(ledger, &first.event.session, client, &settings::config_dir());
+        let mut targets = sessions.iter().map(|session| self.target(session, first, client));
+        let one = targets.next().unwrap_or_else(|| Ok(self.own_target()));
+        let found = if targets.all(|other| other == one) { one } else { Err(bypassed(None)) };
         self.by_ledger.insert(ledger.to_owned(), found.clone().unwrap_or_default());
         found.map(drop)
     }
@@ -65,16 +95,19 @@ impl Routes {
         self.own.clone().map(|collector| Target { collector, encoding: None })
     }
 
-    fn target(&self, session: &Bare, client: &Client) -> Result<Option<Target>, Note> {
+    fn target(
+        &self,
+        session: &Bare,
+        first: First,
+        client: &Client,
+    ) -> Result<Option<Target>, Note> {
         let Bare { arguments, config } = session;
-        // The session may have read a file that is gone by now.
-        let has_flag_layer = config.files.iter().any(|layer| layer.origin == Origin::Flag);
-        if arguments.has(&["--settings"]) && !has_flag_layer {
+        if session.has_read_other_settings(first) {
             return Err(bypassed(None));
         }
         let recipient = telemetry::recipient(config).map_err(|_| bypassed(None))?;
         let is_own = recipient == self.own;
-        if !is_own && !settings::are_valid(client, arguments, config) {
+        if !is_own && doctor::skips_telemetry_file(client, arguments, config) {
             return Err(bypassed(recipient.as_ref()));
         }
         // With the launch's collector and no protocol, we have left the encoding to the client.

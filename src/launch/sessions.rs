@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
+use hyper::HeaderMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use super::foreground::Foreground;
 use super::ledgers::Ledgers;
 use super::log;
 use super::port::Port;
-use super::routes::Routes;
+use super::routes::{First, Routes};
 use crate::claude::client::Client;
 use crate::claude::service::{self, Session};
 use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Note, Progress};
@@ -66,12 +67,12 @@ impl Sessions {
     }
 
     /// Counts an export, and says which collector would have got it.
-    pub fn accept(&mut self, delivery: Delivery<Batch>) -> Option<Target> {
+    pub fn accept(&mut self, delivery: Delivery<Batch>, headers: &HeaderMap) -> Option<Target> {
         // An export comes from one process, and so from one session.
         let first = delivery.iter().flatten().find_map(|batch| batch.events.first());
         let sender = first.map(|event| event.session.clone());
         match delivery {
-            Ok(batches) => batches.into_iter().for_each(|batch| self.accept_batch(batch)),
+            Ok(batches) => batches.into_iter().for_each(|batch| self.accept_batch(batch, headers)),
             Err(cause) => {
                 log::write(format_args!("refused an export: {cause}"));
                 for id in self.open_ledgers() {
@@ -86,7 +87,7 @@ impl Sessions {
         }
     }
 
-    fn accept_batch(&mut self, Batch { version, events, unreadable }: Batch) {
+    fn accept_batch(&mut self, Batch { version, events, unreadable }: Batch, headers: &HeaderMap) {
         log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
         let has_ended =
             self.own.as_ref().and_then(|own| own.pid).is_some_and(|pid| !process::is_alive(pid));
@@ -97,7 +98,7 @@ impl Sessions {
                     own.was_heard_late = true;
                 }
                 if self.workers.contains_key(&id) {
-                    self.find_route(&id, &event);
+                    self.find_route(&id, First { event: &event, headers });
                 }
                 self.ledgers.record(&id, event, &version);
             }
@@ -110,11 +111,11 @@ impl Sessions {
     }
 
     /// Each process reads its settings when it starts.
-    fn find_route(&mut self, id: &str, event: &Event) {
-        if event.sequence != Some(0) && self.routes.knows(id) {
+    fn find_route(&mut self, id: &str, first: First) {
+        if first.event.sequence != Some(0) && self.routes.knows(id) {
             return;
         }
-        if let Err(note) = self.routes.find(id, &event.session, &self.client) {
+        if let Err(note) = self.routes.find(id, first, &self.client) {
             let launch = self.ledgers.launch(id);
             launch.remove_notes(|other| *other == note);
             launch.add_note(note);

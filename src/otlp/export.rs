@@ -15,7 +15,7 @@ use super::{Builder, Target, body};
 pub type Delivery<Batch> = Result<Vec<Batch>, &'static str>;
 
 /// Counts an export, and says where it goes from here.
-type Deliver<Batch> = dyn Fn(Delivery<Batch>) -> Option<Target> + Send + Sync;
+type Deliver<Batch> = dyn Fn(Delivery<Batch>, &HeaderMap) -> Option<Target> + Send + Sync;
 
 pub struct Endpoint<B: Builder> {
     pub path: String,
@@ -44,7 +44,7 @@ impl<B: Builder> Endpoint<B> {
             Ok(_) => accepted(&head.headers),
             Err(refusal) => refused(&head.headers, refusal.status, refusal.cause),
         };
-        let target = receipt.deliver(decoded.map_err(|refusal| refusal.cause));
+        let target = receipt.deliver(decoded.map_err(|refusal| refusal.cause), &head.headers);
 
         // The collector may be able to read what we can't.
         match (target, bytes) {
@@ -77,16 +77,16 @@ impl<'a, B: Builder> Receipt<'a, B> {
         Self { endpoint, is_delivered: false, _reading: endpoint.reading.subscribe() }
     }
 
-    fn deliver(mut self, delivery: Delivery<B::Batch>) -> Option<Target> {
+    fn deliver(mut self, delivery: Delivery<B::Batch>, headers: &HeaderMap) -> Option<Target> {
         self.is_delivered = true;
-        (self.endpoint.deliver)(delivery)
+        (self.endpoint.deliver)(delivery, headers)
     }
 }
 
 impl<B: Builder> Drop for Receipt<'_, B> {
     fn drop(&mut self) {
         if !self.is_delivered {
-            (self.endpoint.deliver)(Err(body::CUT_OFF.cause));
+            (self.endpoint.deliver)(Err(body::CUT_OFF.cause), &HeaderMap::new());
         }
     }
 }

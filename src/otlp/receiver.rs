@@ -1,11 +1,12 @@
 //! The OTLP/HTTP server, on a thread of its own. It sets no timer while it waits.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{future, io, net, thread};
 
+use hyper::HeaderMap;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -24,7 +25,8 @@ const GRACE: Duration = Duration::from_millis(100);
 
 pub struct Receiver {
     stop: watch::Sender<Stop>,
-    thread: thread::JoinHandle<Stopped>,
+    stopped: mpsc::Receiver<Stopped>,
+    thread: thread::JoinHandle<()>,
 }
 
 pub struct Stopped {
@@ -38,7 +40,7 @@ impl Receiver {
         sockets: Sockets,
         address: &Address,
         accounts: Vec<Account>,
-        deliver: impl Fn(Delivery<B::Batch>) -> Option<Target> + Send + Sync + 'static,
+        deliver: impl Fn(Delivery<B::Batch>, &HeaderMap) -> Option<Target> + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         sockets.listener.set_nonblocking(true)?;
@@ -50,26 +52,32 @@ impl Receiver {
             relays: runtime.block_on(async { Relays::start(accounts) }),
             reading: watch::Sender::new(()),
         });
+        let (report, stopped) = mpsc::channel();
         let server = Server {
-            endpoint,
+            endpoint: endpoint.clone(),
             stopping,
             tasks: JoinSet::new(),
             strangers: Strangers::default(),
             closing: watch::Sender::new(()),
         };
         let thread = thread::Builder::new().name("receiver".into()).spawn(move || {
-            let stopped = runtime.block_on(server.run(listener, sockets.connections));
+            let _ = report.send(runtime.block_on(server.run(listener, sockets.connections)));
+            runtime.block_on(endpoint.relays.idle());
             // A name lookup for the relay can't be cancelled, so don't wait for one.
             runtime.shutdown_background();
-            stopped
         })?;
-        Ok(Self { stop, thread })
+        Ok(Self { stop, stopped, thread })
     }
 
     /// Delivers what has arrived, and gives the sockets back. `None` if the receiver crashed.
-    pub fn stop(self, stop: Stop) -> Option<Stopped> {
+    pub fn stop(&self, stop: Stop) -> Option<Stopped> {
         self.stop.send_replace(stop);
-        self.thread.join().ok()
+        self.stopped.recv().ok()
+    }
+
+    /// After `stop`, waits for the collectors that are still working on an export.
+    pub fn await_relays(self) {
+        let _ = self.thread.join();
     }
 }
 
@@ -113,18 +121,15 @@ impl<B: Builder<Batch: Send>> Server<B> {
         }
         take_in_what_is_ready().await;
         self.closing.send_replace(());
-        let connections = self.drain().await;
-        Stopped {
-            sockets: listener.map(|listener| Sockets { listener, connections }),
-            accounts: self.endpoint.relays.accounts(),
-        }
-    }
-
-    /// Lets exports in progress finish, and returns the connections that are still open.
-    async fn drain(&mut self) -> Vec<net::TcpStream> {
         let _ = timeout(GRACE, self.endpoint.reading.closed()).await;
         let stop = *self.stopping.borrow();
-        self.endpoint.relays.finish(stop).await;
+        let accounts = self.endpoint.relays.finish(stop).await;
+        let connections = self.drain().await;
+        Stopped { sockets: listener.map(|listener| Sockets { listener, connections }), accounts }
+    }
+
+    /// Lets the last answers go out, and returns the connections that are still open.
+    async fn drain(&mut self) -> Vec<net::TcpStream> {
         take_in_what_is_ready().await;
         self.tasks.abort_all();
         let mut connections = Vec::new();

@@ -4,6 +4,7 @@
 //! that stalls would thus cost us requests, so past `PATIENCE` we answer in its place. The client
 //! then won't resend, and its retries fall to us.
 
+use std::collections::HashSet;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -45,6 +46,8 @@ pub struct Relay {
 
 struct Log {
     account: Account,
+    /// The hashes of the exports whose delivery goes on.
+    under_way: HashSet<u64>,
     /// Since when the client has been waiting, if the latest export was its last.
     waiting_since: Option<Instant>,
 }
@@ -58,7 +61,7 @@ impl Relay {
             route: OnceLock::new(),
             budget: Arc::new(Semaphore::new(BUDGET as usize)),
             stop: watch::Sender::new(None),
-            log: Mutex::new(Log { account, waiting_since: None }),
+            log: Mutex::new(Log { account, under_way: HashSet::new(), waiting_since: None }),
         });
         for export in unsent {
             relay.resume(export);
@@ -70,11 +73,26 @@ impl Relay {
         let (due, deadline) = (Instant::now() + unsent.pause, Instant::now() + unsent.time_left);
         let export = unsent.unpack()?;
         let (permit, relay) = (self.reserve(&export)?, self.clone());
-        tokio::spawn(timeout_at(deadline, async move {
+        self.spawn(export.hash, permit, deadline, async move {
             relay.retry(&export, due, deadline).await;
-            drop(permit);
-        }));
+        });
         Some(())
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        hash: u64,
+        permit: OwnedSemaphorePermit,
+        deadline: Instant,
+        delivery: impl Future<Output = ()> + Send + 'static,
+    ) {
+        self.log().under_way.insert(hash);
+        let relay = self.clone();
+        tokio::spawn(async move {
+            let _ = timeout_at(deadline, delivery).await;
+            relay.log().under_way.remove(&hash);
+            drop(permit);
+        });
     }
 
     fn reserve(&self, export: &Pending) -> Option<OwnedSemaphorePermit> {
@@ -95,10 +113,9 @@ impl Relay {
         let relay = self.clone();
         // Bare, an event can wait out the timeout of the export before it, and then its own.
         let deadline = Instant::now() + 2 * self.collector.timeout;
-        tokio::spawn(timeout_at(deadline, async move {
+        self.spawn(export.hash, permit, deadline, async move {
             relay.deliver(&export, reply, deadline).await;
-            drop(permit);
-        }));
+        });
         match timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => answer,
             _ => accepted,
@@ -163,19 +180,34 @@ impl Relay {
         attempt
     }
 
-    /// Waits for deliveries in progress, as long as the client would have.
-    pub async fn finish(&self, stop: Stop) {
+    /// Returns the account as it stands when the receiver may stop.
+    pub async fn finish(&self, stop: Stop) -> Account {
         self.stop.send_replace(Some(stop));
+        if stop == Stop::Exit {
+            let _ = timeout(self.time_at_exit(), self.idle()).await;
+            return self.log().account.clone();
+        }
+        // By then, each sender has its answer. What a slow collector is still working on is left
+        // to run its course here, since to send it again could count it twice.
+        let _ = timeout(PATIENCE, self.idle()).await;
+        self.stop.send_replace(None);
+        let Log { account, under_way, .. } = &mut *self.log();
+        account.missing.retain(|hash| !under_way.contains(hash));
+        account.clone()
+    }
+
+    pub async fn idle(&self) {
+        let _ = self.budget.acquire_many(BUDGET).await;
+    }
+
+    /// As long as the client would have waited.
+    fn time_at_exit(&self) -> Duration {
         let waited = match self.log().waiting_since.map(|since| since.elapsed()) {
             Some(waited) if waited < 3 * PATIENCE => waited,
             // An export that long ago was no part of the client's exit.
             _ => Duration::ZERO,
         };
-        let _ = timeout(EXIT_TIMEOUT - waited, self.budget.acquire_many(BUDGET)).await;
-    }
-
-    pub fn account(&self) -> Account {
-        self.log().account.clone()
+        EXIT_TIMEOUT - waited
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {

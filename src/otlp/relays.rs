@@ -23,13 +23,15 @@ impl Relays {
     }
 
     /// Lets all finish at once, so that the exit waits no longer than for one.
-    pub async fn finish(&self, stop: Stop) {
+    pub async fn finish(&self, stop: Stop) -> Vec<Account> {
         let finishing = self.all().into_iter().map(|relay| async move { relay.finish(stop).await });
-        JoinSet::from_iter(finishing).join_all().await;
+        JoinSet::from_iter(finishing).join_all().await
     }
 
-    pub fn accounts(&self) -> Vec<Account> {
-        self.all().iter().map(|relay| relay.account()).collect()
+    pub async fn idle(&self) {
+        for relay in self.all() {
+            relay.idle().await;
+        }
     }
 
     fn all(&self) -> Vec<Arc<Relay>> {

@@ -133,8 +133,9 @@ fn logs_whose_place_is_in_doubt_go_to_no_collector_and_the_row_says_so() {
     let [a, b] = [(); 2].map(|()| Server::collector());
     let (sandbox, seen) = metered_service(Some(&a));
     let faulty = sandbox.write("faulty.json", settings(&b, &[]));
-    sandbox.write("doctor", format!("Invalid settings\n- {faulty} › model: Expected string"));
     let sound = sandbox.write("sound.json", settings(&b, &[]));
+    let faults = format!("- {faulty} › model: Expected string\n- {sound} › hooks.X: was ignored");
+    sandbox.write("doctor", format!("Invalid settings\n{faults}\n\nMore\n- {sound}"));
     let unusual = settings(&b, &[("OTEL_EXPORTER_OTLP_ENDPOINT", "unix:///socket")]);
     let sessions =
         [("faulty", &*faulty), ("gone", "gone.json"), ("unusual", &unusual), ("sound", &sound)];
@@ -149,6 +150,22 @@ fn logs_whose_place_is_in_doubt_go_to_no_collector_and_the_row_says_so() {
         sessions.map(|(id, _)| row(&sandbox, id)),
         [bypassed, bypassed, bypassed, "1 complete"]
     );
+}
+
+#[test]
+fn credentials_do_not_go_to_the_collector_of_a_rewritten_file() {
+    let collector = Server::collector();
+    let (sandbox, seen) = metered_service(None);
+    let settings = settings(&collector, &[("OTEL_EXPORTER_OTLP_HEADERS", "X-Key=new%20one")]);
+    let file = sandbox.write("team.json", settings);
+    for (id, key) in [("before", "old"), ("after", "new one")] {
+        start_session(&sandbox, id, &["--settings", &file]);
+        let headers = format!("{JSON}x-key: {key}\r\n");
+        assert_eq!(Connection::to(&seen.endpoint().unwrap()).post(&headers, work(id, 0)), 200);
+    }
+    assert_eq!(bodies(&collector), [work("after", 0)]);
+    stop_service(&sandbox);
+    assert_eq!(row(&sandbox, "before"), "1 complete bypassed");
 }
 
 #[test]
@@ -200,7 +217,10 @@ fn a_launch_that_cannot_cancel_our_variables_in_the_service_says_so() {
     let (sandbox, _) = metered_service(None);
     sandbox.write(".claude/settings.json", r#"{"env":{"OTEL_METRICS_EXPORTER":"otlp"}}"#);
     assert_eq!(dispatch(&sandbox, "second").0.standing(), "none dormant_exporter");
-    let run = sandbox.hold(&["agents"]).finish();
+    assert_eq!(sandbox.hold(&["agents"]).finish().standing(), "none dormant_exporter");
+    let view = sandbox.hold(&["agents"]);
+    add_session(&sandbox, "third", None);
+    let run = view.finish();
     assert_eq!(run.standing(), "none dormant_exporter telemetry_stuck");
     assert_holds(&run.stderr, &["command claude daemon stop --any"]);
     stop_service(&sandbox);

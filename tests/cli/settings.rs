@@ -175,6 +175,11 @@ fn only_an_exporter_that_can_meet_our_switch_counts() {
         ("INIT\nexport X=otlp", false),
         ("export X=otlp\n[ -z \"$PS1\" ] && return\nINIT", true),
         ("export X=otlp\n# INIT", true),
+        ("export X=otlp\nif status is-interactive\n    INIT\nend", true),
+        ("export X=otlp\nif [[ $- == *i* ]]; then\nINIT\nfi", true),
+        ("export X=otlp\n[ -n \"$PS1\" ] && INIT", true),
+        ("export X=otlp\n[ -z \"$TMUX\" ] && exec tmux\nINIT", true),
+        ("export X=otlp\nif a; then\n  if b; then c; fi\nfi\nif d; then e; fi\nINIT", false),
     ] {
         let sandbox = Sandbox::new();
         sandbox.write("other", "export OTEL_LOGS_EXPORTER=otlp");
@@ -254,9 +259,25 @@ fn a_client_that_would_fetch_its_organisations_settings_needs_their_copy() {
         variables.iter().for_each(|(name, value)| _ = sandbox.set(name, value));
         sandbox.write(".claude.json", state);
         fetched.map(|settings| sandbox.write("fetched", settings));
+        sandbox.write("doctor", "Managed settings (remote): loaded");
         let body = sandbox.write("body", export("2.1.358", &[request("sdk", 1.0)]));
         let mut launch = sandbox.metered(&["-p", "--meter-json=-"]);
         let run = launch.env("STAND_IN", format!("post {body}")).run();
         assert_eq!(run.standing(), standing, "{variables:?} {state}");
     }
+}
+
+#[test]
+fn a_client_that_fetches_nothing_is_metered_and_not_asked_each_time() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("ANTHROPIC_API_KEY", "k").write("doctor", "Managed settings (remote): failed");
+    assert_eq!(sandbox.meter("doctor").code(), 0);
+    sandbox.write("fetched", COLLECTOR);
+    assert_eq!(sandbox.meter("doctor").code(), 0);
+
+    let marks = std::fs::read_dir(sandbox.path(".local/state/claude-metered/marks")).unwrap();
+    for mark in marks.flatten() {
+        std::fs::File::open(mark.path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    assert_eq!(sandbox.meter("doctor").code(), 1);
 }

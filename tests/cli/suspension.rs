@@ -81,6 +81,19 @@ fn what_a_collector_is_still_owed_goes_along_with_the_port() {
 }
 
 #[test]
+fn an_export_that_a_slow_collector_is_working_on_is_neither_lost_nor_sent_again() {
+    let collector = Server::start(|_| Reply::status(200).after(3.0));
+    let sandbox = with_collector(&collector.url);
+    let (terminal, seen) = with_a_moved_session(&sandbox);
+    let keeper = suspend(&sandbox, &seen);
+    post(&seen, "moved", 0);
+    resume(&seen, keeper);
+    assert_eq!(sandbox::standing(&leave(&sandbox, terminal)), "partial background");
+    stop_service(&sandbox);
+    assert_eq!((&*row(&sandbox, "moved"), collector.received().len()), ("1 complete", 2));
+}
+
+#[test]
 fn the_keeper_stays_if_the_suspended_launcher_is_killed() {
     let sandbox = Sandbox::new();
     let (mut terminal, seen) = with_a_moved_session(&sandbox);

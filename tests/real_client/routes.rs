@@ -47,7 +47,10 @@ fn later_sessions(version: &str, shell_has_collector: bool) {
             rig.set(name, value);
         }
         let mut views = vec![work(&rig, program, &[], &collectors)];
-        rig.write("project/team.json", settings(b, "grpc").to_string());
+        // The client leaves that one entry out, and loads the rest.
+        let mut team = settings(b, "grpc");
+        team["permissions"] = json!({"allow": ["Bash(unclosed", 5]});
+        rig.write("project/team.json", team.to_string());
         views.push(work(&rig, "claude", &["--settings", "team.json"], &collectors));
         let inline = settings(b, "http/json").to_string();
         views.push(work(&rig, program, &["--settings", &inline], &collectors));

@@ -7,7 +7,10 @@ use super::words;
 use crate::claude::variables::EXPORTERS;
 
 /// Only a line with one of these is worth taking apart, and few have one.
-const CLUES: [&str; 6] = ["_EXPORTER", "source", ". ", "dotenv", "return", "meter init"];
+const CLUES: [&str; 7] = ["_EXPORTER", "source", ". ", "dotenv", "return", "exit", "exec "];
+const LEAVES: [&str; 3] = ["return", "exit", "exec"];
+/// How our set-up line starts, in each shell.
+const SET_UP: [&str; 2] = ["eval \"$(claude-metered meter init ", "claude-metered meter init "];
 
 pub enum Step {
     Sets {
@@ -24,10 +27,25 @@ pub enum Step {
 
 pub fn steps(text: &str, path: &Path) -> Vec<Step> {
     let text = text.replace("\r\n", "\n").replace("\\\n", "");
-    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let lines = lines.filter(|line| CLUES.iter().any(|clue| line.contains(clue)));
-    let commands = lines.flat_map(words::commands);
-    commands.flat_map(|command| steps_of(&command, path)).collect()
+    let (mut steps, mut open_blocks) = (Vec::new(), 0);
+    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+        // Where it is indented or has a condition, a tool's shell may not run it.
+        if open_blocks == 0 && SET_UP.iter().any(|start| line.starts_with(start)) {
+            steps.push(Step::DropsSwitch);
+        } else if CLUES.iter().any(|clue| line.contains(clue)) {
+            steps.extend(words::commands(line).iter().flat_map(|command| steps_of(command, path)));
+        }
+        open_blocks = (open_blocks + change_of_depth(line)).max(0);
+    }
+    steps
+}
+
+/// For the conditions that are written without indenting what they hold.
+fn change_of_depth(line: &str) -> i32 {
+    let last = line.trim_end().rsplit([' ', ';']).next().unwrap_or_default();
+    let opens = line.starts_with("if ") || line.starts_with("case ");
+    let closes = ["fi", "esac", "end"].contains(&last) && !line.starts_with([' ', '\t']);
+    i32::from(opens) - i32::from(closes)
 }
 
 fn steps_of(command: &[String], path: &Path) -> Vec<Step> {
@@ -44,8 +62,7 @@ fn steps_of(command: &[String], path: &Path) -> Vec<Step> {
             Some(Step::Loads(expand(file, path).unwrap_or_else(beside)))
         }
         ["dotenv" | "dotenv_if_exists", ..] => Some(Step::LoadsDotenv),
-        ["return", ..] => Some(Step::Returns),
-        _ => call.join(" ").contains("claude-metered meter init").then_some(Step::DropsSwitch),
+        _ => command.iter().any(|word| LEAVES.contains(&word.as_str())).then_some(Step::Returns),
     };
     Vec::from_iter(step)
 }

@@ -1,11 +1,11 @@
 //! Finds every layer of settings that the client would load. Nothing here can stop a launch.
 
+pub mod doctor;
 mod file;
 mod managed;
 pub mod organisation;
 mod reexports;
 mod state;
-mod validity;
 
 use std::env;
 use std::ffi::OsStr;
@@ -16,7 +16,6 @@ use directories::BaseDirs;
 
 pub use file::managed_layer;
 use file::{doubtful, file_layer, parse};
-pub use validity::are_valid;
 
 use super::arguments::Arguments;
 use super::client::{self, Client};

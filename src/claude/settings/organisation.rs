@@ -1,10 +1,11 @@
 //! The settings that the client fetches from its organisation at each start, and keeps a copy of.
 //!
 //! They can take our address away and leave the rest, which would send the logs to the
-//! administrator's collector. So a client that would fetch them is not metered without the copy.
+//! administrator's collector. So without the copy, we ask the client first.
 
 use std::path::Path;
 
+use super::doctor;
 use super::file::{doubtful, managed_layer};
 use crate::claude::arguments::Mode;
 use crate::claude::client::Client;
@@ -28,23 +29,37 @@ pub fn saved(config: &Config, config_dir: &Path) -> Option<Layer> {
     talks_to_anthropic(&trusted).then_some(layer)
 }
 
-/// For a launch that lacks the copy. The client saves even an empty one, so it has to be asked only
-/// once. It saves none that needs the user's consent before it has that.
-pub fn unsaved(client: &Client, setup: &Setup) -> Option<Layer> {
-    let Setup { config, program, arguments, .. } = setup;
-    let copy = super::config_dir().join(COPY);
+/// Whether the client would fetch settings that matter, and has no copy of them.
+pub fn is_unknown(setup: &Setup) -> bool {
+    let config = &setup.config;
     // With a collector we change only the address, and with a doubt we stand aside anyway.
     let is_settled = config.exports_logs() || config.files.iter().any(|file| file.doubt.is_some());
-    if is_settled || !would_fetch(setup) || copy.exists() {
-        return None;
+    !is_settled && would_fetch(setup) && !super::config_dir().join(COPY).exists()
+}
+
+pub enum Fetched {
+    /// The client has made its copy, as it does even of no settings.
+    Saved(Option<Layer>),
+    /// It saves none that need the user's consent before it has that.
+    InDoubt(Layer),
+    /// It fetches none with these credentials, or the server does not answer.
+    Nothing,
+}
+
+/// Has the client fetch them now.
+pub fn fetch(client: &Client, Setup { config, arguments, .. }: &Setup) -> Fetched {
+    let copy = super::config_dir().join(COPY);
+    let in_doubt = Fetched::InDoubt(doubtful(Origin::Managed, &copy, Doubt::NotSaved));
+    if config.login == Login::NotSetUp && config.first_of(&CREDENTIALS).is_none() {
+        return in_doubt;
     }
-    // Behind a script that adds flags, a subcommand can be a paid prompt.
-    if matches!(program.kind, Program::Native | Program::Shim) {
-        process::output_of(&mut client.command(&arguments.same_settings_for(&FETCH)));
-    }
-    match copy.exists() {
-        true => managed_layer(&copy),
-        false => Some(doubtful(Origin::Managed, &copy, Doubt::NotSaved)),
+    process::output_of(&mut client.command(&arguments.same_settings_for(&FETCH)));
+    if copy.exists() {
+        Fetched::Saved(managed_layer(&copy))
+    } else if doctor::has_policy(client, arguments, config) {
+        in_doubt
+    } else {
+        Fetched::Nothing
     }
 }
 
@@ -58,10 +73,11 @@ fn would_fetch(Setup { config, program, mode, .. }: &Setup) -> bool {
         // In its very first session, the client logs in and then fetches.
         Login::NotSetUp => has_key || (!is_print && program.kind == Program::Native),
     };
-    let may_change_api = ["ANTHROPIC_BASE_URL", "CLAUDE_CODE_USE_"];
+    // A script may choose another API, or make a paid prompt of our question.
+    let obstacles = ["ANTHROPIC_BASE_URL", "CLAUDE_CODE_USE_", " -p", "--print"];
     has_organisation
         && talks_to_anthropic(config)
-        && may_change_api.iter().all(|name| program.passes_on(name))
+        && obstacles.iter().all(|text| program.is_client_without(text))
 }
 
 fn talks_to_anthropic(config: &Config) -> bool {
