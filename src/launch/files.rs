@@ -5,7 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::SystemTime;
 
 use directories::BaseDirs;
 use serde_json::{Value, json};
@@ -47,9 +47,8 @@ impl Mark {
         Self(folder("marks").map(|folder| folder.join(name)))
     }
 
-    pub fn is_younger_than(&self, limit: Duration) -> bool {
-        let age = || self.0.as_ref().ok()?.metadata().ok()?.modified().ok()?.elapsed().ok();
-        age().is_some_and(|age| age < limit)
+    pub fn time(&self) -> Option<SystemTime> {
+        self.0.as_ref().ok()?.metadata().ok()?.modified().ok()
     }
 
     pub fn set(self) {

@@ -9,6 +9,7 @@ pub mod keeper;
 mod ledgers;
 mod log;
 mod meter;
+mod policy;
 mod port;
 mod prepare;
 mod routes;
@@ -129,6 +130,7 @@ impl Launcher {
                 sessions.ledgers.launch(&self.id).add_note(note);
             }
             let (summary, stored_in) = self.follow_up(sessions, sockets, plan, starter, file);
+            self.suspect_policy_after(&summary.launch);
             report(Outcome { summary, stored_in, status });
         }));
         if followed_up.is_err() {

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 use std::{env, io};
 
 use jiff::Timestamp;
@@ -22,13 +21,10 @@ use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::{Plan, Setup};
 use crate::claude::service::Service;
 use crate::claude::settings;
-use crate::claude::settings::organisation::{self, Fetched};
 use crate::claude::wrapper::Identity;
 use crate::model::note::Blocker;
 use crate::model::{Launch, LaunchKind, Note};
 use crate::otlp::{Address, Sockets, Stop};
-
-const FETCH_INTERVAL: Duration = Duration::from_secs(60 * 60);
 
 /// Where the client is told to send its events.
 pub enum Destination {
@@ -62,23 +58,10 @@ impl Launcher {
 
     pub fn with(mut self, mitigations: &[&'static Mitigation], metering: Metering) -> Self {
         self.setup.mitigations = mitigations.to_vec();
-        if metering == Metering::On && organisation::is_unknown(&self.setup) {
-            self.fetch_organisation_settings();
+        if metering == Metering::On {
+            self.learn_policy();
         }
         Self { metering, ..self }
-    }
-
-    /// Where that has come to nothing, the next launches are spared the wait.
-    fn fetch_organisation_settings(&mut self) {
-        let mark = files::Mark::new("nothing-fetched", &self.config_dir);
-        if mark.is_younger_than(FETCH_INTERVAL) {
-            return;
-        }
-        match organisation::fetch(&self.client, &self.setup) {
-            Fetched::Saved(layer) => self.setup.config.files.extend(layer),
-            Fetched::InDoubt(layer) => self.setup.config.files.push(layer),
-            Fetched::Nothing => mark.set(),
-        }
     }
 
     fn from_config(client: Client, config: Config, arguments: Arguments, terminal: bool) -> Self {

@@ -117,9 +117,11 @@ fn unclear(doubt: &Doubt) -> String {
     match doubt {
         Doubt::Unreadable => "is managed and can't be read".into(),
         Doubt::NotAFile => "is not a file that we can read ahead".into(),
-        Doubt::NotSaved => "is missing, so we can't tell what your organisation's settings say \
+        Doubt::NotSaved => {
+            "is missing or out of date, so we can't tell what your organisation's settings say \
             about telemetry. Claude Code saves them in an interactive session"
-            .into(),
+                .into()
+        }
         Doubt::MayBeInvalid { variable } => format!(
             "sets {variable}, and your logs go elsewhere if Claude Code finds a fault in that file. \
              Set the telemetry variables in one place"

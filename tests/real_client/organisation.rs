@@ -16,6 +16,15 @@ fn fresh_home(policy: Option<Value>) -> Rig {
     rig
 }
 
+fn metrics_only(collector: &Server) -> Value {
+    json!({"env": {
+        "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+        "OTEL_METRICS_EXPORTER": "otlp",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+    }})
+}
+
 #[test]
 fn without_any_the_first_launch_is_metered() {
     sealed(|| {
@@ -23,6 +32,9 @@ fn without_any_the_first_launch_is_metered() {
         let run = rig.print(&["-p", "hi"]);
         assert_eq!(run.standing(), "complete");
         rig.assert_served(&run.json["total"]);
+        // A launch that is silent for another reason does no harm.
+        rig.launcher(&["--no-such-flag"]).run();
+        assert_eq!(rig.print(&["-p", "hi"]).standing(), "complete");
     });
 }
 
@@ -30,16 +42,26 @@ fn without_any_the_first_launch_is_metered() {
 fn a_policy_for_metrics_alone_gets_no_logs() {
     sealed(|| {
         let collector = Server::collector();
-        let rig = fresh_home(Some(json!({"env": {
-            "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
-            "OTEL_METRICS_EXPORTER": "otlp",
-            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json",
-            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
-        }})));
+        let rig = fresh_home(Some(metrics_only(&collector)));
         assert_eq!(rig.command("claude").args(["-p", "hi"]).run().code(), 0);
         let bare = collector.received();
         assert_eq!(rig.print(&["-p", "hi"]).standing(), "none unclear_settings");
         assert!(!bare.is_empty());
         assert_eq!(view(&collector.received()[bare.len()..]), view(&bare));
+    });
+}
+
+#[test]
+fn a_policy_that_is_newer_than_the_copy_is_noticed_after_one_launch() {
+    sealed(|| {
+        let collector = Server::collector();
+        let rig = fresh_home(Some(metrics_only(&collector)));
+        rig.write(".claude/remote-settings.json", "{}");
+        assert_eq!(rig.print(&["-p", "hi"]).standing(), "none no_events");
+        let before = collector.received().len();
+        for _ in 0..2 {
+            assert_eq!(rig.print(&["-p", "hi"]).standing(), "none unclear_settings");
+        }
+        assert!(collector.received()[before..].iter().all(|export| export.path == "/v1/metrics"));
     });
 }

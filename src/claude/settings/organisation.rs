@@ -4,6 +4,7 @@
 //! administrator's collector. So without the copy, we ask the client first.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use super::doctor;
 use super::file::{doubtful, managed_layer};
@@ -29,12 +30,21 @@ pub fn saved(config: &Config, config_dir: &Path) -> Option<Layer> {
     talks_to_anthropic(&trusted).then_some(layer)
 }
 
-/// Whether the client would fetch settings that matter, and has no copy of them.
-pub fn is_unknown(setup: &Setup) -> bool {
+/// Whether the client would fetch settings that matter to a launch.
+pub fn has_a_say(setup: &Setup) -> bool {
     let config = &setup.config;
     // With a collector we change only the address, and with a doubt we stand aside anyway.
     let is_settled = config.exports_logs() || config.files.iter().any(|file| file.doubt.is_some());
-    !is_settled && would_fetch(setup) && !super::config_dir().join(COPY).exists()
+    !is_settled && would_fetch(setup)
+}
+
+/// `silence` is when a launch last got no events. That is how settings show that are newer than an
+/// empty copy, and that the client does not save.
+pub fn needs_fetching(silence: Option<SystemTime>) -> bool {
+    match super::config_dir().join(COPY).metadata() {
+        Ok(copy) => copy.len() <= "{}".len() as u64 && copy.modified().ok() < silence,
+        Err(_) => true,
+    }
 }
 
 pub enum Fetched {
@@ -53,8 +63,10 @@ pub fn fetch(client: &Client, Setup { config, arguments, .. }: &Setup) -> Fetche
     if config.login == Login::NotSetUp && config.first_of(&CREDENTIALS).is_none() {
         return in_doubt;
     }
+    let written = || copy.metadata().and_then(|copy| copy.modified()).ok();
+    let before = written();
     process::output_of(&mut client.command(&arguments.same_settings_for(&FETCH)));
-    if copy.exists() {
+    if written() != before {
         Fetched::Saved(managed_layer(&copy))
     } else if doctor::has_policy(client, arguments, config) {
         in_doubt

@@ -1,0 +1,41 @@
+//! When to have the client fetch its organisation's settings, which is too slow for every launch.
+
+use std::time::Duration;
+
+use super::Launcher;
+use super::files::Mark;
+use crate::claude::settings::organisation::{self, Fetched};
+use crate::model::{Launch, Note};
+
+/// After a fetch that came to nothing.
+const PAUSE: Duration = Duration::from_secs(60 * 60);
+
+impl Launcher {
+    pub(super) fn learn_policy(&mut self) {
+        if !organisation::has_a_say(&self.setup)
+            || !organisation::needs_fetching(self.silence().time())
+        {
+            return;
+        }
+        let in_vain = Mark::new("nothing-fetched", &self.config_dir);
+        if in_vain.time().and_then(|time| time.elapsed().ok()).is_some_and(|age| age < PAUSE) {
+            return;
+        }
+        match organisation::fetch(&self.client, &self.setup) {
+            Fetched::Saved(layer) => self.setup.config.files.extend(layer),
+            Fetched::InDoubt(layer) => self.setup.config.files.push(layer),
+            Fetched::Nothing => in_vain.set(),
+        }
+    }
+
+    /// New settings may be why no event came, so the next launch is to ask.
+    pub(super) fn suspect_policy_after(&self, launch: &Launch) {
+        if launch.notes.contains(&Note::NoEvents) && organisation::has_a_say(&self.setup) {
+            self.silence().set();
+        }
+    }
+
+    fn silence(&self) -> Mark {
+        Mark::new("no-events", &self.config_dir)
+    }
+}
