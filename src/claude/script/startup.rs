@@ -1,13 +1,19 @@
 //! What a shell's start-up file, or a project's file of variables, does about exporters.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+
+use memchr::memmem;
 
 use super::shell::{assignment, expand, split_call};
 use super::words;
 use crate::claude::variables::EXPORTERS;
 
 /// Only a line with one of these is worth taking apart, and few have one.
-const CLUES: [&str; 7] = ["_EXPORTER", "source", ". ", "dotenv", "return", "exit", "exec "];
+const CLUES: [&str; 4] = ["_EXPORTER", "source", ". ", "dotenv"];
+/// These tell whether a shell gets to our set-up line, in a file that has it.
+const FLOW_CLUES: [&str; 9] =
+    ["meter init", "return", "exit", "exec ", "if ", "case ", "fi", "esac", "end"];
 const LEAVES: [&str; 3] = ["return", "exit", "exec"];
 /// How our set-up line starts, in each shell.
 const SET_UP: [&str; 2] = ["eval \"$(claude-metered meter init ", "claude-metered meter init "];
@@ -26,18 +32,35 @@ pub enum Step {
 }
 
 pub fn steps(text: &str, path: &Path) -> Vec<Step> {
-    let text = text.replace("\r\n", "\n").replace("\\\n", "");
+    let has_set_up = memmem::find(text.as_bytes(), b"meter init").is_some();
+    let clues = CLUES.iter().chain(FLOW_CLUES.iter().filter(|_| has_set_up));
+    let found = clues.flat_map(|clue| memmem::find_iter(text.as_bytes(), clue));
     let (mut steps, mut open_blocks) = (Vec::new(), 0);
-    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+    for line in lines_at(text, found.collect()).filter(|line| !line.trim_start().starts_with('#')) {
         // Where it is indented or has a condition, a tool's shell may not run it.
         if open_blocks == 0 && SET_UP.iter().any(|start| line.starts_with(start)) {
             steps.push(Step::DropsSwitch);
-        } else if CLUES.iter().any(|clue| line.contains(clue)) {
+        } else {
             steps.extend(words::commands(line).iter().flat_map(|command| steps_of(command, path)));
         }
         open_blocks = (open_blocks + change_of_depth(line)).max(0);
     }
     steps
+}
+
+/// The lines that hold these offsets, each with those that a backslash joins to it.
+fn lines_at(text: &str, offsets: BTreeSet<usize>) -> impl Iterator<Item = &str> {
+    let is_break = |at: &usize| !text[..*at].ends_with('\\');
+    let mut end = 0;
+    offsets.into_iter().filter_map(move |offset| {
+        if offset < end {
+            return None;
+        }
+        let before = text[..offset].rmatch_indices('\n').map(|(at, _)| at).find(is_break);
+        let after = text[offset..].match_indices('\n').map(|(at, _)| offset + at).find(is_break);
+        end = after.unwrap_or(text.len());
+        Some(&text[before.map_or(0, |at| at + 1)..end])
+    })
 }
 
 /// For the conditions that are written without indenting what they hold.

@@ -3,6 +3,7 @@
 //! Such a `claude` inherits our switch, and none of the `OTEL_*` that keep it quiet. A tool can start
 //! any shell, and load a project's variables.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,13 +18,13 @@ const BASH: [&str; 4] = [".profile", ".bash_profile", ".bash_login", ".bashrc"];
 const ZSH: [&str; 4] = [".zshenv", ".zprofile", ".zshrc", ".zlogin"];
 /// Of each, the nearest counts.
 const PROJECT: [&str; 5] = [".envrc", ".env", ".env.local", "mise.toml", ".mise.toml"];
-/// How many files we read for each of those, since files can load one another in a circle.
-const MAX_FILES: usize = 32;
+/// Files can load one another without end, under ever new names.
+const MAX_FILES: usize = 256;
 
 /// One for each file that sets an exporter.
 pub fn layers(config: &Config) -> Vec<Layer> {
-    let search = || Search { shell: &config.shell.env, files_left: MAX_FILES };
-    files(config).iter().flat_map(|path| search().exporters(path)).collect()
+    let mut search = Search { shell: &config.shell.env, known: BTreeMap::new() };
+    files(config).iter().flat_map(|path| search.exporters(path)).collect()
 }
 
 fn files(config: &Config) -> Vec<PathBuf> {
@@ -45,15 +46,17 @@ fn files(config: &Config) -> Vec<PathBuf> {
 
 struct Search<'a> {
     shell: &'a Variables,
-    files_left: usize,
+    known: BTreeMap<PathBuf, Vec<Layer>>,
 }
 
 impl Search<'_> {
     /// The exporters that a shell can have after this file, together with our switch.
     fn exporters(&mut self, path: &Path) -> Vec<Layer> {
-        let bytes = (self.files_left > 0).then(|| read(path, MAX_SETTINGS_BYTES));
-        let Some(Ok(bytes)) = bytes else { return Vec::new() };
-        self.files_left -= 1;
+        if self.known.contains_key(path) || self.known.len() >= MAX_FILES {
+            return self.known.get(path).cloned().unwrap_or_default();
+        }
+        let Ok(bytes) = read(path, MAX_SETTINGS_BYTES) else { return Vec::new() };
+        self.known.insert(path.to_owned(), Vec::new());
         let layer = |name: &str, value: &str| {
             Layer::new(Origin::Shell, path.to_string_lossy(), [(name.into(), value.into())].into())
         };
@@ -74,6 +77,10 @@ impl Search<'_> {
             }
         }
         found.retain(|layer| layer.env.values().all(|value| !["", "none"].contains(&value.trim())));
+        // One is reason enough for each name, and more could multiply from file to file.
+        found.sort_by(|a, b| a.env.keys().cmp(b.env.keys()));
+        found.dedup_by(|a, b| a.env.keys().eq(b.env.keys()));
+        self.known.insert(path.to_owned(), found.clone());
         found
     }
 }
