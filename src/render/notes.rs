@@ -22,11 +22,7 @@ impl Display for Note {
             Self::ManagedSettings { key } => {
                 format!("{key}, and that is your administrator's decision.")
             }
-            Self::DormantExporter { key } => {
-                format!(
-                    "{key}, which does nothing now, but would start sending data if we metered."
-                )
-            }
+            Self::DormantExporter { key } => dormant(key),
             Self::BetaTracing { key } => format!("{key}, which takes the logs."),
             Self::CannotRelay { key, obstacle } => format!("{key}{}.", why_not(*obstacle)),
             Self::UnclearSettings { place, doubt } => format!("{place} {}.", unclear(doubt)),
@@ -98,6 +94,15 @@ impl Display for Key {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} sets {}", self.place, self.name)
     }
+}
+
+fn dormant(key: &Key) -> String {
+    let is_for_other_programs = key.place.starts_with('/') && !key.place.ends_with(".json");
+    let way_in = match is_for_other_programs {
+        true => " To be metered, set it to none under \"env\" in ~/.claude/settings.json.",
+        false => "",
+    };
+    format!("{key}, which does nothing now, but would start sending data if we metered.{way_in}")
 }
 
 fn why_not(obstacle: Obstacle) -> &'static str {

@@ -148,7 +148,9 @@ fn an_exporter_that_a_tools_shell_would_set_is_not_woken() {
         assert_eq!(
             sandbox.launch(&[], "").json["notes"][0]["text"],
             format!(
-                "{file} sets OTEL_METRICS_EXPORTER, which does nothing now, but would start sending data if we metered."
+                "{file} sets OTEL_METRICS_EXPORTER, which does nothing now, but would start sending \
+                 data if we metered. To be metered, set it to none under \"env\" in \
+                 ~/.claude/settings.json."
             )
         );
     }
