@@ -16,8 +16,10 @@ use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding, Transport};
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What the client sends whatever its configuration.
-const PLAIN_HEADERS: [&str; 7] = [
+/// What an HTTP client may send whatever its configuration.
+const PLAIN_HEADERS: [&str; 9] = [
+    "accept",
+    "accept-encoding",
     "connection",
     "content-encoding",
     "content-length",
