@@ -11,7 +11,7 @@ use super::client::{self, CannotRun, Client, Source};
 use super::script;
 use super::trail::Trail;
 use super::variables::{DEPTH, OVERRIDE};
-use super::wrapper::NPM_PACKAGE;
+use super::wrapper::is_in_npm_package;
 
 /// The shell integration sets it to the program of the user's old alias.
 const FROM_ALIAS: &str = "CLAUDE_METERED_ALIAS";
@@ -74,7 +74,7 @@ fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Source)>
 pub fn names_the_client(path: &Path) -> bool {
     let text = path.to_string_lossy();
     let is_named_so = CLIENT_NAMES.iter().any(|name| text.ends_with(name))
-        || text.contains(NPM_PACKAGE)
+        || is_in_npm_package(path)
         || path.parent().is_some_and(|folder| folder.ends_with("claude/versions"));
     path.is_absolute() && is_named_so && which::which(path).is_ok()
 }
@@ -83,7 +83,7 @@ pub fn names_the_client(path: &Path) -> bool {
 pub fn is_process_wrapper(first_argument: Option<&str>) -> bool {
     let is_ours = |word: &str| {
         let path = Path::new(word);
-        path.is_absolute() && (is_a_launcher(path) || script::read(path).reading.runs_us)
+        path.is_absolute() && (is_a_launcher(path) || script::read(path).runs_us)
     };
     let wrapper = env::var("CLAUDE_CODE_PROCESS_WRAPPER").unwrap_or_default();
     matches!(first_argument, Some("--bg-pty-host" | "--bg-spare"))
@@ -99,10 +99,7 @@ fn is_a_launcher(path: &Path) -> bool {
             return Ok(true);
         }
         let is_too_large = theirs.len() > MAX_OWN_BYTES && theirs.len() != ours.len();
-        if is_too_large
-            || !theirs.is_file()
-            || path.canonicalize()?.to_string_lossy().contains(NPM_PACKAGE)
-        {
+        if is_too_large || !theirs.is_file() || is_in_npm_package(&path.canonicalize()?) {
             return Ok(false);
         }
         // A program that merely reads our variable has no reason to hold this message too.

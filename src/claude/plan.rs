@@ -179,8 +179,13 @@ impl Plan {
 /// Whether our variables would do harm under these settings, wherever they come from.
 fn comes_from_settings(reason: &Note) -> bool {
     use Note::*;
-    matches!(reason, DormantExporter { .. } | ManagedSettings { .. })
-        || matches!(reason, CannotRelay { .. } | UnclearSettings { .. })
+    matches!(
+        reason,
+        DormantExporter { .. }
+            | ManagedSettings { .. }
+            | CannotRelay { .. }
+            | UnclearSettings { .. }
+    )
 }
 
 /// Why the environment can't carry these variables.

@@ -41,7 +41,7 @@ impl Start {
             short_ids.contains(&name.as_str()) || ids.contains(&worker.session_id.as_str())
         };
         // The roster lacks a session that has just started or ended, and a spare has no notes.
-        let from_notes = |id| read(&config_dir.join("jobs").join(id).join("state.json"));
+        let from_notes = |id: &&str| notes(id, config_dir);
         let listed = workers(config_dir).into_iter().find(is_it);
         listed.map(|(_, worker)| worker.dispatch).or_else(|| short_ids.iter().find_map(from_notes))
     }
@@ -54,6 +54,11 @@ impl Start {
     pub fn arguments(&self) -> Arguments {
         Arguments::new(self.respawn_flags.iter().map(Into::into).collect())
     }
+}
+
+/// What the service has noted of the session with this short id.
+pub(super) fn notes<T: DeserializeOwned>(id: &str, config_dir: &Path) -> Option<T> {
+    read(&config_dir.join("jobs").join(id).join("state.json"))
 }
 
 fn workers(config_dir: &Path) -> BTreeMap<String, Worker> {

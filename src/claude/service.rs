@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::client::Client;
+use super::roster;
 use crate::process;
 
 /// One run of the service.
@@ -72,8 +73,7 @@ impl Session {
     }
 
     fn notes(&self, config_dir: &Path) -> Value {
-        let notes = fs::read(config_dir.join("jobs").join(&self.id).join("state.json"));
-        serde_json::from_slice(&notes.unwrap_or_default()).unwrap_or_default()
+        roster::notes(&self.id, config_dir).unwrap_or_default()
     }
 }
 

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::Command;
 
 use super::client::{Client, Source};
-use super::script::{self, Chain, matters};
+use super::script::{self, Reading, matters};
 use super::variables::ENABLE_TELEMETRY;
 use crate::model::note::Sign;
 use crate::process;
 
-pub const NPM_PACKAGE: &str = "/@anthropic-ai/claude-code";
+const NPM_PACKAGE: &str = "/@anthropic-ai/claude-code";
 /// The client's own executable is several times this size.
 const LEAST_NATIVE_BYTES: u64 = 50 << 20;
 
@@ -50,7 +50,7 @@ impl Identity {
         let path = client.path.canonicalize().unwrap_or_default();
         let (kind, scripts) = match by_path(&path) {
             Some(kind) => (kind, None),
-            None => by_text(&path, script::read(&path)),
+            None => by_text(&path),
         };
         let kind = match kind {
             Program::Other(_) if client.source == Source::User => Program::Vouched,
@@ -89,16 +89,16 @@ fn by_path(path: &Path) -> Option<Program> {
     }
 }
 
-fn by_text(path: &Path, chain: Chain) -> (Program, Option<Vec<String>>) {
-    let Chain { reading, texts, ends_in_client } = chain;
+fn by_text(path: &Path) -> (Program, Option<Vec<String>>) {
+    let Reading { runs_us, sign, runs_claude, texts, .. } = script::read(path);
     let is_marked = |text: &String| SHIM_SCRIPTS.iter().any(|mark| text.contains(mark));
     let is_shim = texts.first().is_some_and(is_marked) || path.ends_with(".claude/local/claude");
-    let kind = match reading.sign {
-        _ if reading.runs_us => Program::CallsUs,
+    let kind = match sign {
+        _ if runs_us => Program::CallsUs,
         None if is_shim => Program::Shim,
         sign => Program::Other(sign),
     };
-    (kind, ends_in_client.then_some(texts))
+    (kind, runs_claude.then_some(texts))
 }
 
 /// mise's shims are links to mise, which sets the variables of the current folder.

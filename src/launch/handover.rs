@@ -19,6 +19,7 @@ use super::meter::Meter;
 use super::port::{self, Port};
 use super::routes::Routes;
 use super::sessions::Sessions;
+use crate::claude::arguments::Mode;
 use crate::claude::client::Client;
 use crate::claude::settings;
 use crate::claude::variables::{CONFIG_DIR, is_telemetry};
@@ -91,8 +92,9 @@ fn take_over(port: Port, client: &Client, relay: Option<&Collector>) -> Result<u
 
 /// Runs `suspend`, which stops this process. Background sessions don't stop with it, and drop
 /// their events if nobody answers, so a keeper receives in the meantime.
-pub fn lend_during(meter: &mut Meter, client: u32, suspend: impl FnOnce()) {
-    let is_shared = meter.sessions().port.as_mut().is_some_and(Port::may_have_other_senders);
+pub fn lend_during(meter: &mut Meter, client: u32, mode: Mode, suspend: impl FnOnce()) {
+    let has_other_senders = |port: &mut Port| port.look_for_service() || mode == Mode::Tmux;
+    let is_shared = meter.sessions().port.as_mut().is_some_and(has_other_senders);
     let Some(sockets) = is_shared.then(|| meter.stop_listening(Stop::Pause)).flatten() else {
         return suspend();
     };

@@ -114,7 +114,7 @@ impl Launcher {
         drop(sessions);
 
         let status = child.wait(|suspend| {
-            let lend = || handover::lend_during(&mut meter, child.id(), suspend);
+            let lend = || handover::lend_during(&mut meter, child.id(), mode, suspend);
             let _ = panic::catch_unwind(AssertUnwindSafe(lend));
         })?;
         log::write(format_args!("the client has ended with {status}"));

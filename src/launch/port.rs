@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Launcher, files, log};
-use crate::claude::arguments::Mode;
 use crate::claude::plan::Plan;
 use crate::claude::service::Service;
 use crate::otlp::{Address, Collector};
@@ -63,8 +62,6 @@ pub struct Port {
     /// What a service that its launch started has from us.
     #[serde(default)]
     pub variables: Vec<String>,
-    #[serde(default)]
-    is_for_tmux: bool,
     pub starter: Option<Starter>,
     pub senders: Senders,
     /// The service that the senders belong to.
@@ -87,7 +84,6 @@ impl Port {
             relay: fingerprint(plan.relay.as_ref()),
             is_in_settings: plan.has_endpoint_in_settings(),
             variables: plan.for_service(),
-            is_for_tmux: launcher.setup.mode == Mode::Tmux,
             starter: None,
             senders: Senders::Client,
             service: None,
@@ -154,11 +150,6 @@ impl Port {
         };
         self.record(senders, Some(service));
         true
-    }
-
-    /// Whether a process other than the launch's own client may send to it.
-    pub fn may_have_other_senders(&mut self) -> bool {
-        self.look_for_service() || self.is_for_tmux
     }
 
     /// A background session is known to have this port's address.

@@ -20,7 +20,7 @@ use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::{Plan, Setup};
 use crate::claude::service::Service;
-use crate::claude::settings;
+use crate::claude::settings::{self, reexports};
 use crate::claude::wrapper::Identity;
 use crate::model::note::Blocker;
 use crate::model::{Launch, LaunchKind, Note};
@@ -46,7 +46,9 @@ impl Destination {
 impl Launcher {
     pub fn new(client: Client, arguments: Arguments, stdout_is_terminal: bool) -> Self {
         let arguments = files::without_our_settings(arguments);
-        let config = settings::load(&client, &arguments, &env::current_dir().unwrap_or_default());
+        let here = env::current_dir().unwrap_or_default();
+        let mut config = settings::load(&client, &arguments, &here);
+        config.reexports = reexports::layers(&config);
         Self::from_config(client, config, arguments, stdout_is_terminal)
     }
 

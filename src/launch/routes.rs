@@ -26,7 +26,7 @@ const START_UP_MS: i64 = 2_000;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Routes {
     /// That of the launch's own client, and of a session that the service's files don't describe.
-    pub own: Option<Collector>,
+    own: Option<Collector>,
     /// By the id of a background session's ledger.
     by_ledger: BTreeMap<String, Option<Target>>,
 }

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::CONTENT_TYPE;
 use hyper::{HeaderMap, Response, StatusCode};
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::body;
+use super::{Encoding, body};
 
 pub type Answer = Response<Full<Bytes>>;
 
@@ -23,13 +23,13 @@ pub fn refused(request: &HeaderMap, status: StatusCode, message: &str) -> Answer
 }
 
 fn encode(request: &HeaderMap, status: StatusCode, json: Value, protobuf: Vec<u8>) -> Answer {
-    let (content_type, body) = match body::is_json(request) {
-        true => ("application/json", json.to_string().into_bytes()),
-        false => ("application/x-protobuf", protobuf),
+    let (encoding, body) = match body::is_json(request) {
+        true => (Encoding::Json, json.to_string().into_bytes()),
+        false => (Encoding::Protobuf, protobuf),
     };
     let mut answer = Answer::new(body.into());
     *answer.status_mut() = status;
-    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    answer.headers_mut().insert(CONTENT_TYPE, encoding.content_type());
     answer
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Uri;
+use hyper::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -43,6 +44,15 @@ pub struct Target {
 pub enum Encoding {
     Json,
     Protobuf,
+}
+
+impl Encoding {
+    pub(super) fn content_type(self) -> HeaderValue {
+        HeaderValue::from_static(match self {
+            Self::Json => "application/json",
+            Self::Protobuf => "application/x-protobuf",
+        })
+    }
 }
 
 /// Without user name, password, path or query, any of which can be a credential.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use hyper::HeaderMap;
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest as Export;
 use prost::Message;
 
@@ -11,18 +11,15 @@ use super::{Encoding, body};
 /// `None` if the export is in that encoding already, or can't be read.
 pub fn recode(headers: &HeaderMap, body: &Bytes, wanted: Encoding) -> Option<(HeaderMap, Bytes)> {
     let plain = || body::plain(headers, body.clone()).ok();
-    let (content_type, recoded) = match (body::is_json(headers), wanted) {
+    let recoded = match (body::is_json(headers), wanted) {
         (true, Encoding::Protobuf) => {
-            let export: Export = serde_json::from_slice(&plain()?).ok()?;
-            ("application/x-protobuf", export.encode_to_vec())
+            serde_json::from_slice::<Export>(&plain()?).ok()?.encode_to_vec()
         }
-        (false, Encoding::Json) => {
-            ("application/json", serde_json::to_vec(&Export::decode(plain()?).ok()?).ok()?)
-        }
+        (false, Encoding::Json) => serde_json::to_vec(&Export::decode(plain()?).ok()?).ok()?,
         _ => return None,
     };
     let mut headers = headers.clone();
     headers.remove(CONTENT_ENCODING);
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(CONTENT_TYPE, wanted.content_type());
     Some((headers, recoded.into()))
 }

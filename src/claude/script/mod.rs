@@ -21,34 +21,29 @@ const PROGRAM_LANGUAGES: [&str; 7] = ["python", "uv", "node", "bun", "deno", "ru
 pub struct Reading {
     pub runs_us: bool,
     pub sign: Option<Sign>,
-    /// Whether it passes its arguments to something that it calls Claude.
-    runs_claude: bool,
+    /// Whether it passes its arguments to the client, or to something that it calls Claude.
+    pub runs_claude: bool,
+    /// Of each script on the way.
+    pub texts: Vec<String>,
     /// The program that it passes its arguments to.
     next: Option<PathBuf>,
 }
 
-/// A script, and those that it hands on to.
-pub struct Chain {
-    pub reading: Reading,
-    pub texts: Vec<String>,
-    pub ends_in_client: bool,
-}
-
-pub fn read(path: &Path) -> Chain {
+/// Of this script and of those that it hands on to.
+pub fn read(path: &Path) -> Reading {
     let mut whole = Reading { next: Some(path.to_owned()), ..Reading::default() };
-    let mut texts = Vec::new();
-    while texts.len() < MAX_LEVELS && !whole.runs_us {
+    while whole.texts.len() < MAX_LEVELS && !whole.runs_us {
         let Some(path) = whole.next.take().and_then(|path| path.canonicalize().ok()) else { break };
         if is_native(&path) || is_in_npm_package(&path) {
-            return Chain { reading: whole, texts, ends_in_client: true };
+            return Reading { runs_claude: true, ..whole };
         }
         let text = text(&path);
         let reading =
             if is_program(&text) { program::read(&text) } else { shell::read(&text, &path) };
-        whole = Reading { sign: whole.sign.or(reading.sign), ..reading };
-        texts.push(text);
+        whole = Reading { sign: whole.sign.or(reading.sign), texts: whole.texts, ..reading };
+        whole.texts.push(text);
     }
-    Chain { ends_in_client: whole.runs_claude, reading: whole, texts }
+    whole
 }
 
 /// Nothing for a compiled program.

@@ -4,7 +4,7 @@ pub mod doctor;
 mod file;
 mod managed;
 pub mod organisation;
-mod reexports;
+pub mod reexports;
 mod state;
 
 use std::env;
@@ -61,9 +61,6 @@ pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
     let mut config =
         Config { folder: here.to_owned(), login, ..Config::new(shell_variables(), files) };
     config.files.extend(organisation::saved(&config, &config_dir));
-    if !config.is_on(ENABLE_TELEMETRY) {
-        config.reexports = reexports::layers(&config);
-    }
     if config.depends_on_version() {
         match client.version() {
             Some(version) => config.projects_can_export = version < PROJECTS_CANNOT_EXPORT,

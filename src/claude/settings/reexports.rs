@@ -11,7 +11,7 @@ use super::file::{MAX_SETTINGS_BYTES, read};
 use super::home;
 use crate::claude::config::{Config, Layer, Origin, Variables};
 use crate::claude::script::startup::{self, Step};
-use crate::claude::variables::EXPORTERS;
+use crate::claude::variables::{ENABLE_TELEMETRY, EXPORTERS};
 
 const SYSTEM: [&str; 4] = ["/etc/profile", "/etc/bash.bashrc", "/etc/zshenv", "/etc/zsh/zshenv"];
 const BASH: [&str; 4] = [".profile", ".bash_profile", ".bash_login", ".bashrc"];
@@ -21,8 +21,11 @@ const PROJECT: [&str; 5] = [".envrc", ".env", ".env.local", "mise.toml", ".mise.
 /// Files can load one another without end, under ever new names.
 const MAX_FILES: usize = 256;
 
-/// One for each file that sets an exporter.
+/// One for each exporter that a file sets. None matters if the switch is the user's own.
 pub fn layers(config: &Config) -> Vec<Layer> {
+    if config.is_on(ENABLE_TELEMETRY) {
+        return Vec::new();
+    }
     let mut search = Search { shell: &config.shell.env, known: BTreeMap::new() };
     files(config).iter().flat_map(|path| search.exporters(path)).collect()
 }
