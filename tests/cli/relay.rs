@@ -9,13 +9,6 @@ use crate::support::*;
 
 const MESSAGE: &[u8] = include_bytes!("../fixtures/errors-2.1.358.pb");
 
-fn exporting_to(url: &str, protocol: &str) -> Sandbox {
-    let mut sandbox = Sandbox::new();
-    sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
-    sandbox.set("OTEL_EXPORTER_OTLP_ENDPOINT", url).set("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
-    sandbox
-}
-
 fn one() -> String {
     export("2.1.358", &[request("sdk", 1.0)])
 }
@@ -32,7 +25,7 @@ fn relay_message(sandbox: &Sandbox) -> String {
 #[test]
 fn bytes_and_headers_go_on_unchanged_and_the_answer_comes_back() {
     let collector = Server::start(|_| Reply { body: "partly".into(), ..Reply::status(202) });
-    let sandbox = exporting_to(&collector.url.replace("//", "//me:p%40ss@"), "http/json");
+    let sandbox = Sandbox::exporting_to(&collector.url.replace("//", "//me:p%40ss@"), "http/json");
     let launch = sandbox.hold(&[]);
     let (mut connection, body) = (launch.connect(), gzip(one().as_bytes()));
     assert_eq!(connection.post(&format!("{GZIPPED_JSON}x-token: SECRET\r\n"), &body), 202);
@@ -55,7 +48,7 @@ fn a_refusal_reaches_the_client_whose_retry_counts_once() {
         0 => Reply::status(429).header("retry-after", "3"),
         _ => Reply::status(200),
     });
-    let sandbox = exporting_to(&collector.url, "http/json");
+    let sandbox = Sandbox::exporting_to(&collector.url, "http/json");
     let launch = sandbox.hold(&[]);
     let (mut connection, body) = (launch.connect(), one());
     assert_eq!(connection.post(JSON, &body), 429);
@@ -68,7 +61,7 @@ fn a_refusal_reaches_the_client_whose_retry_counts_once() {
 #[test]
 fn an_export_that_is_refused_each_time_is_lost_once() {
     let collector = Server::start(|_| Reply::status(503));
-    let sandbox = exporting_to(&collector.url, "http/json");
+    let sandbox = Sandbox::exporting_to(&collector.url, "http/json");
     let launch = sandbox.hold(&[]);
     let body = one();
     assert_eq!([launch.post(&body), launch.post(&body)], [503; 2]);
@@ -81,7 +74,7 @@ fn a_collector_that_comes_back_gets_what_it_missed() {
         [("http/protobuf", false), ("http/protobuf", true), ("grpc", true)]
     {
         let port = Server::free_port();
-        let sandbox = exporting_to(&format!("http://127.0.0.1:{port}"), protocol);
+        let sandbox = Sandbox::exporting_to(&format!("http://127.0.0.1:{port}"), protocol);
         let launch = sandbox.hold(&[]);
         assert_eq!(launch.connect().post(PROTOBUF, MESSAGE), 200);
         let collector = Server::collector_on(port);
@@ -95,7 +88,7 @@ fn a_late_refusal_that_asks_for_a_long_pause_is_not_retried() {
     for pause in ["60", "Fri, 01 Jan 2100 00:00:00 GMT", "18446744073709551615"] {
         let collector =
             Server::start(|_| Reply::status(429).header("retry-after", pause).after(0.7));
-        let standing = relay_message(&exporting_to(&collector.url, "http/protobuf"));
+        let standing = relay_message(&Sandbox::exporting_to(&collector.url, "http/protobuf"));
         assert_eq!((&*standing, collector.received().len()), ("complete collector", 1));
     }
 }
@@ -103,7 +96,7 @@ fn a_late_refusal_that_asks_for_a_long_pause_is_not_retried() {
 #[test]
 fn the_users_timeout_decides_how_long_a_pause_may_be() {
     let collector = Server::start(|_| Reply::status(429).header("retry-after", "60").after(0.7));
-    let mut sandbox = exporting_to(&collector.url, "http/protobuf");
+    let mut sandbox = Sandbox::exporting_to(&collector.url, "http/protobuf");
     sandbox.set("OTEL_EXPORTER_OTLP_TIMEOUT", "9e4").set("OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", 0);
     let launch = sandbox.hold(&[]);
     launch.connect().post(PROTOBUF, MESSAGE);
@@ -125,7 +118,7 @@ fn a_partial_success_is_a_loss_and_a_warning_is_none() {
     for (protocol, answer, standing) in cases {
         let reply = Reply { body: answer.into(), ..Reply::status(200).header("grpc-status", "0") };
         let collector = Server::start(move |_| reply.clone());
-        let sandbox = exporting_to(&collector.url, protocol);
+        let sandbox = Sandbox::exporting_to(&collector.url, protocol);
         let seen = match protocol {
             "http/json" => sandbox.launch(&[], &one()).standing(),
             _ => relay_message(&sandbox),
@@ -142,7 +135,7 @@ fn either_list_of_exceptions_keeps_http_off_the_proxy() {
         let collector = Server::collector();
         let proxy = Proxy::to(collector.port);
         let mut sandbox =
-            exporting_to(&format!("http://0.0.0.0:{}", collector.port), "http/protobuf");
+            Sandbox::exporting_to(&format!("http://0.0.0.0:{}", collector.port), "http/protobuf");
         sandbox.set("https_proxy", format!("http://127.0.0.1:{}", proxy.port));
         assert_eq!(
             relay_message(sandbox.set("no_proxy", lower).set("NO_PROXY", upper)),
@@ -157,7 +150,10 @@ fn a_redirect_is_not_followed() {
     let elsewhere = Server::collector();
     let target = elsewhere.url.clone();
     let collector = Server::start(move |_| Reply::status(307).header("location", &target));
-    assert_eq!(relay_message(&exporting_to(&collector.url, "http/protobuf")), "complete collector");
+    assert_eq!(
+        relay_message(&Sandbox::exporting_to(&collector.url, "http/protobuf")),
+        "complete collector"
+    );
     assert!(elsewhere.received().is_empty());
 }
 
@@ -165,7 +161,10 @@ fn a_redirect_is_not_followed() {
 fn a_dead_or_hung_collector_costs_no_request() {
     let hung = Server::start(|_| Reply::status(200).after(600.0));
     for url in ["http://127.0.0.1:1", &hung.url] {
-        assert_eq!(relay_message(&exporting_to(url, "http/protobuf")), "complete collector");
+        assert_eq!(
+            relay_message(&Sandbox::exporting_to(url, "http/protobuf")),
+            "complete collector"
+        );
     }
 }
 
@@ -176,7 +175,7 @@ fn a_late_refusal_is_retried_in_the_clients_place() {
         0 => Reply::status(503).after(2.0),
         _ => Reply::status(200),
     });
-    let sandbox = exporting_to(&collector.url, "http/json");
+    let sandbox = Sandbox::exporting_to(&collector.url, "http/json");
     let launch = sandbox.hold(&[]);
     assert_eq!(launch.post(&one()), 200);
     eventually("the retry", || (collector.received().len() == 2).then_some(()));
@@ -187,7 +186,7 @@ fn a_late_refusal_is_retried_in_the_clients_place() {
 #[test]
 fn a_backlog_is_bounded() {
     let hung = Server::start(|_| Reply::status(200).after(600.0));
-    let sandbox = exporting_to(&hung.url, "http/json");
+    let sandbox = Sandbox::exporting_to(&hung.url, "http/json");
     let launch = sandbox.hold(&[]);
     let mut connections: Vec<_> = (0..70).map(|_| launch.connect()).collect();
     connections.iter_mut().for_each(|c| c.send_head(&format!("{JSON}content-length: 2\r\n")));
@@ -200,7 +199,7 @@ fn a_backlog_is_bounded() {
 #[test]
 fn grpc_gets_the_same_message_with_its_own_reading_of_the_headers() {
     let collector = Server::collector();
-    let mut sandbox = exporting_to(&collector.url["http://".len()..], "grpc");
+    let mut sandbox = Sandbox::exporting_to(&collector.url["http://".len()..], "grpc");
     sandbox
         .set("OTEL_EXPORTER_OTLP_INSECURE", "True")
         .set("OTEL_EXPORTER_OTLP_HEADERS", "A=b%20c;d=e,z=1,empty=,broken=%zz")
@@ -213,7 +212,7 @@ fn grpc_gets_the_same_message_with_its_own_reading_of_the_headers() {
     assert!(!["d", "empty", "broken"].iter().any(|name| got.headers.contains_key(*name)));
 
     let refusing = Server::start(|_| Reply::status(200).header("grpc-status", "16"));
-    assert_eq!(relay_message(&exporting_to(&refusing.url, "grpc")), "complete collector");
+    assert_eq!(relay_message(&Sandbox::exporting_to(&refusing.url, "grpc")), "complete collector");
 }
 
 #[test]
@@ -245,7 +244,8 @@ fn tls_trusts_what_the_client_would_and_nothing_else() {
     ];
     for (index, (identity, host, protocol, variable, is_trusted)) in cases.into_iter().enumerate() {
         let collector = Server::secure_collector(identity);
-        let mut sandbox = exporting_to(&format!("https://{host}:{}", collector.port), protocol);
+        let mut sandbox =
+            Sandbox::exporting_to(&format!("https://{host}:{}", collector.port), protocol);
         let file = sandbox.write("ca.pem", &identity.authority_pem);
         let standing = relay_message(sandbox.set(variable, file));
         assert_eq!(
@@ -268,7 +268,7 @@ fn a_proxy_gets_a_tunnel_and_its_own_credentials_only() {
             Server::collector()
         };
         let proxy = Proxy::to(collector.port);
-        let mut sandbox = exporting_to(&format!("{scheme}://collector.test:99"), protocol);
+        let mut sandbox = Sandbox::exporting_to(&format!("{scheme}://collector.test:99"), protocol);
         let file = sandbox.write("ca.pem", &identity.authority_pem);
         sandbox
             .set("NODE_EXTRA_CA_CERTS", file)

@@ -1,6 +1,8 @@
 //! Each session of a metered service reaches the collector that its own settings name.
 
 use bytes::Bytes;
+use claude_metered::claude::events::BatchBuilder;
+use claude_metered::otlp;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -104,28 +106,16 @@ fn a_collector_gets_the_encoding_that_its_session_asks_for() {
         assert_eq!(status, 200);
 
         let got = collector.received().pop().unwrap();
-        let expected = decode(export("2.1.358", &records).into(), true);
-        let (content_type, events) = match id {
-            "proto" => ("application/x-protobuf", decode(got.body, false)),
-            "grpc" => ("application/grpc", decode(got.body.slice(5..), false)),
-            _ => ("application/json", decode(got.body, true)),
+        let sent = otlp::json::decode::<BatchBuilder>(export("2.1.358", &records).as_bytes());
+        let expected = sent.unwrap().remove(0).events;
+        let content_type = match id {
+            "proto" => "application/x-protobuf",
+            "grpc" => "application/grpc",
+            _ => "application/json",
         };
-        assert_eq!(
-            (got.headers["content-type"].to_str().unwrap(), events),
-            (content_type, expected)
-        );
+        assert_eq!((got.header("content-type"), got.events()), (content_type, expected));
     }
     stop_service(&sandbox);
-}
-
-fn decode(body: Bytes, is_json: bool) -> Vec<claude_metered::model::Event> {
-    use claude_metered::claude::events::BatchBuilder;
-    use claude_metered::otlp;
-    let batches = match is_json {
-        true => otlp::json::decode::<BatchBuilder>(&body).unwrap(),
-        false => otlp::protobuf::decode::<BatchBuilder>(body).unwrap(),
-    };
-    batches.into_iter().flat_map(|batch| batch.events).collect()
 }
 
 #[test]

@@ -25,13 +25,6 @@ fn resume(client: &Seen, keeper: u32) {
     await_exit(keeper);
 }
 
-fn with_collector(url: &str) -> Sandbox {
-    let mut sandbox = Sandbox::new();
-    sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
-    sandbox.set("OTEL_EXPORTER_OTLP_ENDPOINT", url);
-    sandbox
-}
-
 fn with_a_moved_session(sandbox: &Sandbox) -> (Terminal, Seen) {
     let (terminal, seen) = interactive(sandbox, &[]);
     start_service(sandbox, seen.pid);
@@ -42,7 +35,7 @@ fn with_a_moved_session(sandbox: &Sandbox) -> (Terminal, Seen) {
 #[test]
 fn every_export_is_counted_and_relayed_on_the_same_connection() {
     let collector = Server::collector();
-    let sandbox = with_collector(&collector.url);
+    let sandbox = Sandbox::exporting_to(&collector.url, "http/json");
     let (terminal, seen) = with_a_moved_session(&sandbox);
     let mut connection = http::Connection::to(&seen.endpoint().unwrap());
     for round in 0..3 {
@@ -66,7 +59,7 @@ fn every_export_is_counted_and_relayed_on_the_same_connection() {
 #[test]
 fn what_a_collector_is_still_owed_goes_along_with_the_port() {
     let port = Server::free_port();
-    let sandbox = with_collector(&format!("http://127.0.0.1:{port}"));
+    let sandbox = Sandbox::exporting_to(&format!("http://127.0.0.1:{port}"), "http/json");
     let (terminal, seen) = with_a_moved_session(&sandbox);
     let keeper = suspend(&sandbox, &seen);
     post(&seen, "moved", 0);
@@ -83,7 +76,7 @@ fn what_a_collector_is_still_owed_goes_along_with_the_port() {
 #[test]
 fn an_export_that_a_slow_collector_is_working_on_is_neither_lost_nor_sent_again() {
     let collector = Server::start(|_| Reply::status(200).after(3.0));
-    let sandbox = with_collector(&collector.url);
+    let sandbox = Sandbox::exporting_to(&collector.url, "http/json");
     let (terminal, seen) = with_a_moved_session(&sandbox);
     let keeper = suspend(&sandbox, &seen);
     post(&seen, "moved", 0);

@@ -152,7 +152,8 @@ fn our_commands_work_behind_the_flags_of_an_alias() {
 fn only_the_client_gets_settings_and_only_a_vouched_wrapper_a_relay() {
     let mut sandbox = wrapped("");
     let seen = sandbox.hold(&["--mitigate=fork", "--bg"]).seen.clone();
-    assert!(seen.words() == ["--bg"] && seen.endpoint().is_some());
+    assert!(seen.words() == ["--bg"] && seen.env["CLAUDE_CODE_ENABLE_TELEMETRY"] == "On");
+    assert!(seen.endpoint().is_some());
     with_collector(&mut sandbox);
     let script = sandbox.path("bin/claude").display().to_string();
     assert_eq!(

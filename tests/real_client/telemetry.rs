@@ -4,9 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use claude_metered::claude::events::BatchBuilder;
 use claude_metered::model::Kind;
-use claude_metered::otlp::{json, protobuf};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -21,22 +19,10 @@ const REGISTRY: &str = "/mnt/c/Windows/System32/reg.exe";
 
 /// How many requests an export holds, and what else a collector can see of it.
 fn describe(export: &Received) -> (usize, String) {
-    let header = |name: &str| export.headers.get(name).map_or("", |value| value.to_str().unwrap());
-    let mut body = export.body.clone();
-    if header("content-encoding") == "gzip" {
-        body = events::gunzip(&body).into();
-    }
-    let batches = match header("content-type") {
-        _ if !export.path.to_lowercase().contains("logs") => Vec::new(),
-        "application/json" => json::decode::<BatchBuilder>(&body).unwrap(),
-        "application/grpc" => protobuf::decode::<BatchBuilder>(body.slice(5..)).unwrap(),
-        _ => protobuf::decode::<BatchBuilder>(body).unwrap(),
-    };
-    let events = batches.iter().flat_map(|batch| &batch.events);
-    let headers = ["content-type", "x-static", "x-helper"].map(header).join(" ");
+    let headers = ["content-type", "x-static", "x-helper"].map(|name| export.header(name));
     (
-        events.filter(|event| matches!(event.kind, Kind::Request(_))).count(),
-        format!("{} {headers}", export.path),
+        export.events().iter().filter(|event| matches!(event.kind, Kind::Request(_))).count(),
+        format!("{} {}", export.path, headers.join(" ")),
     )
 }
 

@@ -42,6 +42,16 @@ impl Sandbox {
         sandbox
     }
 
+    /// With a collector in its shell.
+    pub fn exporting_to(url: &str, protocol: &str) -> Self {
+        let mut sandbox = Self::new();
+        sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
+        sandbox
+            .set("OTEL_EXPORTER_OTLP_ENDPOINT", url)
+            .set("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+        sandbox
+    }
+
     pub fn with_client(client: &Path) -> Self {
         let folder = tempfile::Builder::new().prefix("cm").tempdir().unwrap();
         let home = folder.path().canonicalize().unwrap();

@@ -5,6 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use claude_metered::claude::events::BatchBuilder;
+use claude_metered::model::Event;
+use claude_metered::otlp::{json, protobuf};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -18,6 +21,27 @@ pub struct Received {
     pub path: String,
     pub headers: HeaderMap,
     pub body: Bytes,
+}
+
+impl Received {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    /// What it holds, in whichever encoding it came.
+    pub fn events(&self) -> Vec<Event> {
+        let mut body = self.body.clone();
+        if self.header("content-encoding") == "gzip" {
+            body = super::events::gunzip(&body).into();
+        }
+        let batches = match self.header("content-type") {
+            _ if !self.path.to_lowercase().contains("logs") => Vec::new(),
+            "application/json" => json::decode::<BatchBuilder>(&body).unwrap(),
+            "application/grpc" => protobuf::decode::<BatchBuilder>(body.slice(5..)).unwrap(),
+            _ => protobuf::decode::<BatchBuilder>(body).unwrap(),
+        };
+        batches.into_iter().flat_map(|batch| batch.events).collect()
+    }
 }
 
 #[derive(Clone, Default)]
