@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::claude::cache;
 use crate::claude::sources::{self, AGENT_SUMMARY};
-use crate::model::{Cause, Coverage, Finding, Purpose, Rebuilds, Subject};
+use crate::model::{Cause, Code, Coverage, Finding, Note, Purpose, Rebuilds, Subject};
 use crate::model::{Summary, Tally, Totals, Usd};
 
 /// The shares of cost from which summaries, and all hidden cost, are worth a table.
@@ -101,4 +101,23 @@ pub fn guesses_matter(guessed: Usd, tally: &Tally) -> bool {
 pub fn rests_on_guesses(summary: &Summary) -> bool {
     let guessed = summary.rows.iter().filter(|row| is_guessed(&row.model));
     guesses_matter(guessed.map(|row| row.totals.cost).sum(), &summary.tally)
+}
+
+/// An ARN is told from another by its end, and its start holds an account id.
+pub fn short_model(model: &str) -> String {
+    match model.strip_prefix("arn:").and_then(|arn| arn.rsplit_once('/')) {
+        Some((_, end)) => format!("…/{end}"),
+        None => model.strip_prefix("claude-").unwrap_or(model).to_owned(),
+    }
+}
+
+pub fn guessed_price<'a>(mut models: impl Iterator<Item = &'a str>) -> Option<Note> {
+    let names: Vec<String> = models.by_ref().take(5).map(|name| short_model(name) + "*").collect();
+    let more = if models.next().is_some() { " and more" } else { "" };
+    let text = format!(
+        "Claude Code guesses the price of a model that it does not know, so trust the tokens \
+         and not the dollars for {}{more}.",
+        names.join(", ")
+    );
+    (!names.is_empty()).then(|| Note::new(Code::GuessedPrice, text))
 }

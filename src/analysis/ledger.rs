@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::sequences::Sequences;
 use super::verdict::Evidence;
 use crate::claude::sources::REPORTS_CLASSIFIER;
-use crate::model::{Choice, Coverage, Event, Judgement, Kind, Launch, Note, Progress};
+use crate::model::figures::counted;
+use crate::model::{Choice, Code, Coverage, Event, Judgement, Kind, Launch, Note, Progress};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ledger {
@@ -88,20 +89,24 @@ impl Ledger {
     fn losses(&self, progress: Progress) -> Vec<Note> {
         if self.events + self.refused_exports + self.unreadable_records == 0 {
             let was_expected = progress == Progress::Ended && self.launch.coverage > Coverage::None;
-            return Vec::from_iter(was_expected.then_some(Note::NoEvents));
+            return Vec::from_iter(was_expected.then(|| Code::NoEvents.into()));
         }
         let mut losses = Vec::new();
         if let Some(cause) = self.first_refusal.clone() {
-            losses.push(Note::BadExport { exports: self.refused_exports, cause });
+            let exports = counted(self.refused_exports, "export");
+            losses
+                .push(Note::new(Code::BadExport, format!("{exports} could not be read: {cause}.")));
         }
         if self.unreadable_records > 0 {
-            losses.push(Note::BadRecord { records: self.unreadable_records });
+            let records = counted(self.unreadable_records, "record");
+            losses
+                .push(Note::new(Code::BadRecord, format!("{records} could not be read in full.")));
         }
         if self.sequences.has_gap() {
-            losses.push(Note::Gap);
+            losses.push(Code::Gap.into());
         }
         if self.classified_tools > 0 && self.launch.client_version() < Some(REPORTS_CLASSIFIER) {
-            losses.push(Note::UnreportedClassifier);
+            losses.push(Code::UnreportedClassifier.into());
         }
         losses
     }

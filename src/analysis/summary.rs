@@ -9,7 +9,7 @@ use super::{findings, steps};
 use crate::claude::agents::AgentTypes;
 use crate::claude::sources;
 use crate::model::advice::Outlook;
-use crate::model::{Agent, Detail, Launch, Note, Purpose, Request, Row, Split, Summary};
+use crate::model::{Agent, Detail, Launch, Purpose, Request, Row, Split, Summary};
 use crate::model::{Tally, Totals, Turn, Usd, Work};
 
 /// What history adds to the requests of a launch.
@@ -69,9 +69,8 @@ pub fn summarise(
 
     let models = sums.keys().map(|(_, model)| *model);
     let guessed: BTreeSet<&str> = models.filter(|model| findings::is_guessed(model)).collect();
-    if !guessed.is_empty() {
-        launch
-            .add_note(Note::GuessedPrice { models: guessed.into_iter().map(Into::into).collect() });
+    if let Some(note) = findings::guessed_price(guessed.into_iter()) {
+        launch.add_note(note);
     }
     let row = |((source, model), totals): ((&str, &str), Totals)| Row {
         source: source.to_owned(),

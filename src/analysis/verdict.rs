@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::rates;
 use crate::claude::mitigations::{self, Effect};
 use crate::claude::sources::{self, AGENT_SUMMARY, AWAY_SUMMARY};
-use crate::model::note::Failure;
-use crate::model::{Choice, Coverage, Kind, Launch, Note, Verdict};
+use crate::model::figures::{counted, tokens};
+use crate::model::{Choice, Code, Coverage, Kind, Launch, Note, Verdict};
 
 /// An agent gets its first summary after this long.
 const SUMMARY_INTERVAL_MS: u64 = 30_000;
@@ -51,44 +51,48 @@ impl Evidence {
         let Some(switch) = mitigations::named(&choice.name) else {
             return (Verdict::Untested, None);
         };
-        let name = choice.name.clone();
-        if let Some(place) = choice.overridden_by.clone() {
-            let failure = Failure::Overridden { place };
-            return (
-                Verdict::Failed,
-                Some(Note::MitigationFailed { name, failure, instead: None }),
-            );
+        let name = switch.name;
+        if let Some(place) = &choice.overridden_by {
+            return (Verdict::Failed, Some(switch.overridden_by(place)));
         }
 
         let version = launch.client_version();
-        let too_old = version.filter(|_| switch.is_ignored_by(version)).map(|v| v.to_string());
-        let failure = match (self.failure(switch.effect), too_old) {
-            (None, Some(version)) => {
-                return (Verdict::Untested, Some(Note::MitigationIgnored { name, version }));
+        let too_old = switch.since.zip(version).filter(|(since, version)| version < since);
+        let too_old = too_old.map(|(since, version)| {
+            format!("it needs Claude Code {since}, and this is {version}.")
+        });
+        let why = match (self.failure(switch.effect), too_old) {
+            (None, Some(why)) => {
+                let text = format!("Mitigation `{name}` had no effect: {why}");
+                return (Verdict::Untested, Some(Note::new(Code::MitigationIgnored, text)));
             }
             (None, None) if self.proves(switch.effect, launch) => return (Verdict::Held, None),
             (None, None) => return (Verdict::Untested, None),
-            (Some(_), Some(version)) => Failure::OldClient { version },
-            (Some(failure), None) => failure,
+            (Some(_), Some(why)) | (Some(why), None) => why,
         };
+        let mut text = format!("Mitigation `{name}` failed: {why}");
         let mut others = mitigations::with_effect(switch.effect, version);
-        let instead = others.find(|other| !launch.has_chosen(other.name)).map(|other| {
+        if let Some(other) = others.find(|other| !launch.has_chosen(other.name)) {
             let kept = launch.mitigations.split(',').filter(|chosen| *chosen != name);
-            kept.chain([other.name]).collect::<Vec<_>>().join(",")
-        });
-        (Verdict::Failed, Some(Note::MitigationFailed { name, failure, instead }))
+            let list = kept.chain([other.name]).collect::<Vec<_>>().join(",");
+            text += &format!(" Try `--mitigate {list}` ({}).", other.price);
+        }
+        (Verdict::Failed, Some(Note::new(Code::MitigationFailed, text)))
     }
 
-    fn failure(&self, effect: Effect) -> Option<Failure> {
+    fn failure(&self, effect: Effect) -> Option<String> {
         match effect {
             Effect::Stops(source) => {
                 let typed = if source == AWAY_SUMMARY { self.typed_recaps } else { 0 };
                 let requests = self.requests(source).saturating_sub(typed);
-                (requests > 0).then_some(Failure::StillMade { requests })
+                let made = counted(requests, &format!("{source} request"));
+                (requests > 0).then(|| format!("Claude Code still made {made}."))
             }
             Effect::Lengthens(thread) => {
-                let (tokens, _) = self.writes[thread as usize];
-                (tokens > 0).then_some(Failure::ShortWrites { tokens })
+                let (short, _) = self.writes[thread as usize];
+                let cached = tokens(short);
+                (short > 0)
+                    .then(|| format!("Claude Code still cached {cached} tokens for five minutes."))
             }
         }
     }

@@ -9,8 +9,7 @@ use percent_encoding::{percent_decode, percent_decode_str};
 
 use super::config::{Config, Origin, Setting};
 use super::variables::{HEADERS_HELPER, LOGS_ENDPOINT};
-use crate::model::Note;
-use crate::model::note::Obstacle;
+use crate::model::{Code, Note};
 use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding, Transport};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
@@ -42,7 +41,7 @@ pub fn from_config(config: &Config) -> Result<Collector, Note> {
     let is_grpc = match config.logs_option("PROTOCOL") {
         Some(protocol) if protocol.value.trim() == "grpc" => true,
         Some(protocol) if !is_http_protocol(protocol.value) => {
-            return Err(cannot_relay(protocol, Obstacle::UnknownProtocol));
+            return Err(cannot_relay(protocol, " to a protocol that we don't know"));
         }
         _ => false,
     };
@@ -79,7 +78,7 @@ fn timeout(config: &Config) -> Duration {
 
 fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Note> {
     if let Some(option) = config.first_of(&TLS_OPTIONS) {
-        return Err(cannot_relay(option, Obstacle::TlsOption));
+        return Err(cannot_relay(option, ", which the relay can't reproduce"));
     }
     // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
     let only = config.logs_option("CERTIFICATE").filter(|_| collector.is_grpc());
@@ -91,8 +90,8 @@ fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Note> {
     Ok(())
 }
 
-pub fn cannot_relay(setting: Setting<'_>, obstacle: Obstacle) -> Note {
-    Note::CannotRelay { key: setting.key(), obstacle }
+pub fn cannot_relay(setting: Setting<'_>, obstacle: &str) -> Note {
+    Note::new(Code::CannotRelay, format!("{}{obstacle}.", setting.key()))
 }
 
 pub fn is_http_protocol(protocol: &str) -> bool {
@@ -102,7 +101,9 @@ pub fn is_http_protocol(protocol: &str) -> bool {
 /// A repository's settings apply only once it is trusted, which we can't see.
 fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, Note> {
     match setting.layer.origin {
-        Origin::Project => Err(cannot_relay(setting, Obstacle::FromProject)),
+        Origin::Project => {
+            Err(cannot_relay(setting, ", and the relay takes no route from a project"))
+        }
         _ => Ok(setting),
     }
 }
@@ -131,7 +132,7 @@ fn grpc_uri(config: &Config) -> Result<Uri, Note> {
     let uri = checked_uri(endpoint, &format!("{scheme}://{authority}{GRPC_METHOD}"))?;
     // gRPC's default port is 443 even without TLS.
     if uri.port().is_none() && scheme == "http" {
-        return Err(cannot_relay(endpoint, Obstacle::NoGrpcPort));
+        return Err(cannot_relay(endpoint, " to a gRPC address without a port"));
     }
     Ok(uri)
 }
@@ -140,10 +141,10 @@ fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, Note> {
     let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
     match url.parse::<Uri>().ok().filter(is_web) {
         Some(uri) if uri.path().starts_with(ENDPOINT_PREFIX) => {
-            Err(cannot_relay(setting, Obstacle::AnotherLauncher))
+            Err(cannot_relay(setting, " to another claude-metered, which counts these requests"))
         }
         Some(uri) => Ok(uri),
-        None => Err(cannot_relay(setting, Obstacle::NotAWebAddress)),
+        None => Err(cannot_relay(setting, " to something other than an http or https URL")),
     }
 }
 
@@ -216,7 +217,7 @@ fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>,
         }
     }
     if let Some(list) = unclear {
-        return Err(cannot_relay(list, Obstacle::ProxyPattern));
+        return Err(cannot_relay(list, " with a pattern that the relay may read differently"));
     }
     let uri = checked_uri(users_own(proxy)?, proxy.value.trim())?;
     Ok(Some(uri.to_string()))

@@ -7,7 +7,6 @@ use super::variables::{
     BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, MODEL_PINS,
     SESSION_IDS, is_telemetry, is_truthy,
 };
-use crate::model::note::{Doubt, Key};
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -32,7 +31,7 @@ pub struct Layer {
     /// Its top-level keys, apart from those that are `false`, `null` or empty.
     pub keys: Vec<String>,
     /// Why we can't tell what the client takes from it.
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<String>,
 }
 
 impl Layer {
@@ -40,8 +39,8 @@ impl Layer {
         Self { origin, place: place.into(), env, keys: Vec::new(), doubt: None }
     }
 
-    pub fn key(&self, name: &str) -> Key {
-        Key { place: self.place.clone(), name: name.to_owned() }
+    pub fn key(&self, name: &str) -> String {
+        format!("{} sets {name}", self.place)
     }
 
     /// `None` for what is no file.
@@ -71,7 +70,7 @@ pub struct Setting<'a> {
 }
 
 impl Setting<'_> {
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> String {
         self.layer.key(self.name)
     }
 }

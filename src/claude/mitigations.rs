@@ -2,7 +2,7 @@
 
 use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
 use super::variables::is_truthy;
-use crate::model::{Thread, Version};
+use crate::model::{Code, Note, Thread, Version};
 
 /// Stands for every mitigation that costs no more than a convenience.
 pub const OVERHEAD: &str = "overhead";
@@ -123,6 +123,12 @@ impl Mitigation {
             Effect::Stops(_) => !value.is_empty() && is_truthy(value) == is_truthy(self.value),
             Effect::Lengthens(_) => value.trim() == self.value,
         }
+    }
+
+    pub fn overridden_by(&self, place: &str) -> Note {
+        let Self { name, variable, .. } = self;
+        let text = format!("Mitigation `{name}` failed: {place} overrides {variable}.");
+        Note::new(Code::MitigationFailed, text)
     }
 
     /// The source of the requests that it stops.

@@ -10,8 +10,7 @@ use super::mitigations::Mitigation;
 use super::telemetry::{self, Telemetry};
 use super::variables::*;
 use super::wrapper::{Identity, Program};
-use crate::model::note::{Blocker, Need, Sign};
-use crate::model::{Choice, Note};
+use crate::model::{Choice, Code, Note};
 use crate::otlp::Collector;
 
 /// The variables that decide whether and where a client exports its logs.
@@ -25,7 +24,7 @@ pub struct Setup {
     pub mode: Mode,
     pub mitigations: Vec<&'static Mitigation>,
     /// Why we may not add `--settings`.
-    pub blocker: Option<Blocker>,
+    pub blocker: Option<String>,
     /// Those of `DIRECTING` that the running service has from an earlier launch of ours.
     pub in_service: Vec<String>,
 }
@@ -40,14 +39,20 @@ impl Setup {
     ) -> Self {
         let mut mode = arguments.mode(stdout_is_terminal);
         let mut blocker = match program.kind {
-            Program::Native | Program::Shim => arguments
-                .blocks_settings(service_is_running)
-                .map(|argument| Blocker::Argument(argument.to_owned())),
-            Program::Vouched | Program::CallsUs | Program::Other(_) => Some(Blocker::Wrapper),
+            Program::Native | Program::Shim => {
+                arguments.blocks_settings(service_is_running).map(|argument| match argument {
+                    "--settings" => "you passed --settings yourself".to_owned(),
+                    word => format!("that could change what `{word}` does"),
+                })
+            }
+            Program::Vouched | Program::CallsUs | Program::Other(_) => {
+                Some("`claude` is a wrapper, which may pass its own".into())
+            }
         };
         let prefers_agents = config.files.iter().any(|layer| layer.has_key(AGENTS_VIEW));
         if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
-            (mode, blocker) = (Mode::Service, Some(Blocker::AgentsView));
+            (mode, blocker) =
+                (Mode::Service, Some("Claude Code would then not open the agent view".into()));
         }
         Self {
             program,
@@ -140,18 +145,31 @@ impl Plan {
             telemetry::arrange(&setup.config, setup.mode, url, yes)?;
         if let Program::Other(sign) = &setup.program.kind {
             // A wrapper can take the client where our port is out of reach, and the collector isn't.
-            if let Some(sign) = sign.clone().or(relay.is_some().then_some(Sign::BesideCollector)) {
-                return Err(Note::Wrapper { path: setup.program.name.clone(), sign });
+            if let Some(sign) = sign
+                .clone()
+                .or(relay.is_some().then_some("may cut us off from your collector".to_owned()))
+            {
+                let text = format!(
+                    "{} is a wrapper that {sign}. Make it run `claude-metered /path/to/claude`, or, if it \
+                     leaves telemetry alone, set CLAUDE_METERED_CLAUDE to its path.",
+                    setup.program.name
+                );
+                return Err(Note::new(Code::Wrapper, text));
             }
         }
         variables.insert(LAUNCH.into(), launch_id.into());
         let helper = telemetry::idle_helper(&setup.config);
-        let need = need_for_settings(setup, &variables)?.or(helper.clone().map(Need::Overridden));
+        let need = need_for_settings(setup, &variables)?.or(helper.clone().map(overridden));
         match (need, setup.blocker.clone()) {
             (None, _) => self.environment.extend(variables),
             // Not in both: a service would mix ours with the settings of its later sessions.
             (Some(_), None) => self.settings.extend(variables),
-            (Some(need), Some(blocker)) => return Err(Note::NeedsSettings { need, blocker }),
+            (Some(need), Some(blocker)) => {
+                return Err(Note::new(
+                    Code::NeedsSettings,
+                    format!("{need}, and we can't add it because {blocker}."),
+                ));
+            }
         }
         (self.relay, self.silences_helper) = (relay, helper.is_some());
         Ok(())
@@ -178,30 +196,33 @@ impl Plan {
 
 /// Whether our variables would do harm under these settings, wherever they come from.
 fn comes_from_settings(reason: &Note) -> bool {
-    use Note::*;
-    matches!(
-        reason,
-        DormantExporter { .. }
-            | ManagedSettings { .. }
-            | CannotRelay { .. }
-            | UnclearSettings { .. }
-    )
+    use Code::*;
+    matches!(reason.code, DormantExporter | ManagedSettings | CannotRelay | UnclearSettings)
+}
+
+fn overridden(key: String) -> String {
+    format!("{key}, which only --settings can override")
 }
 
 /// Why the environment can't carry these variables.
-fn need_for_settings(setup: &Setup, variables: &Variables) -> Result<Option<Need>, Note> {
+fn need_for_settings(setup: &Setup, variables: &Variables) -> Result<Option<String>, Note> {
     let with_ours = setup.config.with_environment(variables);
     let rivals = variables
         .iter()
         .filter_map(|(name, ours)| with_ours.winner(name).filter(|setting| setting.value != ours));
     Ok(match rivals.max_by_key(|setting| setting.layer.origin) {
         Some(rival) if rival.layer.origin == Origin::Managed => {
-            return Err(Note::ManagedSettings { key: rival.key() });
+            return Err(telemetry::managed(&rival.key()));
         }
-        Some(rival) => Some(Need::Overridden(rival.key())),
-        None if setup.mode == Mode::Tmux => Some(Need::Tmux),
+        Some(rival) => Some(overridden(rival.key())),
+        None if setup.mode == Mode::Tmux => Some("only --settings reaches a tmux session".into()),
         None if setup.mode == Mode::Print => None,
         // Through the environment, every session of a service could reach us, and look like ours.
-        None => with_ours.hides_session_ids().map(|setting| Need::NoSessionIds(setting.key())),
+        None => with_ours.hides_session_ids().map(|setting| {
+            format!(
+                "{}, so only --settings tells this session from those in the background",
+                setting.key()
+            )
+        }),
     })
 }

@@ -17,6 +17,9 @@ use super::client::Client;
 use super::roster;
 use crate::process;
 
+/// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
+pub const STOP: &str = "`command claude daemon stop --any`";
+
 /// One run of the service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Service {

@@ -4,8 +4,7 @@ use super::arguments::Mode;
 use super::collector::{self, cannot_relay, is_http_protocol};
 use super::config::{Config, Layer, Origin, Setting, Variables};
 use super::variables::*;
-use crate::model::Note;
-use crate::model::note::{Doubt, Key, Obstacle};
+use crate::model::{Code, Note};
 use crate::otlp::Collector;
 
 /// A killed client loses what it has not exported yet. This interval costs it no measurable CPU.
@@ -92,18 +91,24 @@ fn check_authority(config: &Config) -> Result<(), Note> {
     for layer in &config.files {
         check_doubt(layer)?;
         if let Some(key) = locking_key(layer).filter(|_| layer.origin == Origin::Managed) {
-            return Err(Note::ManagedSettings { key: layer.key(key) });
+            return Err(managed(&layer.key(key)));
         }
     }
     match config.get(BETA_TRACING_ENDPOINT).filter(|_| config.is_on(BETA_TRACING)) {
-        Some(endpoint) => Err(Note::BetaTracing { key: endpoint.key() }),
+        Some(endpoint) => {
+            Err(Note::new(Code::BetaTracing, format!("{}, which takes the logs.", endpoint.key())))
+        }
         None => Ok(()),
     }
 }
 
+pub fn managed(key: &str) -> Note {
+    Note::new(Code::ManagedSettings, format!("{key}, and that is your administrator's decision."))
+}
+
 fn check_doubt(layer: &Layer) -> Result<(), Note> {
     match layer.doubt.clone() {
-        Some(doubt) => Err(Note::UnclearSettings { place: layer.place.clone(), doubt }),
+        Some(doubt) => Err(Note::new(Code::UnclearSettings, format!("{} {doubt}.", layer.place))),
         None => Ok(()),
     }
 }
@@ -122,15 +127,18 @@ fn check_validity(config: &Config) -> Result<(), Note> {
         let is_silent =
             !without.is_on(ENABLE_TELEMETRY) || (config.exports_logs() && !without.exports_logs());
         if layer.origin != Origin::Managed && !is_silent && export(&without) != export(config) {
-            let doubt = Doubt::MayBeInvalid { variable: variable.clone() };
-            return Err(Note::UnclearSettings { place: layer.place.clone(), doubt });
+            let doubt = format!(
+                "sets {variable}, and your logs go elsewhere if Claude Code finds a fault in that file. \
+                 Set the telemetry variables in one place"
+            );
+            return Err(Note::new(Code::UnclearSettings, format!("{} {doubt}.", layer.place)));
         }
     }
     Ok(())
 }
 
 /// The `otelHeadersHelper` that the client would run only because of us.
-pub fn idle_helper(config: &Config) -> Option<Key> {
+pub fn idle_helper(config: &Config) -> Option<String> {
     let layer = config.files.iter().rfind(|layer| layer.has_key(HEADERS_HELPER))?;
     let sends_http = |signal: &str| {
         let own = format!("OTEL_EXPORTER_OTLP_{signal}_PROTOCOL");
@@ -161,7 +169,7 @@ pub fn recipient(config: &Config) -> Result<Option<Collector>, Note> {
     config.files.iter().try_for_each(check_doubt)?;
     match tight_limits(config).next() {
         _ if !config.exports_logs() => Ok(None),
-        Some((.., limit)) => Err(cannot_relay(limit, Obstacle::TightLimit)),
+        Some((.., limit)) => Err(cannot_relay(limit, " so low that it would cut requests short")),
         None => collector::from_config(config).map(Some),
     }
 }
@@ -195,7 +203,20 @@ fn check_later_sessions(later: &Config) -> Result<(), Note> {
 
 fn check_dormant(config: &Config, woken: Option<&str>) -> Result<(), Note> {
     match woken.and_then(|name| config.get(name)).filter(|_| config.is_on(ENABLE_TELEMETRY)) {
-        Some(setting) => Err(Note::DormantExporter { key: setting.key() }),
+        Some(setting) => {
+            let is_for_others =
+                setting.layer.path().is_some_and(|p| p.extension() != Some("json".as_ref()));
+            let way_in = if is_for_others {
+                " To be metered, set it to none under \"env\" in ~/.claude/settings.json."
+            } else {
+                ""
+            };
+            let text = format!(
+                "{}, which does nothing now, but would start sending data if we metered.{way_in}",
+                setting.key()
+            );
+            Err(Note::new(Code::DormantExporter, text))
+        }
         None => Ok(()),
     }
 }

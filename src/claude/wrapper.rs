@@ -7,7 +7,6 @@ use std::process::Command;
 use super::client::{Client, Source};
 use super::script::{self, Reading, matters};
 use super::variables::ENABLE_TELEMETRY;
-use crate::model::note::Sign;
 use crate::process;
 
 const NPM_PACKAGE: &str = "/@anthropic-ai/claude-code";
@@ -29,7 +28,7 @@ pub enum Program {
     /// A script that runs claude-metered itself.
     CallsUs,
     /// Any other program, with the sign that it sets up telemetry, if it shows one.
-    Other(Option<Sign>),
+    Other(Option<String>),
 }
 
 pub struct Identity {
@@ -110,7 +109,7 @@ fn mise_kind(mise: &Path) -> Program {
     };
     let is_news = |name: &str, value: &str| std::env::var(name).ok().as_deref() != Some(value);
     match set.into_iter().find(|(name, value)| matters(name) && is_news(name, value)) {
-        Some((name, _)) => Program::Other(Some(Sign::Sets(name))),
+        Some((name, _)) => Program::Other(Some(format!("sets {name}"))),
         None => Program::Shim,
     }
 }

@@ -20,7 +20,7 @@ use crate::claude::wrapper::Program;
 use crate::cli::{Call, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::{Launcher, Port};
-use crate::model::{Note, Version};
+use crate::model::{Code, Note, Version};
 use crate::otlp::{Receiver, Sockets, Stop, sender};
 use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relayed, Store, Switch};
 use crate::render::text::Screen;
@@ -56,16 +56,16 @@ pub fn run(
 fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
     let (mut plan, endpoint) = launch.plan();
     if launch.setup.arguments.passes_through() {
-        let reason = Note::PassThrough;
+        let reason = Code::PassThrough.into();
         plan = Plan { unmetered: Some(reason), model_pin: plan.model_pin, ..Plan::default() };
     }
     let version = launch.client.version();
     let receiver_error = round_trip().err().map(|error| format!("{error:#}"));
     let unrunnable = which::which(&launch.client.path).err().map(|_| {
         let not_a_program = || format!("{} is not a program.", launch.client.path.display());
-        Note::NoClient { error: missing.unwrap_or_else(not_a_program) }
+        Note::new(Code::NoClient, missing.unwrap_or_else(not_a_program))
     });
-    let untested = receiver_error.clone().map(|error| Note::NoReceiver { error });
+    let untested = receiver_error.clone().map(crate::launch::no_receiver);
     let reason = unrunnable.or(plan.unmetered.clone()).or(untested);
 
     // Each launch draws these anew.
@@ -85,7 +85,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
         schema: 1,
         metered: reason.is_none(),
         script_runs_us: launch.setup.program.kind == Program::CallsUs,
-        reason: reason.as_ref().map(Into::into),
+        reason,
         claude_path: launch.client.path.to_string_lossy().into_owned(),
         claude_version: version.map(|version| version.to_string()),
         environment: generalise(&plan.environment),

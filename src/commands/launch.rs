@@ -12,7 +12,7 @@ use crate::claude::finding;
 use crate::cli::{Call, Options, SummaryMode};
 use crate::history;
 use crate::launch::{Launcher, Metering, Outcome};
-use crate::model::{Coverage, Note, Summary};
+use crate::model::{Code, Coverage, Summary};
 use crate::process::{self, terminal};
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
@@ -54,7 +54,7 @@ fn deliver(options: &Options, mode: SummaryMode, Outcome { summary, stored_in, s
         SummaryMode::Off => return,
         // The user knows why nothing was measured, but not what became of a mitigation.
         _ if options.metering == Metering::Off => {
-            text::remarks(summary.launch.notes.iter().filter(|note| **note != Note::Off), screen)
+            text::remarks(summary.launch.notes.iter().filter(|note| note.code != Code::Off), screen)
         }
         SummaryMode::Auto if summary.launch.is_uneventful() => return,
         SummaryMode::Auto => text::auto(&summary, stored_in.is_some(), screen),

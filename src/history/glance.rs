@@ -12,7 +12,7 @@ use super::journal::{self, Journal};
 use super::{Entry, History, connection, could_not_open, sqlite_code};
 use crate::analysis::advice;
 use crate::analysis::summary::{Context, summarise};
-use crate::model::{Launch, Note, Progress, Summary, Work};
+use crate::model::{Launch, Progress, Summary, Work};
 
 /// Only another process's opening or closing of the file keeps a reader out.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -22,7 +22,7 @@ pub fn summary(path: &Path, mut launch: Launch, work: &Work) -> Summary {
     // The journals first, since each moves into the file before it goes.
     let waiting = waiting(path, &launch.id);
     let history = open(path).unwrap_or_else(|error| {
-        launch.add_note(Note::History { error: super::explain(&error) });
+        launch.add_note(super::as_note(&error));
         None
     });
     let sessions: BTreeSet<&str> = work.requests.iter().map(|r| r.tags.session.as_str()).collect();

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::requests::NO_LAUNCH;
 use super::{History, WRITER_PATIENCE, connection, could_not_open};
-use crate::model::{Event, Kind, Launch, LaunchKind, Note, Work};
+use crate::model::{Code, Event, Kind, Launch, LaunchKind, Work};
 
 /// Per transaction, so that memory stays small and other commands get their turn at the file.
 const EVENTS_PER_WRITE: usize = 20_000;
@@ -98,6 +98,6 @@ fn imported(session: &str, version: String, work: &Work) -> Option<Launch> {
     let mut launch = Launch::new(id, LaunchKind::Import, times.clone().min()?);
     launch.heard_ms = times.max();
     launch.version = Some(version).filter(|version| !version.is_empty());
-    launch.add_note(Note::Imported);
+    launch.add_note(Code::Imported.into());
     Some(launch)
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::columns::{count, signed};
 use super::journal::{self, Journal};
 use super::{Entry, History};
-use crate::model::{Launch, Note, Progress};
+use crate::model::{Code, Launch, Progress};
 
 impl History {
     /// Whether `take_in` has anything to do. This takes no lock.
@@ -66,7 +66,7 @@ impl History {
     fn end_killed(&self, launches: Vec<(i64, Launch)>) -> Result<()> {
         for (id, mut launch) in launches {
             launch.progress = Progress::Ended;
-            launch.add_note(Note::LauncherKilled);
+            launch.add_note(Code::LauncherKilled.into());
             self.update_launch(id, &launch, None)?;
         }
         Ok(())

@@ -29,7 +29,7 @@ pub use journal::{Recorder, backlog, check_readable};
 pub use location::{check_writable, claim_first_notice, is_on, path};
 pub use summaries::Found;
 
-use crate::model::{Launch, Work};
+use crate::model::{Code, Launch, Note, Work};
 
 /// How long a command waits for another process's write, if it must write too.
 const WRITER_PATIENCE: Duration = Duration::from_secs(60);
@@ -142,6 +142,10 @@ pub fn explain(error: &anyhow::Error) -> String {
         }
         _ => text,
     }
+}
+
+pub fn as_note(error: &anyhow::Error) -> Note {
+    Note::new(Code::History, format!("Could not add this launch to history: {}.", explain(error)))
 }
 
 fn sqlite_code(error: &anyhow::Error) -> Option<ErrorCode> {

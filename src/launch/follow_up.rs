@@ -10,9 +10,8 @@ use super::{Launcher, archive, handover, log};
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
-use crate::claude::service::{self, Service, Session};
-use crate::model::note::Failure;
-use crate::model::{Note, Progress, Summary};
+use crate::claude::service::{self, STOP, Service, Session};
+use crate::model::{Code, Note, Progress, Summary};
 use crate::otlp::Sockets;
 
 /// The agent view starts a spare session for its first task, a moment before or after the move.
@@ -51,15 +50,18 @@ impl Launcher {
         let launch = sessions.ledgers.is_stored().then(|| self.id.clone());
         match handed_on {
             Some(ids) if !ids.is_empty() && !self.is_service_metered(&plan, sessions) => {
-                notes.push(Note::Unreached { sessions: ids });
+                notes.push(unreached(&ids));
             }
             _ if !has_handed_on && panes.is_empty() => {}
-            ids => {
-                notes.push(Note::Background { sessions: ids.unwrap_or_default(), panes, launch })
-            }
+            ids => notes.push(background(&ids.unwrap_or_default(), &panes, launch.as_deref())),
         }
         if plan.is_stuck_in_service && self.handed_on(&own).is_none_or(|ids| !ids.is_empty()) {
-            notes.push(Note::TelemetryStuck);
+            let text = format!(
+                "The background service still has our telemetry variables from an earlier launch, \
+                 and they don't suit these settings. To clear them, which also ends its sessions: \
+                 {STOP}"
+            );
+            notes.push(Note::new(Code::TelemetryStuck, text));
         }
         for note in notes {
             sessions.ledgers.launch(&self.id).add_note(note);
@@ -117,7 +119,7 @@ impl Launcher {
         let started = handover::give(sessions, sockets, panes);
         log::write(format_args!("keeper: {started:?}"));
         if started.is_err() {
-            sessions.note_for_all(&Note::ReceiverFailed);
+            sessions.note_for_all(&Code::ReceiverFailed.into());
         }
         started.ok()
     }
@@ -135,7 +137,7 @@ impl Launcher {
         let mut launch = sessions.ledgers.standing(&self.id, progress);
         let runs_session = self.setup.mode != Mode::Service;
         if !runs_session {
-            launch.remove_notes(|note| *note == Note::NoEvents);
+            launch.remove_notes(|note| note.code == Code::NoEvents);
         }
         // What a keeper has taken over is in its journal by now.
         if keeper.is_none() {
@@ -177,20 +179,59 @@ impl Launcher {
             if started_service && sticks && (!follows || own.has_restarted) {
                 stuck.push(*mitigation);
             } else if has_handed_on && !follows {
-                let failure = Failure::Overridden { place: "the background service".into() };
-                notes.push(Note::MitigationFailed { name: name.into(), failure, instead: None });
+                notes.push(mitigation.overridden_by("the background service"));
             }
             if mode == Mode::Tmux && !follows && service::tmux_has_variable(variable) {
-                let tmux_variable = Some(variable.into());
-                notes.push(Note::MitigationStuck { names: name.into(), tmux_variable });
+                let text = format!(
+                    "Mitigation {name} stuck to the tmux server, and applies to its later sessions. \
+                     To clear it: `tmux set-environment -gu {variable}`"
+                );
+                notes.push(Note::new(Code::MitigationStuck, text));
             }
         }
         if !stuck.is_empty() {
-            notes.push(Note::MitigationStuck {
-                names: mitigations::names(stuck),
-                tmux_variable: None,
-            });
+            let text = format!(
+                "Mitigation {} stuck to the background service that this launch started, and \
+                 applies to its later sessions. To clear it, which also ends those sessions: {STOP}",
+                mitigations::names(stuck)
+            );
+            notes.push(Note::new(Code::MitigationStuck, text));
         }
         notes
     }
+}
+
+/// `launch` is the launch's own id, unless history is off.
+pub fn background(sessions: &[String], panes: &[String], launch: Option<&str>) -> Note {
+    let (work, ids) = match (sessions, panes) {
+        ([], []) => {
+            let text =
+                "Work may have gone to the background: Claude Code did not list its sessions.";
+            return Note::new(Code::Background, text);
+        }
+        ([], _) => {
+            (format!("Still running: tmux session {}", panes.join(" and ")), Vec::from_iter(launch))
+        }
+        _ => {
+            let ids: Vec<&str> = sessions.iter().map(String::as_str).collect();
+            (format!("Work went to background session {}", ids.join(" and ")), ids)
+        }
+    };
+    let commands: Vec<String> =
+        ids.iter().map(|id| format!("`claude-metered meter last --launch {id}`")).collect();
+    let text = match launch {
+        Some(_) => format!("{work}. For the figures: {}", commands.join(" and ")),
+        None => format!("{work}. History is off, so the figures are not kept."),
+    };
+    Note::new(Code::Background, text)
+}
+
+fn unreached(sessions: &[String]) -> Note {
+    let text = format!(
+        "Work went to background session {}, which is not metered: the background service \
+         started without claude-metered. To meter later sessions, end it and all of its sessions: \
+         {STOP}",
+        sessions.join(", "),
+    );
+    Note::new(Code::Unreached, text)
 }

@@ -23,7 +23,7 @@ use crate::claude::arguments::Mode;
 use crate::claude::client::Client;
 use crate::claude::settings;
 use crate::claude::variables::{CONFIG_DIR, is_telemetry};
-use crate::model::{Note, Work};
+use crate::model::{Code, Work};
 use crate::otlp::{Collector, Sockets, Stop};
 use crate::process::{Link, detach};
 
@@ -116,7 +116,7 @@ pub fn lend_during(meter: &mut Meter, client: u32, mode: Mode, suspend: impl FnO
     let is_listening = sockets.is_some_and(|sockets| meter.listen(sockets).is_ok());
     if !is_intact || !is_listening {
         meter.sessions().port.iter_mut().for_each(Port::save);
-        meter.sessions().note_for_all(&Note::ReceiverFailed);
+        meter.sessions().note_for_all(&Code::ReceiverFailed.into());
     }
 }
 

@@ -13,7 +13,7 @@ use super::meter::Meter;
 use super::port::Port;
 use super::sessions::Sessions;
 use crate::history::History;
-use crate::model::{Launch, Note, Progress};
+use crate::model::{Code, Launch, Progress};
 use crate::otlp::{Sockets, Stop};
 use crate::process::{self, Link, detach};
 
@@ -62,7 +62,7 @@ impl Keeper {
         }
         let sessions = &mut *self.meter.sessions();
         if let Some(own) = sessions.own.as_ref().filter(|own| own.runs_session) {
-            sessions.ledgers.launch(&own.launch).add_note(Note::LauncherKilled);
+            sessions.ledgers.launch(&own.launch).add_note(Code::LauncherKilled.into());
         } else {
             sessions.own = None;
         }
@@ -122,10 +122,9 @@ fn end_own_launch(sessions: &mut Sessions) {
     let has_file = sessions.port.as_ref().is_some_and(|port| port.is_in_settings);
     let moved: Vec<String> = sessions.background(None).into_iter().map(|row| row.id).collect();
     let launch = sessions.ledgers.launch(&own.launch);
-    launch.remove_notes(|note| matches!(note, Note::Background { .. }));
+    launch.remove_notes(|note| note.code == Code::Background);
     if has_file && !moved.is_empty() {
-        let id = Some(own.launch.clone());
-        launch.add_note(Note::Background { sessions: moved, panes: Vec::new(), launch: id });
+        launch.add_note(super::follow_up::background(&moved, &[], Some(&own.launch)));
     }
     sessions.ledgers.save(sessions.ledgers.standing(&own.launch, Progress::Ended));
 }

@@ -142,7 +142,7 @@ impl Ledgers {
         let Some(recorder) = self.recorder.take() else { return Ok(None) };
         match recorder.and_then(Recorder::finish) {
             Ok(()) => Ok(self.history.clone()),
-            Err(error) => Err(Note::History { error: history::explain(&error) }),
+            Err(error) => Err(history::as_note(&error)),
         }
     }
 

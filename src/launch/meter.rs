@@ -5,7 +5,7 @@ use std::{io, mem};
 
 use super::sessions::Sessions;
 use crate::claude::events::BatchBuilder;
-use crate::model::Note;
+use crate::model::Code;
 use crate::otlp::{Receiver, Sockets, Stop, Stopped};
 
 pub struct Meter {
@@ -34,7 +34,7 @@ impl Meter {
     pub fn stop_listening(&mut self, stop: Stop) -> Option<Sockets> {
         let receiver = self.stopped.insert(self.receiver.take()?);
         let Some(Stopped { sockets, accounts }) = receiver.stop(stop) else {
-            self.sessions().note_for_all(&Note::ReceiverFailed);
+            self.sessions().note_for_all(&Code::ReceiverFailed.into());
             return None;
         };
         self.sessions().accounts = accounts;

@@ -30,12 +30,13 @@ use crate::claude::plan::Setup;
 use crate::claude::service::Service;
 use crate::claude::trail::Handling;
 use crate::claude::wrapper::Program;
-use crate::model::{Note, Progress, Summary};
+use crate::model::{Code, Note, Progress, Summary};
 use crate::otlp::Stop;
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
 pub use port::Port;
 use port::Starter;
+pub use prepare::no_receiver;
 
 /// As the first argument, it selects one of the roles in which we run ourselves.
 pub const INTERNAL: &str = "--meter-internal";
@@ -126,7 +127,7 @@ impl Launcher {
             let sockets = meter.stop_listening(Stop::Exit);
             let sessions = &mut *meter.sessions();
             let was_late = sessions.own.as_ref().is_some_and(|own| own.was_heard_late);
-            if let Some(note) = killed(status).or(was_late.then_some(Note::Stalled)) {
+            if let Some(note) = killed(status).or(was_late.then(|| Code::Stalled.into())) {
                 sessions.ledgers.launch(&self.id).add_note(note);
             }
             let (summary, stored_in) = self.follow_up(sessions, sockets, plan, starter, file);
@@ -147,5 +148,6 @@ fn killed(status: ExitStatus) -> Option<Note> {
     let reported = through_script.into_iter().find(|s| status.code() == Some(128 + *s as i32));
     let number = status.signal().or(reported.map(|signal| signal as i32))?;
     let signal = Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string());
-    Some(Note::Killed { signal })
+    let text = format!("Claude Code was killed by {signal}, so its last requests may be missing.");
+    Some(Note::new(Code::Killed, text))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Launcher;
 use super::files::Mark;
 use crate::claude::settings::organisation::{self, Fetched};
-use crate::model::{Launch, Note};
+use crate::model::{Code, Launch};
 
 /// After a fetch that came to nothing.
 const PAUSE: Duration = Duration::from_secs(60 * 60);
@@ -30,7 +30,7 @@ impl Launcher {
 
     /// New settings may be why no event came, so the next launch is to ask.
     pub(super) fn suspect_policy_after(&self, launch: &Launch) {
-        if launch.notes.contains(&Note::NoEvents) && organisation::has_a_say(&self.setup) {
+        if launch.notes.contains(&Code::NoEvents.into()) && organisation::has_a_say(&self.setup) {
             self.silence().set();
         }
     }

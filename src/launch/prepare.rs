@@ -22,8 +22,7 @@ use crate::claude::plan::{Plan, Setup};
 use crate::claude::service::Service;
 use crate::claude::settings::{self, reexports};
 use crate::claude::wrapper::Identity;
-use crate::model::note::Blocker;
-use crate::model::{Launch, LaunchKind, Note};
+use crate::model::{Code, Launch, LaunchKind, Note};
 use crate::otlp::{Address, Sockets, Stop};
 
 /// Where the client is told to send its events.
@@ -89,8 +88,8 @@ impl Launcher {
     /// The plan, and the endpoint that it names.
     pub fn plan(&self) -> (Plan, Destination) {
         let bound = match self.metering {
-            Metering::Off => Err(Note::Off),
-            Metering::On | Metering::Demo => Sockets::bind().map_err(|error| no_receiver(&error)),
+            Metering::Off => Err(Code::Off.into()),
+            Metering::On | Metering::Demo => Sockets::bind().map_err(no_receiver),
         };
         let (sockets, address) = match bound {
             Ok(bound) => bound,
@@ -143,7 +142,7 @@ impl Launcher {
             Err(error) => {
                 meter.stop_listening(Stop::Exit);
                 meter.sessions().port.iter().for_each(Port::release);
-                self.setup.blocker = Some(Blocker::NoFile { error: error.to_string() });
+                self.setup.blocker = Some(format!("its file could not be written: {error}"));
                 return self.set_up();
             }
         };
@@ -154,7 +153,7 @@ impl Launcher {
             self.id,
             self.client.path.display(),
             self.setup.mode,
-            plan.unmetered.as_ref().map(Note::code),
+            plan.unmetered.as_ref().map(|note| &note.code),
             plan.relay.as_ref().map(ToString::to_string),
             plan.environment.keys(),
             plan.settings.keys(),
@@ -203,6 +202,6 @@ impl Launcher {
     }
 }
 
-fn no_receiver(error: &io::Error) -> Note {
-    Note::NoReceiver { error: error.to_string() }
+pub fn no_receiver(error: impl std::fmt::Display) -> Note {
+    Note::new(Code::NoReceiver, format!("the receiver could not start: {error}."))
 }

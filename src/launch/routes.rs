@@ -17,7 +17,7 @@ use crate::claude::config::{Config, Origin};
 use crate::claude::roster::Start;
 use crate::claude::settings::{self, doctor};
 use crate::claude::{collector, telemetry};
-use crate::model::{Event, Note};
+use crate::model::{Code, Event, Note};
 use crate::otlp::{Collector, Target};
 
 /// A process reads its settings up to this long before its first event.
@@ -132,5 +132,11 @@ fn candidates(ledger: &str, session: &str, client: &Client, config_dir: &Path) -
 }
 
 fn bypassed(collector: Option<&Collector>) -> Note {
-    Note::Bypassed { address: collector.map_or("your collector".into(), ToString::to_string) }
+    let address = collector.map_or("your collector".into(), ToString::to_string);
+    let text = format!(
+        "The background service was started with other telemetry settings, so background logs \
+         don't go to {address}. To mend that, which also ends its sessions: {}",
+        crate::claude::service::STOP
+    );
+    Note::new(Code::Bypassed, text)
 }

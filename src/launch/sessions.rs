@@ -17,7 +17,7 @@ use super::port::Port;
 use super::routes::{First, Routes};
 use crate::claude::client::Client;
 use crate::claude::service::{self, Session};
-use crate::model::{Batch, Event, Kind, Launch, LaunchKind, Note, Progress};
+use crate::model::{Batch, Code, Event, Kind, Launch, LaunchKind, Note, Progress};
 use crate::otlp::{Account, Delivery, Target, Trouble};
 use crate::process;
 
@@ -136,8 +136,11 @@ impl Sessions {
                 self.accounts.push(account.split_off_unsent());
             }
             let Some(Trouble { lost, exports, cause }) = account.trouble() else { continue };
-            let address = account.collector.to_string();
-            let note = Note::Collector { address, lost, exports, cause };
+            let (address, exports) =
+                (&account.collector, crate::model::figures::counted(exports, "export"));
+            let text =
+                format!("Your collector at {address} did not take {lost} of {exports}: {cause}.");
+            let note = Note::new(Code::Collector, text);
             for id in self.workers.keys().chain(self.own.iter().map(|own| &own.launch)) {
                 if self.routes.of(id).is_some_and(|to| to.collector == account.collector) {
                     self.ledgers.launch(id).add_note(note.clone());

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Note, Version};
+use super::figures::counted;
+use super::{Code, Note, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
@@ -89,8 +90,10 @@ impl Launch {
     /// Notes a hole, if there is one, given how many of its requests history holds.
     pub fn compare_with_history(&mut self, held: u64) {
         if self.counted > held {
-            self.notes.retain(|note| note.code() != "forgotten");
-            self.add_note(Note::Forgotten { requests: self.counted - held });
+            self.notes.retain(|note| note.code != Code::Forgotten);
+            let missing = counted(self.counted - held, "request");
+            let text = format!("History does not hold {missing} of it.");
+            self.add_note(Note::new(Code::Forgotten, text));
         }
     }
 

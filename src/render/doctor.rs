@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::json::NoteText;
 use super::text::{BAD, BOLD, GOOD, Screen, inert};
 use crate::claude::config::Variables;
 use crate::claude::sources::AGENT_SUMMARY;
+use crate::model::Note;
 
 const LABEL_WIDTH: usize = 13;
 
@@ -17,7 +17,7 @@ pub struct Diagnosis {
     #[serde(skip)]
     pub script_runs_us: bool,
     /// Why a launch would be unmetered.
-    pub reason: Option<NoteText>,
+    pub reason: Option<Note>,
     pub claude_path: String,
     pub claude_version: Option<String>,
     pub environment: Variables,

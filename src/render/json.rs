@@ -9,7 +9,9 @@ use super::report::{dimension_name, gaps_and_cautions};
 use super::{advice, steps, times};
 use crate::model::advice::{Advice, Rating, Step};
 use crate::model::report::{Dimension, Group, Listed, Report, Scope};
-use crate::model::{Coverage, Form, Launch, Note, Rebuilds, Share, Summary, Tally, Totals, Usd};
+use crate::model::{
+    Code, Coverage, Form, Launch, Note, Rebuilds, Share, Summary, Tally, Totals, Usd,
+};
 
 const SCHEMA: u32 = 1;
 
@@ -73,18 +75,6 @@ impl From<&Tally> for TallyFigures {
     }
 }
 
-#[derive(Serialize)]
-pub struct NoteText {
-    code: String,
-    pub text: String,
-}
-
-impl From<&Note> for NoteText {
-    fn from(note: &Note) -> Self {
-        Self { code: note.code(), text: note.to_string() }
-    }
-}
-
 pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
     let Summary { launch, tally, .. } = summary;
     let TallyFigures { total, agent_summary, hidden } = tally.into();
@@ -93,8 +83,8 @@ pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
             [&row.source, &row.model].map(|name| Some(name).filter(|n| !n.is_empty()));
         joined(json!({"query_source": source, "model": model}), json!(Figures::from(&row.totals)))
     });
-    let running = launch.is_running().then_some(&Note::Running);
-    let notes: Vec<NoteText> = running.into_iter().chain(&launch.notes).map(Into::into).collect();
+    let running = launch.is_running().then(|| Code::Running.into());
+    let notes: Vec<&Note> = running.iter().chain(&launch.notes).collect();
     let document = json!({
         "schema": SCHEMA,
         "launch": launch.id,

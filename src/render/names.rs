@@ -5,20 +5,12 @@ use std::sync::LazyLock;
 
 use directories::BaseDirs;
 
-use crate::analysis::findings::is_guessed;
+use crate::analysis::findings::{self, is_guessed};
 use crate::model::{Cause, Subject, Thread};
-
-/// An ARN is told from another by its end, and its start holds an account id.
-pub fn model(model: &str) -> String {
-    match model.strip_prefix("arn:").and_then(|arn| arn.rsplit_once('/')) {
-        Some((_, end)) => format!("…/{end}"),
-        None => model.strip_prefix("claude-").unwrap_or(model).to_owned(),
-    }
-}
 
 /// With a star, if its price may be a guess.
 pub fn marked_model(name: &str) -> String {
-    model(name) + if is_guessed(name) { "*" } else { "" }
+    findings::short_model(name) + if is_guessed(name) { "*" } else { "" }
 }
 
 pub fn folder(path: &str) -> String {

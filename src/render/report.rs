@@ -11,8 +11,8 @@ use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{hidden, names, times};
 use crate::analysis::findings;
 use crate::analysis::report::NO_KEY;
+use crate::model::Tally;
 use crate::model::report::{Dimension, Group, Grouping, Launches, Report};
-use crate::model::{Note, Tally};
 
 pub fn table(report: &Report, screen: Screen) -> String {
     let grouping = &report.groupings[0];
@@ -111,8 +111,8 @@ pub fn launches(&Launches { total, partial, unmeasured, running }: &Launches) ->
 
 /// What could mislead a reader of the figures.
 pub fn cautions(report: &Report) -> Vec<String> {
-    let models: Vec<String> = report.guessed.keys().cloned().collect();
-    let guessed = (!models.is_empty()).then(|| Note::GuessedPrice { models }.to_string());
+    let guessed = findings::guessed_price(report.guessed.keys().map(String::as_str));
+    let guessed = guessed.map(|note| note.text);
     let versions = report.groupings.first().and_then(mixed_versions);
     let cautions = [what_is_unknown(&report.tally), guessed, versions, wrong_clock(report)];
     cautions.into_iter().flatten().collect()

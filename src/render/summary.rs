@@ -13,7 +13,7 @@ use super::text::{breakable, inert, sections, unbroken};
 use super::{hidden, names, steps};
 use crate::analysis::findings::{self, Lead, has_nothing_to_fix};
 use crate::claude::sources;
-use crate::model::{Coverage, Launch, Note, Purpose, Summary, Tally, Totals, Verdict};
+use crate::model::{Code, Coverage, Launch, Note, Purpose, Summary, Tally, Totals, Verdict};
 
 /// A table if hidden cost matters, and otherwise a line.
 pub fn auto(summary: &Summary, is_stored: bool, screen: Screen) -> String {
@@ -67,8 +67,7 @@ pub fn status(summary: &Summary) -> String {
 /// Notes without a summary to stand under.
 pub fn remarks<'a>(notes: impl Iterator<Item = &'a Note>, screen: Screen) -> String {
     let name = screen.paint(BOLD, "claude-metered:");
-    let remark =
-        |note: &Note| screen.headline(&format!("{name} {}", screen.prose(&note.to_string())));
+    let remark = |note: &Note| screen.headline(&format!("{name} {}", screen.prose(&note.text)));
     notes.map(remark).collect()
 }
 
@@ -104,7 +103,7 @@ fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String
     let figures = Headline { tally, findings, screen };
     let statement = match launch.coverage {
         Coverage::None => {
-            let reason = launch.notes.first().map(Note::to_string).unwrap_or_default();
+            let reason = launch.notes.first().map_or("", |note| &note.text);
             screen.prose(&format!("{reason} See `claude-metered meter doctor`."))
         }
         Coverage::Complete if rows.is_empty() && !launch.is_running() => {
@@ -142,8 +141,8 @@ pub(super) fn other_shares(tally: &Tally) -> String {
 pub(super) fn notes(summary: &Summary, screen: Screen) -> String {
     let used = usize::from(summary.launch.coverage == Coverage::None);
     let notes = summary.launch.notes.iter().skip(used).map(|note| {
-        let style = if matches!(note, Note::MitigationFailed { .. }) { BAD } else { OVERHEAD };
-        caution(&note.to_string(), style, screen)
+        let style = if note.code == Code::MitigationFailed { BAD } else { OVERHEAD };
+        caution(&note.text, style, screen)
     });
     let unknown = what_is_unknown(&summary.tally).map(|text| caution(&text, OVERHEAD, screen));
     notes.chain(unknown).collect()

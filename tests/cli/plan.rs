@@ -74,11 +74,9 @@ fn check(rows: &[(&str, &str)]) {
         let outcome = match (&plan.unmetered, &plan.relay) {
             (Some(reason), _) => {
                 assert!(plan.environment.is_empty() && plan.settings.is_empty(), "{setup}");
-                format!(
-                    "{}: {}",
-                    reason.code(),
-                    reason.to_string().replace("OTEL_EXPORTER_OTLP_", "~")
-                )
+                let code = serde_json::json!(reason.code);
+                let text = reason.text.replace("OTEL_EXPORTER_OTLP_", "~");
+                format!("{}: {text}", code.as_str().unwrap())
             }
             (None, relay) => {
                 let target =

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 
 use super::variables::{BETA_TRACING_ENDPOINT, CONFIG_DIR, ENABLE_TELEMETRY};
 use super::wrapper::{is_in_npm_package, is_native};
-use crate::model::note::Sign;
 
 const MAX_BYTES: u64 = 1 << 20;
 /// How many scripts that hand on to one another we follow.
@@ -20,7 +19,7 @@ const PROGRAM_LANGUAGES: [&str; 7] = ["python", "uv", "node", "bun", "deno", "ru
 #[derive(Default)]
 pub struct Reading {
     pub runs_us: bool,
-    pub sign: Option<Sign>,
+    pub sign: Option<String>,
     /// Whether it passes its arguments to the client, or to something that it calls Claude.
     pub runs_claude: bool,
     /// Of each script on the way.

@@ -1,7 +1,6 @@
 //! What a script in Python, JavaScript, Ruby or Perl does to the client's telemetry, line by line.
 
 use super::{Reading, mentions};
-use crate::model::note::Sign;
 
 const LOADERS: [&str; 6] = [
     "load_dotenv(",
@@ -45,24 +44,24 @@ pub fn read(text: &str) -> Reading {
         reading.runs_us |= runs("claude-metered") && !runs("\"meter") && !runs("'meter");
         reading.runs_claude |= runs("claude");
         is_in_list |= MERGERS.iter().any(|merger| line.contains(merger));
-        let passes_settings = runs("--settings").then_some(Sign::PassesSettings);
+        let passes_settings = runs("--settings").then_some("passes --settings".to_owned());
         reading.sign = reading.sign.or_else(|| sign(line, is_in_list)).or(passes_settings);
         is_in_list &= line.ends_with([',', '(', '{']);
     }
     reading
 }
 
-fn sign(line: &str, is_in_list: bool) -> Option<Sign> {
+fn sign(line: &str, is_in_list: bool) -> Option<String> {
     let merges_unknown = line
         .split_once("environ.update(")
         .is_some_and(|(_, rest)| rest.starts_with(|letter: char| letter.is_ascii_lowercase()));
     if let Some(loader) = LOADERS.iter().find(|loader| line.contains(*loader)) {
         let name = if loader.contains("dotenv") { "dotenv" } else { "loadEnvFile" };
-        return Some(Sign::Loads(name.into()));
+        return Some(format!("loads variables with `{name}`"));
     }
     let set = mentions(line).find(|(before, _, after)| sets(before, after, is_in_list));
-    let set = set.map(|(_, name, _)| Sign::Sets(name.into()));
-    set.or(merges_unknown.then(|| Sign::Loads("environ.update".into())))
+    let set = set.map(|(_, name, _)| format!("sets {name}"));
+    set.or(merges_unknown.then(|| "loads variables with `environ.update`".to_owned()))
 }
 
 /// Whether the variable between `before` and `after` is given a value, and not only read.

@@ -5,7 +5,6 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::{Reading, file_name, is_name_part, matters, mentions, names_client, words};
-use crate::model::note::Sign;
 
 /// Words that can stand before a command.
 const OPENERS: &str =
@@ -56,9 +55,9 @@ pub(super) fn assignment(word: &str) -> Option<(&str, &str)> {
     word.split_once('=').filter(|(name, _)| !name.is_empty() && name.chars().all(is_name_part))
 }
 
-fn sign(lead: &[String], call: &[String]) -> Option<Sign> {
+fn sign(lead: &[String], call: &[String]) -> Option<String> {
     let (program, arguments) = call.split_first().map_or(("", call), |(p, rest)| (&**p, rest));
-    let sets = |name: &str| matters(name).then(|| Sign::Sets(name.into()));
+    let sets = |name: &str| matters(name).then(|| format!("sets {name}"));
     let is_opaque = |word: &str| word.starts_with(['$', '`']) && !word.contains('=');
     let is_after_env = lead.last().is_some_and(|word| file_name(word) == "env");
     let loader = LOADERS.split(',').find(|loader| match loader.split_once(' ') {
@@ -66,13 +65,15 @@ fn sign(lead: &[String], call: &[String]) -> Option<Sign> {
         None => file_name(program) == *loader,
     });
     match program {
-        _ if loader.is_some() => return loader.map(|loader| Sign::Loads(loader.into())),
-        "-i" | "-" if is_after_env => return Some(Sign::Loads("env -i".into())),
+        _ if loader.is_some() => {
+            return loader.map(|loader| format!("loads variables with `{loader}`"));
+        }
+        "-i" | "-" if is_after_env => return Some("loads variables with `env -i`".to_owned()),
         _ if is_after_env && (program.starts_with("$(") || program.starts_with('`')) => {
-            return Some(Sign::Loads("env $(…)".into()));
+            return Some("loads variables with `env $(…)`".to_owned());
         }
         "export" if arguments.iter().any(|word| is_opaque(word)) => {
-            return Some(Sign::Loads("export $(…)".into()));
+            return Some("loads variables with `export $(…)`".to_owned());
         }
         "unset" | "set" | "setenv" | "-u" => {
             if let Some(sign) = arguments.iter().find_map(|name| sets(name)) {
@@ -85,18 +86,18 @@ fn sign(lead: &[String], call: &[String]) -> Option<Sign> {
     lead.iter().chain(arguments).find_map(|word| word_sign(word))
 }
 
-fn word_sign(word: &str) -> Option<Sign> {
+fn word_sign(word: &str) -> Option<String> {
     let (name, value) = assignment(word).unwrap_or(("", word));
     let keeps_value = value.trim_matches(['$', '{', '}', ':', '-']) == name;
     if matters(name) && !keeps_value {
-        return Some(Sign::Sets(name.into()));
+        return Some(format!("sets {name}"));
     }
     let is_flag = |word: &str| word == "--settings" || word.starts_with("--settings=");
     if is_flag(word) || (!name.is_empty() && value.split(' ').any(is_flag)) {
-        return Some(Sign::PassesSettings);
+        return Some("passes --settings".to_owned());
     }
     let mut defaults = mentions(word).filter(|(b, _, a)| b.ends_with("${") && a.starts_with(":="));
-    defaults.next().map(|(_, name, _)| Sign::Sets(name.into()))
+    defaults.next().map(|(_, name, _)| format!("sets {name}"))
 }
 
 /// The path that a word of the script at `script` stands for, if that is plain.

@@ -7,7 +7,6 @@ use std::{fs, io};
 use serde_json::value::RawValue;
 
 use crate::claude::config::{Layer, Origin, Variables};
-use crate::model::note::Doubt;
 
 /// The client skips a larger settings file.
 pub const MAX_SETTINGS_BYTES: u64 = 2 << 20;
@@ -26,12 +25,12 @@ pub fn managed_layer(path: &Path) -> Option<Layer> {
         bytes = list.and_then(|list| serde_json::to_vec(&list).ok());
     }
     let layer = bytes.and_then(|bytes| parse(Origin::Managed, &path.to_string_lossy(), &bytes));
-    layer.or_else(|| Some(doubtful(Origin::Managed, path, Doubt::Unreadable)))
+    layer.or_else(|| Some(doubtful(Origin::Managed, path, "is managed and can't be read")))
 }
 
-pub fn doubtful(origin: Origin, path: &Path, doubt: Doubt) -> Layer {
+pub fn doubtful(origin: Origin, path: &Path, doubt: &str) -> Layer {
     let layer = Layer::new(origin, path.to_string_lossy(), Variables::new());
-    Layer { doubt: Some(doubt), ..layer }
+    Layer { doubt: Some(doubt.to_owned()), ..layer }
 }
 
 pub fn file_layer(origin: Origin, path: &Path) -> Option<Layer> {

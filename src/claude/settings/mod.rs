@@ -23,7 +23,6 @@ use super::config::{Config, Layer, Origin, Variables};
 use super::repository;
 use super::variables::{CONFIG_DIR, ENABLE_TELEMETRY, is_truthy};
 use crate::model::Version;
-use crate::model::note::Doubt;
 
 /// From here on, project and local settings can no longer turn telemetry on or direct it.
 const PROJECTS_CANNOT_EXPORT: Version = Version(2, 1, 282);
@@ -82,7 +81,7 @@ fn shell_variables() -> Variables {
 fn doubt_projects(config: &mut Config) {
     for layer in config.files.iter_mut().filter(|layer| layer.origin == Origin::Project) {
         layer.doubt =
-            layer.telemetry_key().map(|key| Doubt::UnknownVersion { variable: key.clone() });
+            layer.telemetry_key().map(|key| format!("sets {key}, which only some versions obey, and Claude Code did not tell its version"));
     }
 }
 
@@ -109,7 +108,7 @@ fn flag_layer(value: &OsStr, here: &Path) -> Option<Layer> {
     // Reading a pipe or an inherited descriptor would take its content away from the client.
     let is_descriptor = path.starts_with("/dev") && !path.starts_with("/dev/shm");
     if is_descriptor || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Some(doubtful(Origin::Flag, path, Doubt::NotAFile));
+        return Some(doubtful(Origin::Flag, path, "is not a file that we can read ahead"));
     }
     file_layer(Origin::Flag, path)
 }

@@ -13,9 +13,10 @@ use crate::claude::client::Client;
 use crate::claude::config::{Config, Layer, Login, Origin};
 use crate::claude::plan::Setup;
 use crate::claude::wrapper::Program;
-use crate::model::note::Doubt;
 use crate::process;
 
+const NOT_SAVED: &str = "is missing or out of date, so we can't tell what your organisation's \
+    settings say about telemetry. Claude Code saves them in an interactive session";
 const COPY: &str = "remote-settings.json";
 const CREDENTIALS: [&str; 2] = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"];
 /// It makes the client fetch and save, starts no MCP server, and fails.
@@ -59,7 +60,7 @@ pub enum Fetched {
 /// Has the client fetch them now.
 pub fn fetch(client: &Client, Setup { config, arguments, .. }: &Setup) -> Fetched {
     let copy = super::config_dir().join(COPY);
-    let in_doubt = Fetched::InDoubt(doubtful(Origin::Managed, &copy, Doubt::NotSaved));
+    let in_doubt = Fetched::InDoubt(doubtful(Origin::Managed, &copy, NOT_SAVED));
     if config.login == Login::NotSetUp && config.first_of(&CREDENTIALS).is_none() {
         return in_doubt;
     }

@@ -1,6 +1,6 @@
 //! Numbers for people. Rounding never turns something into nothing, or a part into the whole.
 
-use crate::model::Usd;
+use super::Usd;
 
 const UNKNOWN: &str = "n/a";
 
