@@ -29,7 +29,7 @@ pub use journal::{Recorder, backlog, check_readable};
 pub use location::{check_writable, claim_first_notice, is_on, path};
 pub use summaries::Found;
 
-use crate::model::{Code, Launch, Note, Work};
+use crate::model::{Code, Launch, Note, Summary, Work};
 
 /// How long a command waits for another process's write, if it must write too.
 const WRITER_PATIENCE: Duration = Duration::from_secs(60);
@@ -129,6 +129,14 @@ impl History {
         transaction.commit()?;
         spent.iter().for_each(journal::Journal::remove);
         Ok(result)
+    }
+}
+
+/// Sums up a launch that has just ended, in the light of the history at `path`.
+pub fn summarise(path: Option<&Path>, launch: Launch, work: &Work) -> Summary {
+    match path {
+        Some(path) => glance::summary(path, launch, work),
+        None => glance::alone(launch, work),
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Ledger, Seen};
 use crate::claude::repository;
-use crate::history::{self, Entry, Recorder, glance};
+use crate::history::{self, Entry, Recorder};
 use crate::model::{Choice, Event, Launch, LaunchKind, Note, Progress, Summary, Work};
 use crate::process;
 
@@ -117,12 +117,11 @@ impl Ledgers {
     /// Of the launch's own work. History adds to it, unless its disk does not answer.
     pub fn summarise(&mut self, launch: Launch) -> Summary {
         let work = Arc::new(mem::take(&mut self.own_work));
-        let Some(path) = self.history.clone().filter(|_| launch.counted > 0) else {
-            return glance::alone(launch, &work);
-        };
+        let path = self.history.clone().filter(|_| launch.counted > 0);
         let (same_launch, same_work) = (launch.clone(), work.clone());
-        process::within(HISTORY_PATIENCE, move || glance::summary(&path, same_launch, &same_work))
-            .unwrap_or_else(|| glance::alone(launch, &work))
+        let with_history = move || history::summarise(path.as_deref(), same_launch, &same_work);
+        process::within(HISTORY_PATIENCE, with_history)
+            .unwrap_or_else(|| history::summarise(None, launch, &work))
     }
 
     /// What does not travel with the ledgers: the own client's work, and whether we have a journal.
