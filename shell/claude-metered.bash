@@ -4,30 +4,26 @@
 #
 #     eval "$(claude-metered meter init bash)"
 
-# A tool's shell has our telemetry switch without our address, and so would wake any exporter.
-if [[ ${CLAUDE_CODE_ENABLE_TELEMETRY-} == "${CLAUDE_METERED_ENABLED_TELEMETRY-}" &&
-    ${OTEL_EXPORTER_OTLP_LOGS_ENDPOINT-} != */claude-metered/* ]]; then
-    unset CLAUDE_CODE_ENABLE_TELEMETRY CLAUDE_METERED_ENABLED_TELEMETRY
-fi
-
+# It leaves no alias, which would rename or hide a function that is defined later.
 __claude_metered_init() {
     local old new
+    unset CLAUDE_METERED_OWN
     if old=$(alias claude 2>/dev/null); then
         eval "old=${old#*=}"
     else
         old=claude
     fi
     case $(declare -f claude) in
-        *claude-metered*) alias claude >/dev/null 2>&1 || return 0 ;;
+        *--meter-alias-end*) alias claude >/dev/null 2>&1 || return 0 ;;
+        *claude-metered*) [[ $old == *claude-metered* ]] || return 0 ;;
         ?*) old= ;;
     esac
     if new=$(command claude-metered --meter-internal alias "$old"); then
-        # The function serves scripts. The alias spares a subshell, which would take `kill $!`.
+        unalias claude 2>/dev/null || true
         eval "function claude { $new \"\$@\"; }"
-        # shellcheck disable=SC2139
-        alias claude="$new"
     else
-        echo "claude-metered: left your own \`claude\` alias or function alone. Make it run claude-metered." >&2
+        # For `meter doctor`, which can't see this shell's functions.
+        export CLAUDE_METERED_OWN=1
     fi
 }
 __claude_metered_init

@@ -3,14 +3,9 @@
 #
 #     claude-metered meter init fish | source
 
-# A tool's shell has our telemetry switch without our address, and so would wake any exporter.
-if test "$CLAUDE_CODE_ENABLE_TELEMETRY" = "$CLAUDE_METERED_ENABLED_TELEMETRY"
-    and not string match -q -- '*/claude-metered/*' "$OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"
-    set -e -g CLAUDE_CODE_ENABLE_TELEMETRY CLAUDE_METERED_ENABLED_TELEMETRY
-end
-
 function __claude_metered_init
     set -l old claude
+    set -e -g CLAUDE_METERED_OWN
     if functions -q claude
         set -l definition (functions claude)
         if string match -qr -- '^function .*--description .alias ' $definition
@@ -24,7 +19,8 @@ function __claude_metered_init
     if set -l new (command claude-metered --meter-internal alias "$old")
         echo "function claude; $new \$argv; end" | source
     else
-        echo 'claude-metered: left your own `claude` alias or function alone. Make it run claude-metered.' >&2
+        # For `meter doctor`, which can't see this shell's functions.
+        set -gx CLAUDE_METERED_OWN 1
     end
 end
 __claude_metered_init

@@ -3,24 +3,21 @@
 #
 #     eval "$(claude-metered meter init zsh)"
 
-# A tool's shell has our telemetry switch without our address, and so would wake any exporter.
-if [[ ${CLAUDE_CODE_ENABLE_TELEMETRY-} == "${CLAUDE_METERED_ENABLED_TELEMETRY-}" &&
-    ${OTEL_EXPORTER_OTLP_LOGS_ENDPOINT-} != */claude-metered/* ]]; then
-    unset CLAUDE_CODE_ENABLE_TELEMETRY CLAUDE_METERED_ENABLED_TELEMETRY
-fi
-
+# It leaves no alias, which would break or hide a function that is defined later.
 () {
     local old=${aliases[claude]-claude} new
+    unset CLAUDE_METERED_OWN
     case ${functions[claude]-} in
-        *claude-metered*) (( ${+aliases[claude]} )) || return 0 ;;
+        *--meter-alias-end*) (( ${+aliases[claude]} )) || return 0 ;;
+        *claude-metered*) [[ $old == *claude-metered* ]] || return 0 ;;
         ?*) old= ;;
     esac
     if new=$(command claude-metered --meter-internal alias "$old"); then
-        # The function serves scripts. The alias spares a subshell, which would take `kill $!`.
+        unalias claude 2>/dev/null || true
         eval "function claude { $new \"\$@\"; }"
-        alias claude="$new"
     else
-        print -u2 -r "claude-metered: left your own \`claude\` alias or function alone. Make it run claude-metered."
+        # For `meter doctor`, which can't see this shell's functions.
+        export CLAUDE_METERED_OWN=1
     fi
 }
 
@@ -28,11 +25,7 @@ if (( ${+functions[compdef]} )); then
 # `meter init` puts the generated completions in place of the next line.
 : completions
 _claude_metered() {
-    local matches=$compstate[nmatches] alias_end=${words[(I)--meter-alias-end]}
-    if (( alias_end > 0 && alias_end < CURRENT )); then
-        words=(claude "${(@)words[alias_end+1,-1]}")
-        (( CURRENT -= alias_end - 1 ))
-    fi
+    local matches=$compstate[nmatches]
     _claude "$@"
     (( compstate[nmatches] > matches )) || _files
 }

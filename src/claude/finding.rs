@@ -11,7 +11,7 @@ use super::client::{self, CannotRun, Client, Source};
 use super::script;
 use super::trail::Trail;
 use super::variables::{DEPTH, OVERRIDE};
-use super::wrapper::is_in_npm_package;
+use super::wrapper::{is_client, is_in_npm_package};
 
 /// The shell integration sets it to the program of the user's old alias.
 const FROM_ALIAS: &str = "CLAUDE_METERED_ALIAS";
@@ -60,8 +60,7 @@ fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Source)>
     let (from_alias, overriding) = (variable(FROM_ALIAS), variable(OVERRIDE));
     let alias_source = if from_alias == overriding { Source::User } else { Source::Elsewhere };
     let chosen = [(named, Source::User), (from_alias, alias_source), (overriding, Source::User)];
-    let on_path =
-        which::which_all("claude").into_iter().flatten().map(|path| (path, Source::PathVariable));
+    let on_path = on_path().map(|path| (path, Source::PathVariable));
     let installed = BaseDirs::new()
         .into_iter()
         .flat_map(|home| INSTALL_PLACES.map(|place| home.home_dir().join(place)));
@@ -70,10 +69,32 @@ fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Source)>
     chosen.chain(on_path).chain(installed).filter(|(path, _)| !is_a_launcher(path))
 }
 
+/// What comes before our link on PATH may be a wrapper that has just called it, so that comes last.
+fn on_path() -> Box<dyn Iterator<Item = PathBuf>> {
+    let all = which::which_all("claude").into_iter().flatten();
+    if !is_called_claude() {
+        return Box::new(all);
+    }
+    let mut all: Vec<PathBuf> = all.collect();
+    let link = all.iter().position(|path| is_a_launcher(path));
+    all.rotate_left(link.unwrap_or(0));
+    Box::new(all.into_iter())
+}
+
+/// Whether we were run through a link of that name.
+pub fn is_called_claude() -> bool {
+    env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("claude"))
+}
+
+/// Whether whoever looks for `claude` on PATH finds us before the client.
+pub fn path_leads_to_us() -> bool {
+    let mut all = which::which_all("claude").into_iter().flatten();
+    all.find(|path| is_a_launcher(path) || is_client(path)).is_some_and(|path| is_a_launcher(&path))
+}
+
 /// Whether a first argument is the client to run. The path of any other program is a prompt.
 pub fn names_the_client(path: &Path) -> bool {
-    let text = path.to_string_lossy();
-    let is_named_so = CLIENT_NAMES.iter().any(|name| text.ends_with(name))
+    let is_named_so = CLIENT_NAMES.iter().any(|name| path.ends_with(name))
         || is_in_npm_package(path)
         || path.parent().is_some_and(|folder| folder.ends_with("claude/versions"));
     path.is_absolute() && is_named_so && which::which(path).is_ok()

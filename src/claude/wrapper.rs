@@ -75,6 +75,10 @@ pub(super) fn is_native(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.len() >= LEAST_NATIVE_BYTES)
 }
 
+pub(super) fn is_client(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|path| is_in_npm_package(&path) || is_native(&path))
+}
+
 pub(super) fn is_in_npm_package(path: &Path) -> bool {
     path.to_string_lossy().contains(NPM_PACKAGE)
 }
@@ -82,8 +86,8 @@ pub(super) fn is_in_npm_package(path: &Path) -> bool {
 fn by_path(path: &Path) -> Option<Program> {
     match path {
         _ if path.ends_with("mise") => Some(mise_kind(path)),
-        _ if is_native(path) => Some(Program::Native),
-        _ if path.ends_with("volta-shim") || is_in_npm_package(path) => Some(Program::Shim),
+        _ if is_client(path) => Some(Program::Native),
+        _ if path.ends_with("volta-shim") => Some(Program::Shim),
         _ => None,
     }
 }

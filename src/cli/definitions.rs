@@ -14,7 +14,7 @@ use crate::render::mitigations::describe;
 use crate::shell::Shell;
 
 const USAGE: &str = "claude-metered [OPTIONS] [CLAUDE'S ARGUMENTS]
-       claude-metered meter <COMMAND>";
+       claude-metered [meter] <COMMAND>";
 
 const ENVIRONMENT: &str = "Environment (a flag wins over its variable):
   CLAUDE_METERED_MITIGATE   Like --mitigate

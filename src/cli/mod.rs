@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Parser;
-use clap::error::ContextKind;
+use clap::error::{ContextKind, ErrorKind};
 
 pub use definitions::*;
 pub use when::When;
@@ -55,6 +55,17 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
     if command_line.first().is_some_and(|first| first == INTERNAL) {
         return Internal::try_parse_from(command_line).map(Invocation::Internal);
     }
+    let handling = Trail::find().map(|trail| trail.handling);
+    // After `claude`, such words are a prompt. So is a line that has more than our command takes.
+    if handling.is_none()
+        && !finding::is_called_claude()
+        && let Some(line) = split::with_meter(&command_line)
+    {
+        match parse(line) {
+            Err(error) if error.kind() == ErrorKind::UnknownArgument => {}
+            parsed => return parsed,
+        }
+    }
     let split::Parts { mut ours, client, theirs, is_lone_help } =
         split::split(command_line.clone());
     if let Some(program) = &client
@@ -65,7 +76,6 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
         return Ok(Invocation::Process(program.clone(), arguments.collect()));
     }
     let call = Call { client, arguments: Arguments::new(theirs) };
-    let handling = Trail::find().map(|trail| trail.handling);
     if let Some(Handling::Open(flags)) = &handling
         && !ours.iter().any(|word| word == "meter")
     {

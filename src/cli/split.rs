@@ -25,6 +25,32 @@ pub struct Parts {
     pub is_lone_help: bool,
 }
 
+/// The client has subcommands of these names too, and keeps them.
+const THE_CLIENTS_TOO: [&str; 2] = ["doctor", "import"];
+
+/// The line with `meter` put in, if it is one of our commands without that word.
+pub fn with_meter(command_line: &[OsString]) -> Option<Vec<OsString>> {
+    let Parts { mut ours, client: None, theirs, .. } = split(command_line.to_vec()) else {
+        return None;
+    };
+    let (name, rest) = theirs.split_first()?;
+    let is_ours = |name: &str| Command::has_subcommand(name) && !THE_CLIENTS_TOO.contains(&name);
+    if command_line.iter().any(|word| word == ALIAS_END) || ours.iter().any(|word| word == "meter")
+    {
+        return None;
+    }
+    ours.push("meter".into());
+    match (name.to_str()?, rest) {
+        ("help", []) => ours.push("--help".into()),
+        ("help", [command]) if Command::has_subcommand(command.to_str()?) => {
+            ours.extend([command.clone(), "--help".into()]);
+        }
+        (name, _) if is_ours(name) => ours.extend(theirs),
+        _ => return None,
+    }
+    Some(ours)
+}
+
 pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Parts {
     let (mut ours, mut theirs, mut from_alias) = (Vec::new(), Vec::new(), 0);
     let mut client = None;

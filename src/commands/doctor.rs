@@ -1,10 +1,10 @@
 //! `meter doctor`: the plan that a launch here would carry out, and a test of the receiver.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
+use std::{env, io};
 
 use anyhow::{Result, ensure};
 
@@ -25,6 +25,7 @@ use crate::otlp::{Receiver, Sockets, Stop, sender};
 use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relayed, Store, Switch};
 use crate::render::text::Screen;
 use crate::render::{self, json};
+use crate::shell;
 
 const TEST_EXPORT: &str =
     r#"{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"eventName":"doctor"}]}]}]}"#;
@@ -66,7 +67,10 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
         Note::new(Code::NoClient, missing.unwrap_or_else(not_a_program))
     });
     let untested = receiver_error.clone().map(crate::launch::no_receiver);
-    let reason = unrunnable.or(plan.unmetered.clone()).or(untested);
+    let has_own_claude = env::var_os(shell::HAS_OWN_CLAUDE).is_some();
+    let bypassed = (has_own_claude && !finding::path_leads_to_us())
+        .then(|| Note::new(Code::Wrapper, format!("{}\n{}", shell::OWN_CLAUDE, shell::LINK_LINE)));
+    let reason = unrunnable.or(bypassed).or(plan.unmetered.clone()).or(untested);
 
     // Each launch draws these anew.
     let generalise = |variables: &Variables| -> Variables {
@@ -85,6 +89,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
         schema: 1,
         metered: reason.is_none(),
         script_runs_us: launch.setup.program.kind == Program::CallsUs,
+        has_own_claude,
         reason,
         claude_path: launch.client.path.to_string_lossy().into_owned(),
         claude_version: version.map(|version| version.to_string()),

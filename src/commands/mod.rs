@@ -19,6 +19,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory};
 
+use crate::claude::finding;
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
 use crate::history::{self, History};
 use crate::launch::{archive, keeper};
@@ -59,11 +60,18 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
         Invocation::Internal(Internal::Keep) => keeper::run().map(|()| ExitCode::SUCCESS),
         Invocation::Internal(Internal::Archive) => archive::run().map(|()| ExitCode::SUCCESS),
         Invocation::Internal(Internal::Replay) => demo::replay(),
-        Invocation::Internal(Internal::Alias { text }) => match shell::rewrite_alias(&text) {
-            Some(command) => print(&command),
-            None => Ok(ExitCode::FAILURE),
-        },
+        Invocation::Internal(Internal::Alias { text }) => take_over_alias(&text),
     }
+}
+
+fn take_over_alias(alias: &str) -> Result<ExitCode> {
+    if let Some(command) = shell::rewrite_alias(alias) {
+        return print(&command);
+    }
+    if !finding::path_leads_to_us() {
+        eprintln!("claude-metered: {}\n  {}", shell::OWN_CLAUDE, shell::LINK_LINE);
+    }
+    Ok(ExitCode::FAILURE)
 }
 
 /// Prints an error or a remark on standard error, on one line so that a path in it stays whole.

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
-use clap::CommandFactory;
+use clap::{CommandFactory, Subcommand};
 
 use crate::claude::client::Client;
 use crate::claude::finding;
 use crate::claude::trail::Handling;
-use crate::cli::{Call, Cli};
+use crate::cli::{self, Call, Cli};
 use crate::render::text::Screen;
 
 pub fn run(call: Call) -> Result<ExitCode> {
@@ -44,7 +44,12 @@ pub fn help(call: Call) -> Result<ExitCode> {
         Err(cannot) => super::complain(&cannot.to_string()),
         Ok(_) => {}
     }
-    let ours = Cli::command().render_long_help();
-    let has_colour = Screen::of(&io::stdout()).has_colour;
-    super::print(&if has_colour { format!("\n{}", ours.ansi()) } else { format!("\n{ours}") })
+    let commands = cli::Command::augment_subcommands(clap::Command::new("meter"));
+    let template = "Our commands, as in `claude-metered meter last`:\n{subcommands}";
+    let mut commands = commands.disable_help_subcommand(true).help_template(template);
+    let (ours, commands) = (Cli::command().render_long_help(), commands.render_help());
+    if Screen::of(&io::stdout()).has_colour {
+        return super::print(&format!("\n{}\n{}", ours.ansi(), commands.ansi()));
+    }
+    super::print(&format!("\n{ours}\n{commands}"))
 }

@@ -16,6 +16,9 @@ pub struct Diagnosis {
     /// If so, the plan that counts is made by the script's own call.
     #[serde(skip)]
     pub script_runs_us: bool,
+    /// Whether `claude` is a function or an alias of the user's, in the calling shell.
+    #[serde(skip)]
+    pub has_own_claude: bool,
     /// Why a launch would be unmetered.
     pub reason: Option<Note>,
     pub claude_path: String,
@@ -79,7 +82,10 @@ pub fn text(diagnosis: &Diagnosis, shows_variables: bool, screen: Screen) -> Str
         None => screen.paint(GOOD, "A launch here would be metered.") + "\n",
         Some(reason) => {
             let verdict = screen.paint(BAD, "A launch here would not be metered:");
-            screen.headline(&format!("{verdict} {}", screen.prose(&reason.text)))
+            // A line to paste must not be broken, however long it is.
+            let (text, line) = reason.text.split_once('\n').unwrap_or((&reason.text, ""));
+            let line = line.lines().map(|line| format!("  {}\n", inert(line)));
+            screen.headline(&format!("{verdict} {}", screen.prose(text))) + &String::from_iter(line)
         }
     } + "\n";
     let indent = " ".repeat(LABEL_WIDTH);
@@ -97,7 +103,7 @@ pub fn text(diagnosis: &Diagnosis, shows_variables: bool, screen: Screen) -> Str
     out
 }
 
-fn sections(diagnosis: &Diagnosis, shows_variables: bool) -> [(&'static str, Vec<String>); 9] {
+fn sections(diagnosis: &Diagnosis, shows_variables: bool) -> [(&'static str, Vec<String>); 10] {
     let Diagnosis { claude_path, claude_version, history, receiver, .. } = diagnosis;
     let assignments = |variables: &Variables| -> Vec<String> {
         variables
@@ -132,7 +138,13 @@ fn sections(diagnosis: &Diagnosis, shows_variables: bool) -> [(&'static str, Vec
     let keepers = diagnosis.keepers.iter().map(|Keeper { pid, launch, port }| {
         format!("Process {pid} counts background work on port {port}, since launch {launch}.")
     });
+    let function = diagnosis.has_own_claude.then(|| {
+        "Your own `claude` function or alias runs first. If it names Claude Code by a path, put \
+         `claude-metered` before that path."
+            .to_owned()
+    });
     [
+        ("shell", Vec::from_iter(function)),
         ("client", vec![claude_path.clone(), format!("version {version}")]),
         ("environment", assignments(&diagnosis.environment)),
         ("--settings", assignments(&diagnosis.settings)),

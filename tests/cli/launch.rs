@@ -95,7 +95,41 @@ fn a_wrong_call_stops_before_the_client() {
 fn a_lone_help_prints_the_clients_and_then_ours() {
     let run = Sandbox::new().metered(&["--help"]).env("STAND_IN", "say the client's help").run();
     assert!(run.stdout.starts_with("the client's help\n"));
-    assert_holds(&run.stdout, &["--mitigate <LIST>", "CLAUDE_METERED_HISTORY=0"]);
+    assert_holds(
+        &run.stdout,
+        &["--mitigate <LIST>", "CLAUDE_METERED_HISTORY=0", "  report ", "  advice "],
+    );
+}
+
+#[test]
+fn a_line_that_is_one_of_our_commands_needs_no_meter() {
+    let sandbox = Sandbox::new();
+    for line in [
+        "report --by day",
+        "last",
+        "advice",
+        "init zsh",
+        "--mitigate=fork list",
+        "init",
+        "report --by dya",
+    ] {
+        let words: Vec<&str> = line.split(' ').collect();
+        let (short, long) = (sandbox.metered(&words).run(), sandbox.meter(line));
+        assert_eq!((short.status, short.stdout), (long.status, long.stdout), "{line}");
+    }
+    assert_holds(&sandbox.metered(&["help"]).run().stdout, &["Commands:", "advice"]);
+    assert_holds(&sandbox.metered(&["help", "report"]).run().stdout, &["--fail-over"]);
+
+    for line in
+        ["-- report", "doctor", "import x", "help me", "list the files", "status -p", "-p last"]
+    {
+        let words: Vec<&str> = line.split(' ').collect();
+        assert_eq!(seen(&sandbox.metered(&words).run()).words(), words);
+    }
+    let link = sandbox.path("link/claude");
+    std::fs::create_dir(sandbox.path("link")).unwrap();
+    std::os::unix::fs::symlink(BINARY, &link).unwrap();
+    assert_eq!(seen(&sandbox.command(link).arg("report").run()).words(), ["report"]);
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn a_wrapper_of_the_users_own_is_left_alone() {
         {
             let run = shell.run(&Sandbox::new(), &[wrapper, "INIT", "claude"]);
             assert_eq!(run.stdout, "mine\n", "{}", shell.name);
-            assert_holds(&run.stderr, &["left your own"]);
+            assert_holds(&run.stderr, &["your own `claude` function or alias runs unmetered"]);
         }
     }
 }
@@ -165,37 +165,55 @@ fn tab_completes_flags_names_commands_and_files() {
 }
 
 #[test]
-fn the_id_of_a_background_job_is_ours() {
+fn a_function_below_our_line_runs_as_it_would_bare() {
     for shell in shells().iter().filter(|shell| shell.name != "fish") {
-        let sandbox = Sandbox::new();
-        let seen = shell.seen(&sandbox, &["INIT", "claude -p &", "echo $! > ../id; wait"]);
-        assert_eq!(sandbox.read("id").trim(), seen.parent.to_string(), "{}", shell.name);
-    }
-}
-
-#[test]
-fn the_set_up_line_drops_our_switch_and_not_the_users() {
-    for shell in shells() {
-        for (switch, ours, left) in
-            [("On", "On", None), ("1", "On", Some("1")), ("1", "", Some("1"))]
-        {
-            let mut sandbox = Sandbox::new();
-            sandbox.set("CLAUDE_CODE_ENABLE_TELEMETRY", switch);
-            sandbox.set("CLAUDE_METERED_ENABLED_TELEMETRY", ours);
-            let seen = shell.seen(&sandbox, &["INIT", "command claude"]);
-            let switch = seen.env.get("CLAUDE_CODE_ENABLE_TELEMETRY");
-            assert_eq!(switch.map(String::as_str), left, "{}", shell.name);
+        for (function, is_metered) in [
+            ("claude() { WHO=me command claude \"$@\"; }", false),
+            ("function claude { WHO=me command claude \"$@\"; }", false),
+            ("claude() { WHO=me claude-metered \"$@\"; }", true),
+        ] {
+            let sandbox = Sandbox::new();
+            let source =
+                format!(". {}", sandbox.write("rc", format!("{}\n{function}", shell.init())));
+            // One answer means that the set-up line never became a prompt.
+            let seen = shell.seen(&sandbox, &[&source, &source, &source, "claude -p hi"]);
+            assert_eq!((seen.words(), &*seen.env["WHO"]), (vec!["-p".into(), "hi".into()], "me"));
+            assert_eq!(seen.endpoint().is_some(), is_metered, "{} {function}", shell.name);
         }
+        let aliases = shell.run(&Sandbox::new(), &["alias claude='claude -c'", "INIT", "alias"]);
+        assert!(!aliases.stdout.contains("claude"), "{aliases:?}");
     }
 }
 
 #[test]
-fn a_wrapper_that_reads_the_set_up_line_keeps_our_switch() {
+fn the_line_that_we_offer_meters_an_apps_function_once() {
     for shell in shells() {
-        let mut sandbox = Sandbox::new();
-        let rc = sandbox.write("rc", format!("{}\ncommand claude\n", shell.init()));
-        let wrapper = sandbox.script("wrapper", &format!("exec {} {rc}", shell.path.display()));
-        let seen = sandbox.set("CLAUDE_METERED_CLAUDE", wrapper).metered(&[]).run().json;
-        assert_eq!(seen["env"]["CLAUDE_CODE_ENABLE_TELEMETRY"], "1", "{}", shell.name);
+        let sandbox = Sandbox::new();
+        sandbox.script("app/wrapper", "echo ran >> ~/runs; WHO=app exec claude \"$@\"");
+        let function = match shell.name {
+            "fish" => "function claude; ~/app/wrapper $argv; end",
+            _ => "claude() { ~/app/wrapper \"$@\"; }",
+        };
+        let doctor = shell.run(&sandbox, &[function, "INIT", "claude-metered meter doctor"]);
+        let line = doctor.stderr.lines().last().unwrap();
+        assert_eq!(doctor.code(), 1);
+        assert_holds(&doctor.stdout, &["would not be metered: your own `claude` function", line]);
+
+        let run = shell.run(&sandbox, &[function, line, "INIT", "claude report"]);
+        let seen: Seen = serde_json::from_value(run.json.clone()).unwrap();
+        assert!(
+            seen.endpoint().is_some() && seen.env["WHO"] == "app" && seen.words() == ["report"]
+        );
+        assert!(!run.stderr.contains("your own") && sandbox.read("runs") == "ran\n", "{run:?}");
+        let doctor = shell.run(&sandbox, &[function, line, "INIT", "claude-metered meter doctor"]);
+        assert_holds(&doctor.stdout, &["would be metered", "function or alias runs first"]);
+    }
+}
+
+#[test]
+fn through_our_function_the_name_of_a_command_is_a_prompt() {
+    for shell in shells() {
+        let seen = shell.seen(&Sandbox::new(), &["INIT", "claude report"]);
+        assert_eq!(seen.words(), ["report"], "{}", shell.name);
     }
 }

@@ -202,8 +202,10 @@ fn a_leading_path_is_the_client_but_that_of_another_program_is_a_prompt() {
         client
     );
 
-    let other = sandbox.script("claude-cleanup.sh", "exit 7");
-    assert_eq!(sandbox.metered(&[&other]).run().code(), 9);
+    for name in ["claude-cleanup.sh", "reset-claude"] {
+        let other = sandbox.script(name, "exit 7");
+        assert_eq!(sandbox.metered(&[&other, "is this safe?"]).run().code(), 9);
+    }
 }
 
 #[test]
@@ -252,6 +254,19 @@ fn what_hands_back_to_path_is_passed_over_and_the_call_is_metered_once() {
     for words in [&["mcp", "list"][..], &["--meter-off", "-p"]] {
         assert_eq!(seen(&sandbox.metered(words).run()).endpoint(), None);
     }
+}
+
+#[test]
+fn a_wrapper_that_reaches_us_through_our_link_runs_once() {
+    let mut sandbox = Sandbox::new();
+    let home = sandbox.home.display().to_string();
+    fs::create_dir(sandbox.path("link")).unwrap();
+    symlink(BINARY, sandbox.path("link/claude")).unwrap();
+    let wrapper = sandbox.script("app/claude", "echo ran >> ~/runs; exec ~/link/claude -c \"$@\"");
+    sandbox.set("PATH", format!("{home}/app:{home}/link:{home}/bin:/bin"));
+    let seen = seen(&sandbox.command(wrapper).arg("-p").run());
+    assert!(seen.words() == ["-c", "-p"] && seen.endpoint().is_some());
+    assert_eq!(sandbox.read("runs"), "ran\n");
 }
 
 #[test]
