@@ -7,9 +7,9 @@ use hyper::header::HeaderValue;
 use hyper::{HeaderMap, Uri};
 use percent_encoding::{percent_decode, percent_decode_str};
 
-use super::config::{Config, Origin, Setting};
+use super::config::{Config, IMPORT, Obstacle, Origin, Setting};
 use super::variables::{HEADERS_HELPER, LOGS_ENDPOINT};
-use crate::model::{Code, Note};
+use crate::model::Code;
 use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding, Transport};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
@@ -37,7 +37,7 @@ const TLS_OPTIONS: [&str; 4] = [
 ];
 
 /// The error says why the relay could not be faithful.
-pub fn from_config(config: &Config) -> Result<Collector, Note> {
+pub fn from_config(config: &Config) -> Result<Collector, Obstacle> {
     let is_grpc = match config.logs_option("PROTOCOL") {
         Some(protocol) if protocol.value.trim() == "grpc" => true,
         Some(protocol) if !is_http_protocol(protocol.value) => {
@@ -76,12 +76,12 @@ fn timeout(config: &Config) -> Duration {
     }
 }
 
-fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Note> {
+fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Obstacle> {
     if let Some(option) = config.first_of(&TLS_OPTIONS) {
         return Err(cannot_relay(option, ", which the relay can't reproduce"));
     }
     // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
-    let only = config.logs_option("CERTIFICATE").filter(|_| collector.is_grpc());
+    let only = if collector.is_grpc() { config.logs_option("CERTIFICATE") } else { None };
     let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
     collector.trusts_public = only.is_none();
     for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
@@ -90,8 +90,8 @@ fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Note> {
     Ok(())
 }
 
-pub fn cannot_relay(setting: Setting<'_>, obstacle: &str) -> Note {
-    Note::new(Code::CannotRelay, format!("{}{obstacle}.", setting.key()))
+fn cannot_relay(Setting { name, layer, .. }: Setting, why: &str) -> Obstacle {
+    Obstacle::new(Code::CannotRelay, format!("{} sets {name}{why}. {IMPORT}", layer.place))
 }
 
 pub fn is_http_protocol(protocol: &str) -> bool {
@@ -99,7 +99,7 @@ pub fn is_http_protocol(protocol: &str) -> bool {
 }
 
 /// A repository's settings apply only once it is trusted, which we can't see.
-fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, Note> {
+fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, Obstacle> {
     match setting.layer.origin {
         Origin::Project => {
             Err(cannot_relay(setting, ", and the relay takes no route from a project"))
@@ -108,7 +108,7 @@ fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, Note> {
     }
 }
 
-fn http_uri(config: &Config) -> Result<Uri, Note> {
+fn http_uri(config: &Config) -> Result<Uri, Obstacle> {
     let Some(endpoint) = config.logs_option("ENDPOINT") else {
         return Ok(Uri::from_static("http://localhost:4318/v1/logs"));
     };
@@ -119,7 +119,7 @@ fn http_uri(config: &Config) -> Result<Uri, Note> {
     }
 }
 
-fn grpc_uri(config: &Config) -> Result<Uri, Note> {
+fn grpc_uri(config: &Config) -> Result<Uri, Obstacle> {
     let Some(endpoint) = config.logs_option("ENDPOINT") else {
         return Ok(format!("http://localhost:4317{GRPC_METHOD}").parse().expect("a valid URL"));
     };
@@ -137,7 +137,7 @@ fn grpc_uri(config: &Config) -> Result<Uri, Note> {
     Ok(uri)
 }
 
-fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, Note> {
+fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, Obstacle> {
     let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
     match url.parse::<Uri>().ok().filter(is_web) {
         Some(uri) if uri.path().starts_with(ENDPOINT_PREFIX) => {
@@ -183,7 +183,7 @@ fn grpc_header(pair: &str) -> Option<(String, String)> {
 }
 
 /// The client's HTTP and gRPC exporters each have their own rules, and neither looks at the scheme.
-fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>, Note> {
+fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>, Obstacle> {
     let (proxies, exceptions): (&[&str], _) = if is_grpc {
         let exceptions = [config.first_of(&["no_grpc_proxy", "no_proxy"]), None];
         (&["grpc_proxy", "https_proxy", "http_proxy"], exceptions)

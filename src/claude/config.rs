@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::variables::{
-    BETA_TRACING, BETA_TRACING_ENDPOINT, ENABLE_TELEMETRY, EXPORTERS, LOGS_EXPORTER, MODEL_PINS,
-    SESSION_IDS, is_telemetry, is_truthy,
-};
+use super::undocumented::Login;
+use super::variables::*;
+use crate::model::Code;
+
+/// What is left where we can't meter beside the user's collector.
+pub const IMPORT: &str =
+    "For reports, add your collector's files with `claude-metered meter import`.";
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -39,8 +42,9 @@ impl Layer {
         Self { origin, place: place.into(), env, keys: Vec::new(), doubt: None }
     }
 
-    pub fn key(&self, name: &str) -> String {
-        format!("{} sets {name}", self.place)
+    pub fn doubtful(origin: Origin, path: &Path, doubt: &str) -> Self {
+        let layer = Self::new(origin, path.to_string_lossy(), Variables::new());
+        Self { doubt: Some(doubt.to_owned()), ..layer }
     }
 
     /// `None` for what is no file.
@@ -55,10 +59,6 @@ impl Layer {
     pub fn telemetry_key(&self) -> Option<&String> {
         self.env.keys().find(|name| is_telemetry(name))
     }
-
-    pub fn shell(env: Variables) -> Self {
-        Self::new(Origin::Shell, "the environment", env)
-    }
 }
 
 /// A variable's winning value, and where it is set.
@@ -69,21 +69,33 @@ pub struct Setting<'a> {
     pub layer: &'a Layer,
 }
 
-impl Setting<'_> {
-    pub fn key(&self) -> String {
-        self.layer.key(self.name)
-    }
+/// Why a launch can't be metered.
+#[derive(Debug)]
+pub struct Obstacle {
+    pub code: Code,
+    pub text: String,
+    /// The place and the name of the setting that the user could remove to clear it.
+    pub setting: Option<(String, String)>,
 }
 
-/// What the client has on record of its user, from the least to the most telling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Login {
-    /// It has never run a session.
-    NotSetUp,
-    None,
-    Organisation,
-    /// A Pro or Max plan, which has no administrator, and beats a stored API key.
-    Personal,
+impl Obstacle {
+    pub fn new(code: Code, text: String) -> Self {
+        Self { code, text, setting: None }
+    }
+
+    pub fn removable(code: Code, Setting { name, layer, .. }: Setting, why: &str) -> Self {
+        if layer.origin == Origin::Managed {
+            return Self::managed(layer, name);
+        }
+        let text = format!("{} sets {name}, {why}.", layer.place);
+        Self { code, text, setting: Some((layer.place.clone(), name.to_owned())) }
+    }
+
+    pub fn managed(layer: &Layer, name: &str) -> Self {
+        let text =
+            format!("{} sets {name}, and that is your administrator's decision.", layer.place);
+        Self::new(Code::ManagedSettings, format!("{text} {IMPORT}"))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -94,8 +106,6 @@ pub struct Config {
     pub shell: Layer,
     /// From the weakest to the strongest.
     pub files: Vec<Layer>,
-    /// The scripts that can give an exporter to the client's tools.
-    pub reexports: Vec<Layer>,
     /// Whether the client is old enough to take telemetry variables from project settings.
     pub projects_can_export: bool,
 }
@@ -105,9 +115,8 @@ impl Config {
         Self {
             folder: PathBuf::new(),
             login: Login::None,
-            shell: Layer::shell(shell),
+            shell: Layer::new(Origin::Shell, "the environment", shell),
             files,
-            reexports: Vec::new(),
             projects_can_export: false,
         }
     }
@@ -119,8 +128,17 @@ impl Config {
         config
     }
 
-    pub fn telemetry_files(&self) -> impl Iterator<Item = &Layer> {
-        self.files.iter().filter(|file| file.telemetry_key().is_some())
+    /// Returns how to name the setting to the user. Most values may be secrets.
+    pub fn remove(&mut self, place: &str, name: &str) -> String {
+        let mut value = None;
+        for layer in self.files.iter_mut().chain([&mut self.shell]).filter(|l| l.place == place) {
+            layer.keys.retain(|key| key != name);
+            value = layer.env.remove(name);
+        }
+        match value {
+            Some(value) if name == ENABLE_TELEMETRY => format!("`{name}={value}`"),
+            _ => name.to_owned(),
+        }
     }
 
     /// The winning value, even if it is empty.
@@ -145,9 +163,13 @@ impl Config {
         self.get(name).is_some_and(|setting| is_truthy(setting.value))
     }
 
-    /// An option of the logs exporter, such as `PROTOCOL`: its own variable, or the generic one.
     pub fn logs_option(&self, option: &str) -> Option<Setting<'_>> {
-        let own = self.get(&format!("OTEL_EXPORTER_OTLP_LOGS_{option}"));
+        self.option("LOGS", option)
+    }
+
+    /// An option of a signal's exporter, such as `PROTOCOL`: its own variable, or the generic one.
+    pub fn option(&self, signal: &str, option: &str) -> Option<Setting<'_>> {
+        let own = self.get(&format!("OTEL_EXPORTER_OTLP_{signal}_{option}"));
         let generic = self.get(&format!("OTEL_EXPORTER_OTLP_{option}"));
         // A generic value in managed settings displaces a per-signal one from anywhere else.
         [generic, own].into_iter().flatten().max_by_key(|s| s.layer.origin == Origin::Managed)
@@ -169,20 +191,24 @@ impl Config {
         self.get(SESSION_IDS).filter(|setting| !is_truthy(setting.value))
     }
 
-    pub fn uses_cloud_provider(&self) -> bool {
+    pub fn talks_to_anthropic(&self) -> bool {
+        !self.uses_cloud_provider() && !self.has_custom_base_url()
+    }
+
+    fn uses_cloud_provider(&self) -> bool {
         ["BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD"]
             .iter()
             .any(|name| self.is_on(&format!("CLAUDE_CODE_USE_{name}")))
     }
 
-    pub fn has_custom_base_url(&self) -> bool {
+    fn has_custom_base_url(&self) -> bool {
         self.get("ANTHROPIC_BASE_URL").is_some_and(|url| !url.value.contains("//api.anthropic.com"))
     }
 
     /// The variable that brings back whole-transcript summaries, where it has that effect.
     pub fn model_pin(&self) -> Option<Setting<'_>> {
         let has_gateway = self.has_custom_base_url() && self.get("ANTHROPIC_AUTH_TOKEN").is_some();
-        self.first_of(&MODEL_PINS).filter(|_| !has_gateway && !self.uses_cloud_provider())
+        if has_gateway || self.uses_cloud_provider() { None } else { self.first_of(&MODEL_PINS) }
     }
 
     /// Whether the client's version decides what the project's settings mean.

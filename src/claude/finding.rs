@@ -4,28 +4,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use directories::BaseDirs;
 use memchr::memmem;
 
-use super::client::{self, CannotRun, Client, Source};
-use super::script;
-use super::trail::Trail;
+use super::client::{self, CannotRun, Client, Source, Trail};
+use super::script::{CLIENT_NAMES, Script};
+use super::undocumented::{is_client, is_in_clients_place};
 use super::variables::{DEPTH, OVERRIDE};
-use super::wrapper::{is_client, is_in_npm_package};
 
 /// The shell integration sets it to the program of the user's old alias.
 const FROM_ALIAS: &str = "CLAUDE_METERED_ALIAS";
 const INSTALL_PLACES: [&str; 2] = [".local/bin/claude", ".claude/local/claude"];
-/// A wrapper is often put in place by renaming the client.
-const CLIENT_NAMES: [&str; 7] = [
-    "claude",
-    "claude.exe",
-    "claude-real",
-    "claude.real",
-    "claude-bin",
-    "claude.orig",
-    "claude-original",
-];
 /// Nested launches are legitimate, but none go this deep.
 const MAX_DEPTH: u32 = 12;
 /// No release of ours is larger.
@@ -41,9 +29,11 @@ pub fn locate(named: Option<PathBuf>) -> Result<Client, CannotRun> {
         return Err(CannotRun { status: 126, message });
     }
     let tried = Trail::find().map(|trail| trail.tried).unwrap_or_default();
-    let is_new = |(path, _): &(PathBuf, Source)| !tried.iter().any(|old| path == Path::new(old));
+    let is_new = |(path, _): &(PathBuf, Source)| {
+        !tried.iter().any(|old| Client::at(path.clone()).path == Path::new(old))
+    };
     match candidates(named.clone()).find(is_new).or_else(|| candidates(named).next()) {
-        Some((path, source)) => Ok(Client { path, source, tried }),
+        Some((path, source)) => Ok(Client { source, tried, ..Client::at(path) }),
         None => Err(CannotRun {
             status: 127,
             message: format!(
@@ -61,9 +51,8 @@ fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = (PathBuf, Source)>
     let alias_source = if from_alias == overriding { Source::User } else { Source::Elsewhere };
     let chosen = [(named, Source::User), (from_alias, alias_source), (overriding, Source::User)];
     let on_path = on_path().map(|path| (path, Source::PathVariable));
-    let installed = BaseDirs::new()
-        .into_iter()
-        .flat_map(|home| INSTALL_PLACES.map(|place| home.home_dir().join(place)));
+    let installed =
+        env::home_dir().into_iter().flat_map(|home| INSTALL_PLACES.map(|p| home.join(p)));
     let installed = installed.filter(|path| path.is_file()).map(|path| (path, Source::Elsewhere));
     let chosen = chosen.into_iter().filter_map(|(path, source)| Some((path?, source)));
     chosen.chain(on_path).chain(installed).filter(|(path, _)| !is_a_launcher(path))
@@ -89,14 +78,14 @@ pub fn is_called_claude() -> bool {
 /// Whether whoever looks for `claude` on PATH finds us before the client.
 pub fn path_leads_to_us() -> bool {
     let mut all = which::which_all("claude").into_iter().flatten();
-    all.find(|path| is_a_launcher(path) || is_client(path)).is_some_and(|path| is_a_launcher(&path))
+    all.find(|path| is_a_launcher(path) || is_client(&path.canonicalize().unwrap_or_default()))
+        .is_some_and(|path| is_a_launcher(&path))
 }
 
 /// Whether a first argument is the client to run. The path of any other program is a prompt.
 pub fn names_the_client(path: &Path) -> bool {
-    let is_named_so = CLIENT_NAMES.iter().any(|name| path.ends_with(name))
-        || is_in_npm_package(path)
-        || path.parent().is_some_and(|folder| folder.ends_with("claude/versions"));
+    let is_named_so =
+        CLIENT_NAMES.split(' ').any(|name| path.ends_with(name)) || is_in_clients_place(path);
     path.is_absolute() && is_named_so && which::which(path).is_ok()
 }
 
@@ -104,7 +93,7 @@ pub fn names_the_client(path: &Path) -> bool {
 pub fn is_process_wrapper(first_argument: Option<&str>) -> bool {
     let is_ours = |word: &str| {
         let path = Path::new(word);
-        path.is_absolute() && (is_a_launcher(path) || script::read(path).runs_us)
+        path.is_absolute() && (is_a_launcher(path) || Script::read(path).runs_us)
     };
     let wrapper = env::var("CLAUDE_CODE_PROCESS_WRAPPER").unwrap_or_default();
     matches!(first_argument, Some("--bg-pty-host" | "--bg-spare"))
@@ -120,7 +109,7 @@ fn is_a_launcher(path: &Path) -> bool {
             return Ok(true);
         }
         let is_too_large = theirs.len() > MAX_OWN_BYTES && theirs.len() != ours.len();
-        if is_too_large || !theirs.is_file() || is_in_npm_package(&path.canonicalize()?) {
+        if is_too_large || !theirs.is_file() || is_in_clients_place(&path.canonicalize()?) {
             return Ok(false);
         }
         // A program that merely reads our variable has no reason to hold this message too.

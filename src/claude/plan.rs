@@ -4,12 +4,14 @@
 //! Variables travel in the environment. `--settings` is a last resort, because it cancels that of
 //! a wrapper script and changes the meaning of many command lines.
 
+use std::collections::BTreeMap;
+
 use super::arguments::{Arguments, Mode};
-use super::config::{Config, Origin, Variables};
+use super::config::{Config, Obstacle, Origin, Setting, Variables};
 use super::mitigations::Mitigation;
-use super::telemetry::{self, Telemetry};
+use super::telemetry::{self, Offer};
 use super::variables::*;
-use super::wrapper::{Identity, Program};
+use super::wrapper::{Kind, Program};
 use crate::model::{Choice, Code, Note};
 use crate::otlp::Collector;
 
@@ -17,51 +19,58 @@ use crate::otlp::Collector;
 const DIRECTING: [&str; 4] = [ENABLE_TELEMETRY, LOGS_EXPORTER, LOGS_ENDPOINT, LOGS_PROTOCOL];
 
 /// All that a plan depends on, apart from the receiver.
+#[derive(Clone)]
 pub struct Setup {
-    pub program: Identity,
+    pub launch_id: String,
+    pub program: Program,
     pub config: Config,
     pub arguments: Arguments,
     pub mode: Mode,
     pub mitigations: Vec<&'static Mitigation>,
-    /// Why we may not add `--settings`.
-    pub blocker: Option<String>,
+    /// Why we may not add `--settings`, whatever the program.
+    pub no_settings: Option<String>,
+    /// Where our script for the Bash tool would be, if we can write one.
+    pub env_file: Option<String>,
     /// Those of `DIRECTING` that the running service has from an earlier launch of ours.
     pub in_service: Vec<String>,
 }
 
 impl Setup {
     pub fn new(
-        program: Identity,
+        program: Program,
         config: Config,
         arguments: Arguments,
         stdout_is_terminal: bool,
         service_is_running: bool,
     ) -> Self {
         let mut mode = arguments.mode(stdout_is_terminal);
-        let mut blocker = match program.kind {
-            Program::Native | Program::Shim => {
-                arguments.blocks_settings(service_is_running).map(|argument| match argument {
-                    "--settings" => "you passed --settings yourself".to_owned(),
-                    word => format!("that could change what `{word}` does"),
-                })
-            }
-            Program::Vouched | Program::CallsUs | Program::Other(_) => {
-                Some("`claude` is a wrapper, which may pass its own".into())
-            }
-        };
+        let mut no_settings =
+            arguments.blocks_settings(service_is_running).map(|word| match word {
+                "--settings" => "you passed --settings yourself".to_owned(),
+                word => format!("that could change what `{word}` does"),
+            });
         let prefers_agents = config.files.iter().any(|layer| layer.has_key(AGENTS_VIEW));
         if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
-            (mode, blocker) =
-                (Mode::Service, Some("Claude Code would then not open the agent view".into()));
+            mode = Mode::Service;
+            no_settings = Some("Claude Code would then not open the agent view".into());
         }
         Self {
+            launch_id: String::new(),
             program,
             config,
             arguments,
             mode,
             mitigations: Vec::new(),
-            blocker,
+            no_settings,
+            env_file: None,
             in_service: Vec::new(),
+        }
+    }
+
+    fn why_no_settings(&self) -> Option<&str> {
+        match self.program.kind {
+            Kind::Client | Kind::Shim => self.no_settings.as_deref(),
+            _ => Some("`claude` is a wrapper, which may pass its own"),
         }
     }
 }
@@ -84,20 +93,27 @@ pub struct Plan {
 
 impl Plan {
     /// `endpoint` is the receiver's URL, or the reason why there is none.
-    pub fn new(setup: &Setup, launch_id: &str, endpoint: Result<String, Note>) -> Self {
+    pub fn new(setup: &Setup, endpoint: Result<String, Note>) -> Self {
         let model_pin = setup.config.model_pin().map(|pin| pin.name.to_owned());
         let mut plan = Self { model_pin, ..Self::default() };
         for mitigation in &setup.mitigations {
             plan.add_mitigation(setup, mitigation);
         }
         plan.unmetered = match endpoint {
-            Ok(url) => plan.add_telemetry(setup, launch_id, &url).err(),
+            Ok(url) => {
+                plan.add_telemetry(setup, &url).err().map(|first| explain(first, setup, &url))
+            }
             Err(reason) => Some(reason),
         };
         if plan.unmetered.as_ref().is_some_and(comes_from_settings) && setup.mode != Mode::Print {
             plan.cancel_service_variables(setup);
         }
         plan
+    }
+
+    /// The value that we give a variable, in either way.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).or(self.settings.get(name)).map(String::as_str)
     }
 
     pub fn has_endpoint_in_settings(&self) -> bool {
@@ -127,49 +143,31 @@ impl Plan {
 
         // Settings follow one session into the background, and end with it.
         let needs_settings = setup.mode != Mode::Print || rival.is_some();
-        let in_settings = needs_settings && setup.blocker.is_none() && !is_managed;
+        let in_settings = needs_settings && setup.why_no_settings().is_none() && !is_managed;
+        let mut overridden_by = rival.map(|rival| rival.layer.place.clone());
         if in_settings {
             self.settings.insert(variable.into(), value.into());
+            overridden_by = None;
         }
         if !in_settings || setup.mode == Mode::Print || (setup.mode == Mode::Interactive && !sticks)
         {
             self.environment.insert(variable.into(), value.into());
         }
-        let overridden_by = rival.filter(|_| !in_settings).map(|rival| rival.layer.place.clone());
         self.choices.push(Choice { name: name.into(), overridden_by });
     }
 
-    fn add_telemetry(&mut self, setup: &Setup, launch_id: &str, url: &str) -> Result<(), Note> {
-        let yes = setup.program.word_for_yes();
-        let Telemetry { mut variables, relay } =
-            telemetry::arrange(&setup.config, setup.mode, url, yes)?;
-        if let Program::Other(sign) = &setup.program.kind {
-            // A wrapper can take the client where our port is out of reach, and the collector isn't.
-            if let Some(sign) = sign
-                .clone()
-                .or(relay.is_some().then_some("may cut us off from your collector".to_owned()))
-            {
-                let text = format!(
-                    "{} is a wrapper that {sign}. Make it run `claude-metered /path/to/claude`, or, if it \
-                     leaves telemetry alone, set CLAUDE_METERED_CLAUDE to its path.",
-                    setup.program.name
-                );
-                return Err(Note::new(Code::Wrapper, text));
-            }
-        }
-        variables.insert(LAUNCH.into(), launch_id.into());
+    fn add_telemetry(&mut self, setup: &Setup, endpoint: &str) -> Result<(), Obstacle> {
+        let (yes, env_file) = (setup.program.word_for_yes(), setup.env_file.as_deref());
+        let (mut variables, relay) =
+            telemetry::arrange(&setup.config, setup.mode, Offer { endpoint, yes, env_file })?;
+        check_wrapper(&setup.program, relay.is_some())?;
+        variables.insert(LAUNCH.into(), setup.launch_id.clone());
         let helper = telemetry::idle_helper(&setup.config);
-        let need = need_for_settings(setup, &variables)?.or(helper.clone().map(overridden));
-        match (need, setup.blocker.clone()) {
-            (None, _) => self.environment.extend(variables),
+        if needs_settings(setup, &variables, helper)? {
             // Not in both: a service would mix ours with the settings of its later sessions.
-            (Some(_), None) => self.settings.extend(variables),
-            (Some(need), Some(blocker)) => {
-                return Err(Note::new(
-                    Code::NeedsSettings,
-                    format!("{need}, and we can't add it because {blocker}."),
-                ));
-            }
+            self.settings.extend(variables);
+        } else {
+            self.environment.extend(variables);
         }
         (self.relay, self.silences_helper) = (relay, helper.is_some());
         Ok(())
@@ -186,12 +184,53 @@ impl Plan {
             .collect();
         // Settings would also cancel the shell's own value, while the session is in the foreground.
         let hits_shell = is_on && names.iter().any(|name| config.get(name).is_some());
-        if setup.blocker.is_some() || hits_shell {
+        if setup.why_no_settings().is_some() || hits_shell {
             self.is_stuck_in_service = !names.is_empty();
         } else {
             self.settings.extend(names.into_iter().map(|name| (name.clone(), String::new())));
         }
     }
+}
+
+/// Clears one obstacle after another in thought, so that the note names all there is to change.
+fn explain(first: Obstacle, setup: &Setup, endpoint: &str) -> Note {
+    let (mut setup, mut note) = (setup.clone(), Note::new(first.code.clone(), &first.text));
+    let (mut removals, mut next) = (BTreeMap::<String, Vec<String>>::new(), Some(first));
+    while let Some(Obstacle { code, text, setting }) = next {
+        if let Some((place, name)) = setting {
+            let shown = setup.config.remove(&place, &name);
+            removals.entry(place).or_default().push(shown);
+        } else {
+            if text != note.text {
+                note.text += &format!(" Also, {text}");
+            }
+            if code != Code::Wrapper {
+                break;
+            }
+            setup.program.kind = Kind::Client;
+        }
+        next = Plan::default().add_telemetry(&setup, endpoint).err();
+    }
+    let each =
+        removals.iter().map(|(place, names)| format!("{} from {place}", names.join(" and ")));
+    if let Some(all) = each.reduce(|one, other| format!("{one}, and {other}")) {
+        note.text += &format!(" To be metered, remove {all}.");
+    }
+    note
+}
+
+fn check_wrapper(Program { kind, name, .. }: &Program, has_relay: bool) -> Result<(), Obstacle> {
+    let sign = match kind {
+        Kind::Unsafe(sign) => sign,
+        // It can take the client where our port is out of reach, and the collector isn't.
+        Kind::Unknown if has_relay => "may cut us off from your collector",
+        _ => return Ok(()),
+    };
+    let text = format!(
+        "{name} is a wrapper that {sign}. Make it run `claude-metered /path/to/claude`, or, if it \
+         leaves telemetry alone, set {OVERRIDE} to its path."
+    );
+    Err(Obstacle::new(Code::Wrapper, text))
 }
 
 /// Whether our variables would do harm under these settings, wherever they come from.
@@ -200,29 +239,33 @@ fn comes_from_settings(reason: &Note) -> bool {
     matches!(reason.code, DormantExporter | ManagedSettings | CannotRelay | UnclearSettings)
 }
 
-fn overridden(key: String) -> String {
-    format!("{key}, which only --settings can override")
-}
-
-/// Why the environment can't carry these variables.
-fn need_for_settings(setup: &Setup, variables: &Variables) -> Result<Option<String>, Note> {
+/// Whether the environment can't carry these variables. It is an obstacle if nothing can.
+fn needs_settings(
+    setup: &Setup,
+    variables: &Variables,
+    helper: Option<Setting>,
+) -> Result<bool, Obstacle> {
     let with_ours = setup.config.with_environment(variables);
     let rivals = variables
         .iter()
         .filter_map(|(name, ours)| with_ours.winner(name).filter(|setting| setting.value != ours));
-    Ok(match rivals.max_by_key(|setting| setting.layer.origin) {
-        Some(rival) if rival.layer.origin == Origin::Managed => {
-            return Err(telemetry::managed(&rival.key()));
+    let rival = rivals.max_by_key(|setting| setting.layer.origin).or(helper);
+    let (setting, need) = match (rival, with_ours.hides_session_ids()) {
+        (Some(rival), _) if rival.layer.origin == Origin::Managed => {
+            return Err(Obstacle::managed(rival.layer, rival.name));
         }
-        Some(rival) => Some(overridden(rival.key())),
-        None if setup.mode == Mode::Tmux => Some("only --settings reaches a tmux session".into()),
-        None if setup.mode == Mode::Print => None,
+        (Some(_), _) => (rival, "which only --settings can override"),
+        _ if setup.mode == Mode::Tmux => (None, "only --settings reaches a tmux session"),
         // Through the environment, every session of a service could reach us, and look like ours.
-        None => with_ours.hides_session_ids().map(|setting| {
-            format!(
-                "{}, so only --settings tells this session from those in the background",
-                setting.key()
-            )
-        }),
+        (None, hiding @ Some(_)) if setup.mode != Mode::Print => {
+            (hiding, "so only --settings tells this session from those in the background")
+        }
+        _ => return Ok(false),
+    };
+    let Some(reason) = setup.why_no_settings() else { return Ok(true) };
+    let why = format!("{need}, and we can't add it because {reason}");
+    Err(match setting {
+        Some(setting) => Obstacle::removable(Code::NeedsSettings, setting, &why),
+        None => Obstacle::new(Code::NeedsSettings, why + "."),
     })
 }

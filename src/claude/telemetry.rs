@@ -1,10 +1,10 @@
-//! Which variables make telemetry go where it went before, plus to us, and nowhere else.
+//! Which variables make telemetry go where it went before, plus to us, and nowhere else. No I/O.
 
 use super::arguments::Mode;
-use super::collector::{self, cannot_relay, is_http_protocol};
-use super::config::{Config, Layer, Origin, Setting, Variables};
+use super::collector::{self, is_http_protocol};
+use super::config::{Config, Layer, Obstacle, Origin, Setting, Variables};
 use super::variables::*;
-use crate::model::{Code, Note};
+use crate::model::Code;
 use crate::otlp::Collector;
 
 /// A killed client loses what it has not exported yet. This interval costs it no measurable CPU.
@@ -24,37 +24,43 @@ const LOCKING_OPTIONS: [&str; 4] = ["ENDPOINT", "HEADERS", "CLIENT_CERTIFICATE",
 const LOCKING_KEYS: [&str; 4] =
     [HEADERS_HELPER, "policyHelper", "policyHelpers", "forceLoginGatewayUrl"];
 
-pub struct Telemetry {
-    pub variables: Variables,
-    pub relay: Option<Collector>,
+/// What a launch has to offer.
+pub struct Offer<'a> {
+    pub endpoint: &'a str,
+    /// The value that turns telemetry on.
+    pub yes: &'a str,
+    /// A script that takes that value out of the Bash tool's shell.
+    pub env_file: Option<&'a str>,
 }
 
-/// `yes` is the value that turns telemetry on. The error is the reason to stand aside.
-pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result<Telemetry, Note> {
+/// The variables to set, and the collector to relay to.
+pub fn arrange(
+    config: &Config,
+    mode: Mode,
+    offer: Offer,
+) -> Result<(Variables, Option<Collector>), Obstacle> {
     check_authority(config)?;
     let relay = recipient(config)?;
     check_validity(config)?;
-    let mut variables = Variables::from([(LOGS_ENDPOINT.into(), endpoint.into())]);
+    let mut variables = Variables::from([(LOGS_ENDPOINT.into(), offer.endpoint.into())]);
     let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
 
     if let Some(collector) = relay {
         // Change only the address: if the client would have exported nothing, it still does.
         if collector.is_grpc() {
             set(LOGS_PROTOCOL, "http/protobuf");
-        } else if let Some(protocol) =
-            config.logs_option("PROTOCOL").filter(|_| mode != Mode::Print)
+        } else if let (Some(protocol), false) =
+            (config.logs_option("PROTOCOL"), mode == Mode::Print)
         {
             // Or a later session of the service, whose settings say `grpc`, would speak that to us.
             set(LOGS_PROTOCOL, protocol.value);
         }
-        return Ok(Telemetry { variables, relay: Some(collector) });
+        return Ok((variables, Some(collector)));
     }
 
     let is_on = config.is_on(ENABLE_TELEMETRY);
-    let exporters = if is_on { config.exporters(LOGS_EXPORTER) } else { Vec::new() };
-    if !is_on {
-        set(ENABLE_TELEMETRY, yes);
-        set(ENABLED_BY_US, yes);
+    let exports_nothing = !is_on || fails_to_start(config);
+    if exports_nothing {
         set(METRICS_EXPORTER, "none");
         set(TRACES_EXPORTER, "none");
         if config.get(RAW_BODIES).is_some() {
@@ -64,6 +70,7 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result
             set(SESSION_IDS, "true");
         }
     }
+    let exporters = if exports_nothing { Vec::new() } else { config.exporters(LOGS_EXPORTER) };
     set(LOGS_EXPORTER, &[exporters, vec!["otlp"]].concat().join(","));
     let protocol = config.get(LOGS_PROTOCOL).map(|setting| setting.value);
     set(LOGS_PROTOCOL, protocol.filter(|p| is_http_protocol(p)).unwrap_or("http/json"));
@@ -78,77 +85,88 @@ pub fn arrange(config: &Config, mode: Mode, endpoint: &str, yes: &str) -> Result
     }
 
     if !is_on {
-        check_nested_clients(config)?;
+        set(ENABLE_TELEMETRY, offer.yes);
+        set(ENABLED_BY_US, offer.yes);
+        // The client takes one such script, and the user's own comes first.
+        let env_file = if config.get(ENV_FILE).is_none() { offer.env_file } else { None };
+        env_file.map(|path| set(ENV_FILE, path));
+        check_nested_clients(config, env_file.is_some())?;
     }
     if mode != Mode::Print {
         check_later_sessions(&config.with_environment(&variables))?;
     }
-    Ok(Telemetry { variables, relay: None })
+    Ok((variables, None))
+}
+
+/// A much copied example names an exporter for metrics and nothing else, and then none works.
+fn fails_to_start(config: &Config) -> bool {
+    let has = |option: &str| config.option("METRICS", option).is_some();
+    config.exporters(METRICS_EXPORTER).contains(&"otlp") && !has("PROTOCOL") && !has("ENDPOINT")
 }
 
 /// Stands aside where somebody else decides about the logs, or we can't tell who does.
-fn check_authority(config: &Config) -> Result<(), Note> {
+fn check_authority(config: &Config) -> Result<(), Obstacle> {
     for layer in &config.files {
         check_doubt(layer)?;
-        if let Some(key) = locking_key(layer).filter(|_| layer.origin == Origin::Managed) {
-            return Err(managed(&layer.key(key)));
+        if let (Origin::Managed, Some(key)) = (layer.origin, locking_key(layer)) {
+            return Err(Obstacle::managed(layer, key));
         }
     }
-    match config.get(BETA_TRACING_ENDPOINT).filter(|_| config.is_on(BETA_TRACING)) {
-        Some(endpoint) => {
-            Err(Note::new(Code::BetaTracing, format!("{}, which takes the logs.", endpoint.key())))
+    match config.get(BETA_TRACING_ENDPOINT) {
+        Some(endpoint) if config.is_on(BETA_TRACING) => {
+            Err(Obstacle::removable(Code::BetaTracing, endpoint, "which takes the logs"))
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 
-pub fn managed(key: &str) -> Note {
-    Note::new(Code::ManagedSettings, format!("{key}, and that is your administrator's decision."))
-}
-
-fn check_doubt(layer: &Layer) -> Result<(), Note> {
-    match layer.doubt.clone() {
-        Some(doubt) => Err(Note::new(Code::UnclearSettings, format!("{} {doubt}.", layer.place))),
-        None => Ok(()),
-    }
+fn check_doubt(layer: &Layer) -> Result<(), Obstacle> {
+    let Some(doubt) = &layer.doubt else { return Ok(()) };
+    Err(Obstacle::new(Code::UnclearSettings, format!("{} {doubt}.", layer.place)))
 }
 
 /// The client skips a whole file that breaks its schema, and only the client knows that schema.
-fn check_validity(config: &Config) -> Result<(), Note> {
+fn check_validity(config: &Config) -> Result<(), Obstacle> {
     let export = |config: &Config| {
         let collector = config.exports_logs().then(|| collector::from_config(config).ok());
         (config.is_on(ENABLE_TELEMETRY), config.exporters(LOGS_EXPORTER).join(","), collector)
     };
     for (index, layer) in config.files.iter().enumerate().rev() {
-        let Some(variable) = layer.telemetry_key().or(layer.env.keys().next()) else { continue };
+        if layer.env.is_empty() || layer.origin == Origin::Managed {
+            continue;
+        }
         let mut without = config.clone();
         without.files.remove(index);
         // If nothing is exported without the file, a changed address makes no difference.
         let is_silent =
             !without.is_on(ENABLE_TELEMETRY) || (config.exports_logs() && !without.exports_logs());
-        if layer.origin != Origin::Managed && !is_silent && export(&without) != export(config) {
-            let doubt = format!(
-                "sets {variable}, and your logs go elsewhere if Claude Code finds a fault in that file. \
-                 Set the telemetry variables in one place"
+        if !is_silent && export(&without) != export(config) {
+            let mut names: Vec<&str> = layer.env.keys().map(String::as_str).collect();
+            names.retain(|name| is_telemetry(name) || layer.telemetry_key().is_none());
+            let text = format!(
+                "{} sets {}, and your logs go elsewhere if Claude Code finds a fault in that file. \
+                 To be metered, set the telemetry variables in one place.",
+                layer.place,
+                names.join(", "),
             );
-            return Err(Note::new(Code::UnclearSettings, format!("{} {doubt}.", layer.place)));
+            return Err(Obstacle::new(Code::UnclearSettings, text));
         }
     }
     Ok(())
 }
 
 /// The `otelHeadersHelper` that the client would run only because of us.
-pub fn idle_helper(config: &Config) -> Option<String> {
+pub fn idle_helper(config: &Config) -> Option<Setting<'_>> {
     let layer = config.files.iter().rfind(|layer| layer.has_key(HEADERS_HELPER))?;
     let sends_http = |signal: &str| {
-        let own = format!("OTEL_EXPORTER_OTLP_{signal}_PROTOCOL");
-        let protocol = config.first_of(&[&own, "OTEL_EXPORTER_OTLP_PROTOCOL"]);
+        let protocol = config.option(signal, "PROTOCOL");
         config.exporters(&format!("OTEL_{signal}_EXPORTER")).contains(&"otlp")
             && protocol.is_none_or(|protocol| is_http_protocol(protocol.value))
     };
-    let is_in_use =
-        config.is_on(ENABLE_TELEMETRY) && ["LOGS", "METRICS", "TRACES"].into_iter().any(sends_http);
-    (!is_in_use).then(|| layer.key(HEADERS_HELPER))
+    let is_in_use = config.is_on(ENABLE_TELEMETRY)
+        && !fails_to_start(config)
+        && ["LOGS", "METRICS", "TRACES"].into_iter().any(sends_http);
+    (!is_in_use).then_some(Setting { name: HEADERS_HELPER, value: "", layer })
 }
 
 fn locking_key(layer: &Layer) -> Option<&String> {
@@ -165,11 +183,13 @@ fn locking_key(layer: &Layer) -> Option<&String> {
 }
 
 /// Where the bare client sends its logs. The error says why we can't send them there in its place.
-pub fn recipient(config: &Config) -> Result<Option<Collector>, Note> {
+pub fn recipient(config: &Config) -> Result<Option<Collector>, Obstacle> {
     config.files.iter().try_for_each(check_doubt)?;
     match tight_limits(config).next() {
         _ if !config.exports_logs() => Ok(None),
-        Some((.., limit)) => Err(cannot_relay(limit, " so low that it would cut requests short")),
+        Some((.., limit)) => {
+            Err(Obstacle::removable(Code::CannotRelay, limit, "which would cut requests short"))
+        }
         None => collector::from_config(config).map(Some),
     }
 }
@@ -185,38 +205,31 @@ fn tight_limits(config: &Config) -> impl Iterator<Item = (String, u32, Setting<'
     })
 }
 
-/// A `claude` that a tool runs inherits the switch, but none of the `OTEL_*` that keep it quiet.
-fn check_nested_clients(config: &Config) -> Result<(), Note> {
+/// A `claude` that a hook or a tool runs can inherit the switch, but none of the `OTEL_*` that keep
+/// it quiet. It reads the settings again, and a tool's shell sets again what ours has.
+fn check_nested_clients(config: &Config, has_env_file: bool) -> Result<(), Obstacle> {
     let mut nested = config.clone();
-    nested.shell.env = Variables::from([(ENABLE_TELEMETRY.into(), "1".into())]);
+    if has_env_file {
+        nested.shell.env.clear();
+    }
+    nested.shell.env.insert(ENABLE_TELEMETRY.into(), "1".into());
     nested.files.retain(|layer| layer.origin != Origin::Flag);
-    nested.files.splice(..0, config.reexports.clone());
     let woken = EXPORTERS.into_iter().find(|name| !nested.exporters(name).is_empty());
     check_dormant(&nested, woken)
 }
 
 /// A background service that this launch starts hands our environment to later sessions.
-fn check_later_sessions(later: &Config) -> Result<(), Note> {
+fn check_later_sessions(later: &Config) -> Result<(), Obstacle> {
     let is_redirected = later.get(LOGS_ENDPOINT).is_some_and(|s| s.layer.origin != Origin::Shell);
     check_dormant(later, (is_redirected && later.exports_logs()).then_some(LOGS_ENDPOINT))
 }
 
-fn check_dormant(config: &Config, woken: Option<&str>) -> Result<(), Note> {
-    match woken.and_then(|name| config.get(name)).filter(|_| config.is_on(ENABLE_TELEMETRY)) {
-        Some(setting) => {
-            let is_for_others =
-                setting.layer.path().is_some_and(|p| p.extension() != Some("json".as_ref()));
-            let way_in = if is_for_others {
-                " To be metered, set it to none under \"env\" in ~/.claude/settings.json."
-            } else {
-                ""
-            };
-            let text = format!(
-                "{}, which does nothing now, but would start sending data if we metered.{way_in}",
-                setting.key()
-            );
-            Err(Note::new(Code::DormantExporter, text))
+fn check_dormant(config: &Config, woken: Option<&str>) -> Result<(), Obstacle> {
+    let why = "which does nothing now, but would start sending data if we metered";
+    match woken.and_then(|name| config.get(name)) {
+        Some(setting) if config.is_on(ENABLE_TELEMETRY) => {
+            Err(Obstacle::removable(Code::DormantExporter, setting, why))
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }

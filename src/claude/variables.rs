@@ -13,6 +13,11 @@ pub const BETA_TRACING_ENDPOINT: &str = "BETA_TRACING_ENDPOINT";
 
 pub const CONFIG_DIR: &str = "CLAUDE_CONFIG_DIR";
 
+/// It names a script that runs before each command of the Bash tool.
+pub const ENV_FILE: &str = "CLAUDE_ENV_FILE";
+/// How the name of our own such script ends.
+pub const OUR_ENV_FILE: &str = ".claude-metered.sh";
+
 /// With an API key, either one brings back whole-transcript summaries on the agent's own model.
 pub const MODEL_PINS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"];
 

@@ -213,7 +213,7 @@ pub enum ReportFormat {
 #[derive(Debug, Parser)]
 pub enum Internal {
     /// Keep receiving for background work
-    Keep,
+    Keep { client: PathBuf },
     /// Take the journals into history
     Archive,
     /// Stand in for the client in `meter demo`

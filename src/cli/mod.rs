@@ -15,8 +15,8 @@ pub use definitions::*;
 pub use when::When;
 
 use crate::claude::arguments::Arguments;
+use crate::claude::client::{Handling, Trail};
 use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::trail::{Handling, Trail};
 use crate::claude::variables::is_truthy;
 use crate::claude::{client, finding};
 use crate::launch::{INTERNAL, Metering};

@@ -16,7 +16,8 @@ use crate::claude::events::BatchBuilder;
 use crate::claude::finding;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
-use crate::claude::wrapper::Program;
+use crate::claude::variables::METRICS_EXPORTER;
+use crate::claude::wrapper::Kind;
 use crate::cli::{Call, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::{Launcher, Port};
@@ -26,6 +27,9 @@ use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relayed, Store, Swit
 use crate::render::text::Screen;
 use crate::render::{self, json};
 use crate::shell;
+
+/// An older client takes our `none` for an unknown exporter, and then starts no telemetry.
+const TAKES_NONE: Version = Version(2, 1, 85);
 
 const TEST_EXPORT: &str =
     r#"{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"eventName":"doctor"}]}]}]}"#;
@@ -70,7 +74,13 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
     let has_own_claude = env::var_os(shell::HAS_OWN_CLAUDE).is_some();
     let bypassed = (has_own_claude && !finding::path_leads_to_us())
         .then(|| Note::new(Code::Wrapper, format!("{}\n{}", shell::OWN_CLAUDE, shell::LINK_LINE)));
-    let reason = unrunnable.or(bypassed).or(plan.unmetered.clone()).or(untested);
+    let is_too_old = version.is_some_and(|version| version < TAKES_NONE);
+    let too_old = (is_too_old && plan.get(METRICS_EXPORTER).is_some()).then(|| {
+        let text =
+            format!("before {TAKES_NONE}, Claude Code sends us nothing. Run `claude update`.");
+        Note::new(Code::NoEvents, text)
+    });
+    let reason = unrunnable.or(bypassed).or(plan.unmetered.clone()).or(too_old).or(untested);
 
     // Each launch draws these anew.
     let generalise = |variables: &Variables| -> Variables {
@@ -78,7 +88,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
             Some(address) => value
                 .replace(&address.token, "TOKEN")
                 .replace(&format!(":{}/", address.port), ":PORT/")
-                .replace(&launch.id, "ID"),
+                .replace(&launch.setup.launch_id, "ID"),
             None => value.to_owned(),
         };
         variables.iter().map(|(name, value)| (name.clone(), general(value))).collect()
@@ -88,7 +98,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
     Diagnosis {
         schema: 1,
         metered: reason.is_none(),
-        script_runs_us: launch.setup.program.kind == Program::CallsUs,
+        script_runs_us: launch.setup.program.kind == Kind::CallsUs,
         has_own_claude,
         reason,
         claude_path: launch.client.path.to_string_lossy().into_owned(),

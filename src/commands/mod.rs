@@ -57,7 +57,7 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             }
             Command::Demo => demo::run(options),
         },
-        Invocation::Internal(Internal::Keep) => keeper::run().map(|()| ExitCode::SUCCESS),
+        Invocation::Internal(Internal::Keep { .. }) => keeper::run().map(|()| ExitCode::SUCCESS),
         Invocation::Internal(Internal::Archive) => archive::run().map(|()| ExitCode::SUCCESS),
         Invocation::Internal(Internal::Replay) => demo::replay(),
         Invocation::Internal(Internal::Alias { text }) => take_over_alias(&text),

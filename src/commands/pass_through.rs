@@ -8,9 +8,8 @@ use std::process::{Command, ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, Subcommand};
 
-use crate::claude::client::Client;
+use crate::claude::client::{Client, Handling};
 use crate::claude::finding;
-use crate::claude::trail::Handling;
 use crate::cli::{self, Call, Cli};
 use crate::render::text::Screen;
 

@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 use crate::claude::arguments::Arguments;
 use crate::claude::config::Variables;
 use crate::claude::mitigations;
+use crate::claude::variables::{ENABLE_TELEMETRY, ENABLED_BY_US, ENV_FILE, OUR_ENV_FILE};
 use crate::model::Launch;
 
 /// Apart from history, which can be off or elsewhere.
@@ -54,6 +55,20 @@ impl Mark {
     pub fn set(self) {
         let _ = self.0.and_then(|path| replace(&path, ""));
     }
+}
+
+/// Where the script is that keeps a launch's switch from the Bash tool.
+pub fn env_file(launch: &str) -> Option<String> {
+    folder("ports").ok()?.join(launch.to_owned() + OUR_ENV_FILE).into_os_string().into_string().ok()
+}
+
+/// Hooks can append to it. A session of the service may have turned telemetry on by itself.
+pub fn write_env_file(path: &str) -> io::Result<File> {
+    let is_ours = format!("[ \"${{{ENABLE_TELEMETRY}-}}\" = \"${{{ENABLED_BY_US}-}}\" ]");
+    let script = format!(
+        "if {is_ours}; then unset {ENABLE_TELEMETRY}; fi\nunset {ENABLED_BY_US} {ENV_FILE}\n"
+    );
+    replace(Path::new(path), &script)
 }
 
 /// Writes a file for `--settings`. `port` is that of our endpoint, if the file names it.

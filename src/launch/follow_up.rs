@@ -10,7 +10,8 @@ use super::{Launcher, archive, handover, log};
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
-use crate::claude::service::{self, STOP, Service, Session};
+use crate::claude::service::{self, Listed as Session, STOP};
+use crate::claude::undocumented::{self, Job, Service};
 use crate::model::{Code, Note, Progress, Summary};
 use crate::otlp::Sockets;
 
@@ -33,7 +34,7 @@ impl Launcher {
         let has_handed_on = handed_on.as_ref().is_none_or(|ids| !ids.is_empty());
         let (pids, panes): (Vec<u32>, Vec<String>) = match (&file, self.setup.mode) {
             (Some(file), Mode::Tmux) => {
-                service::tmux_panes(&file.to_string_lossy()).into_iter().unzip()
+                service::tmux_panes(&file.to_string_lossy()).into_iter().flatten().unzip()
             }
             _ => Default::default(),
         };
@@ -90,7 +91,7 @@ impl Launcher {
             Mode::Service if self.setup.arguments.has(&["--exec"]) => false,
             Mode::Service => Service::running(&self.config_dir).is_some(),
             Mode::Interactive => {
-                service::may_have_sessions_since(&self.config_dir, self.started_ms)
+                undocumented::may_have_sessions_since(&self.config_dir, self.started_ms)
             }
         };
         if !may_have_any {
@@ -99,11 +100,18 @@ impl Launcher {
         let listed = service::sessions(&self.client)?.into_iter();
         let (restarted, created): (Vec<Session>, _) = listed
             .filter(|s| s.is_background() && s.started_at >= self.started_ms)
-            .partition(|s| s.was_created_before(self.started_ms, &self.config_dir));
+            .partition(|s| {
+                Job::read(&s.id, &self.config_dir)
+                    .created_ms()
+                    .is_some_and(|time| time < self.started_ms)
+            });
         let new = if created.is_empty() { restarted } else { created };
         // A session that was used gets to the agent view only by moving there itself.
-        let is_ours =
-            |s: &&Session| !own.was_used || s.may_come_from(&own.sessions, &self.config_dir);
+        let is_ours = |s: &&Session| {
+            !own.was_used
+                || Job::read(&s.id, &self.config_dir)
+                    .may_come_from(|id| own.sessions.contains(id) || own.sessions.contains(""))
+        };
         let since =
             new.iter().find(is_ours).map_or(i64::MAX, |first| first.started_at - SPARE_LEAD_MS);
         Some(new.into_iter().filter(|s| s.started_at >= since).map(|s| s.id).collect())

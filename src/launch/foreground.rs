@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::claude::service::Session;
+use crate::claude::service::Listed as Session;
 use crate::model::{Event, Kind};
 
 #[derive(Clone, Default, Serialize, Deserialize)]

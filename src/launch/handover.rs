@@ -57,7 +57,9 @@ pub struct Return<S> {
 /// Starts a keeper, and returns its process id. The launch's own work goes on in `panes`.
 pub fn give(sessions: &Sessions, sockets: Sockets, panes: &[u32]) -> Result<u32> {
     let terms = Terms { own_processes: panes.to_vec(), is_loan: false };
-    Ok(Keeper::start(command()?, sessions, &sockets.into_descriptors(), terms)?.process.id())
+    Ok(Keeper::start(command(&sessions.client)?, sessions, &sockets.into_descriptors(), terms)?
+        .process
+        .id())
 }
 
 /// Finds a new keeper for each port that has lost its holder while its service runs.
@@ -79,7 +81,7 @@ pub fn recover(client: &Client, config_dir: &Path, relay: Option<&Collector>) {
 
 fn take_over(port: Port, client: &Client, relay: Option<&Collector>) -> Result<u32> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port))?;
-    let mut command = command()?;
+    let mut command = command(client)?;
     // The service knows nothing of a collector that only this launch's shell names.
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| relay.is_none() && is_telemetry(name)) {
@@ -100,8 +102,9 @@ pub fn lend_during(meter: &mut Meter, client: u32, mode: Mode, suspend: impl FnO
     };
     let mut descriptors = sockets.into_descriptors();
     let terms = Terms { own_processes: vec![client], is_loan: true };
-    let keeper = command()
-        .and_then(|command| Keeper::start(command, &meter.sessions(), &descriptors, terms));
+    let keeper = command(&meter.sessions().client.clone());
+    let keeper =
+        keeper.and_then(|command| Keeper::start(command, &meter.sessions(), &descriptors, terms));
     // With the listener, the port stays ours even if the keeper is killed.
     if keeper.is_ok() {
         descriptors.truncate(1);
@@ -121,8 +124,9 @@ pub fn lend_during(meter: &mut Meter, client: u32, mode: Mode, suspend: impl FnO
 }
 
 /// Our environment tells the keeper what the service's would be without us.
-fn command() -> Result<Command> {
+fn command(client: &Client) -> Result<Command> {
     let mut command = detach::command(&[super::INTERNAL, "keep"])?;
+    command.arg(&client.path);
     if env::var_os(CONFIG_DIR).is_some() {
         command.env(CONFIG_DIR, settings::config_dir());
     }
@@ -167,6 +171,7 @@ impl Keeper {
         let Return::<Sessions> { sessions: mut theirs, own_work, has_journal } =
             serde_json::from_slice(&message)?;
         theirs.ledgers.carry_on(&mut sessions.ledgers, own_work);
+        theirs.client = sessions.client.clone();
         *sessions = theirs;
         sessions.port.as_mut().context("no port")?.save();
         if has_journal {

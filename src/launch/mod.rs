@@ -26,10 +26,10 @@ use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, 
 
 use crate::claude::arguments::Mode;
 use crate::claude::client::Client;
+use crate::claude::client::Handling;
 use crate::claude::plan::Setup;
-use crate::claude::service::Service;
-use crate::claude::trail::Handling;
-use crate::claude::wrapper::Program;
+use crate::claude::undocumented::Service;
+use crate::claude::wrapper::Kind;
 use crate::model::{Code, Note, Progress, Summary};
 use crate::otlp::Stop;
 use crate::process::terminal::Snapshot;
@@ -77,7 +77,7 @@ impl Launcher {
         report: impl FnOnce(Outcome),
         report_panic: impl FnOnce(&str),
     ) -> Result<ExitCode> {
-        if self.setup.program.kind == Program::CallsUs {
+        if self.setup.program.kind == Kind::CallsUs {
             let handling = Handling::Open(our_flags.to_vec());
             let command = self.client.handing_on(&self.setup.arguments.all, handling);
             return Err(self.client.exec(command).into());
@@ -98,7 +98,7 @@ impl Launcher {
         let terminal = if mode == Mode::Print { None } else { Snapshot::take() };
         let mut sessions = meter.sessions();
         let child = Child::spawn(command, signals).map_err(|e| self.client.cannot_run(&e))?;
-        let is_exact = self.setup.program.kind == Program::Native;
+        let is_exact = self.setup.program.kind == Kind::Client;
         let starter = Starter { pid: child.id(), is_exact, earlier: self.service };
         if let Some(port) = sessions.port.as_mut().filter(|_| mode != Mode::Print) {
             port.starter = Some(starter);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Launcher, files, log};
 use crate::claude::plan::Plan;
-use crate::claude::service::Service;
+use crate::claude::undocumented::Service;
 use crate::otlp::{Address, Collector};
 use crate::process;
 
@@ -191,6 +191,7 @@ impl Port {
             files::withdraw_endpoint(self.address.port);
         }
         let _ = self.path().and_then(fs::remove_file);
+        files::env_file(&self.launch).map(fs::remove_file);
     }
 
     fn path(&self) -> io::Result<PathBuf> {

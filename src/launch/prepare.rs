@@ -19,9 +19,9 @@ use crate::claude::client::{self, Client};
 use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::{Plan, Setup};
-use crate::claude::service::Service;
-use crate::claude::settings::{self, reexports};
-use crate::claude::wrapper::Identity;
+use crate::claude::settings;
+use crate::claude::undocumented::Service;
+use crate::claude::wrapper::Program;
 use crate::model::{Code, Launch, LaunchKind, Note};
 use crate::otlp::{Address, Sockets, Stop};
 
@@ -46,8 +46,7 @@ impl Launcher {
     pub fn new(client: Client, arguments: Arguments, stdout_is_terminal: bool) -> Self {
         let arguments = files::without_our_settings(arguments);
         let here = env::current_dir().unwrap_or_default();
-        let mut config = settings::load(&client, &arguments, &here);
-        config.reexports = reexports::layers(&config);
+        let config = settings::load(&client, &arguments, &here);
         Self::from_config(client, config, arguments, stdout_is_terminal)
     }
 
@@ -60,6 +59,7 @@ impl Launcher {
     pub fn with(mut self, mitigations: &[&'static Mitigation], metering: Metering) -> Self {
         self.setup.mitigations = mitigations.to_vec();
         if metering == Metering::On {
+            self.setup.env_file = files::env_file(&self.id);
             self.learn_policy();
         }
         Self { metering, ..self }
@@ -68,14 +68,15 @@ impl Launcher {
     fn from_config(client: Client, config: Config, arguments: Arguments, terminal: bool) -> Self {
         let (started, config_dir) = (Timestamp::now(), settings::config_dir());
         let service = Service::running(&config_dir);
-        let program = Identity::of(&client);
+        let program = Program::of(&client);
         let mut setup = Setup::new(program, config, arguments, terminal, service.is_some());
         if service.is_some() {
             let port = Port::held().into_iter().find(|port| port.meters(&config_dir, service));
             setup.in_service = port.map(|port| port.variables).unwrap_or_default();
         }
+        setup.launch_id = Launch::id_from(&format!("{started} {}", std::process::id()));
         Self {
-            id: Launch::id_from(&format!("{started} {}", std::process::id())),
+            id: setup.launch_id.clone(),
             setup,
             client,
             metering: Metering::On,
@@ -94,14 +95,14 @@ impl Launcher {
         let (sockets, address) = match bound {
             Ok(bound) => bound,
             Err(reason) => {
-                return (Plan::new(&self.setup, &self.id, Err(reason)), Destination::None);
+                return (Plan::new(&self.setup, Err(reason)), Destination::None);
             }
         };
-        let plan = Plan::new(&self.setup, &self.id, Ok(address.url()));
+        let plan = Plan::new(&self.setup, Ok(address.url()));
         match self.port_to_share(&plan) {
             _ if plan.unmetered.is_some() => (plan, Destination::None),
             Some(Port { address, .. }) => {
-                (Plan::new(&self.setup, &self.id, Ok(address.url())), Destination::Shared(address))
+                (Plan::new(&self.setup, Ok(address.url())), Destination::Shared(address))
             }
             None => (plan, Destination::Foreground(sockets, address)),
         }
@@ -121,6 +122,13 @@ impl Launcher {
     /// Starts the receiver, and returns the client's command with the settings file that it names.
     pub(super) fn set_up(&mut self) -> (Meter, Plan, Command, Option<PathBuf>) {
         let (mut plan, endpoint) = self.plan();
+        if plan
+            .get(crate::claude::variables::ENV_FILE)
+            .is_some_and(|path| files::write_env_file(path).is_err())
+        {
+            self.setup.env_file = None;
+            return self.set_up();
+        }
         let ledgers =
             if self.metering == Metering::On { Ledgers::stored() } else { Ledgers::default() };
         let runs_session = self.setup.mode != Mode::Service;
@@ -133,7 +141,7 @@ impl Launcher {
             meter.sessions().port = Some(Port::new(address, self, &plan));
             if let Err(error) = meter.listen(sockets) {
                 meter.sessions().port.take().iter().for_each(Port::release);
-                plan = Plan::new(&self.setup, &self.id, Err(no_receiver(&error)));
+                plan = Plan::new(&self.setup, Err(no_receiver(&error)));
             }
         }
         let port_in_settings = if plan.has_endpoint_in_settings() { port_number } else { None };
@@ -142,7 +150,7 @@ impl Launcher {
             Err(error) => {
                 meter.stop_listening(Stop::Exit);
                 meter.sessions().port.iter().for_each(Port::release);
-                self.setup.blocker = Some(format!("its file could not be written: {error}"));
+                self.setup.no_settings = Some(format!("its file could not be written: {error}"));
                 return self.set_up();
             }
         };

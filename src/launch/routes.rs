@@ -14,8 +14,8 @@ use super::files;
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
 use crate::claude::config::{Config, Origin};
-use crate::claude::roster::Start;
-use crate::claude::settings::{self, doctor};
+use crate::claude::settings;
+use crate::claude::undocumented::{self, Dispatch};
 use crate::claude::{collector, telemetry};
 use crate::model::{Code, Event, Note};
 use crate::otlp::{Collector, Target};
@@ -85,7 +85,7 @@ impl Routes {
     pub fn find(&mut self, ledger: &str, first: First, client: &Client) -> Result<(), Note> {
         let sessions = candidates(ledger, &first.event.session, client, &settings::config_dir());
         let mut targets = sessions.iter().map(|session| self.target(session, first, client));
-        let one = targets.next().unwrap_or_else(|| Ok(self.own_target()));
+        let one = targets.next().unwrap_or_else(|| Err(bypassed(None)));
         let found = if targets.all(|other| other == one) { one } else { Err(bypassed(None)) };
         self.by_ledger.insert(ledger.to_owned(), found.clone().unwrap_or_default());
         found.map(drop)
@@ -101,13 +101,13 @@ impl Routes {
         first: First,
         client: &Client,
     ) -> Result<Option<Target>, Note> {
-        let Bare { arguments, config } = session;
+        let config = &session.config;
         if session.has_read_other_settings(first) {
             return Err(bypassed(None));
         }
         let recipient = telemetry::recipient(config).map_err(|_| bypassed(None))?;
         let is_own = recipient == self.own;
-        if !is_own && doctor::skips_telemetry_file(client, arguments, config) {
+        if !is_own && may_skip_a_file(session, client) {
             return Err(bypassed(recipient.as_ref()));
         }
         // With the launch's collector and no protocol, we have left the encoding to the client.
@@ -119,16 +119,26 @@ impl Routes {
 
 /// The sessions that an export may be from: one, unless it lacks the session's id.
 fn candidates(ledger: &str, session: &str, client: &Client, config_dir: &Path) -> Vec<Bare> {
-    let load = |start: Start| {
-        let arguments = files::without_our_settings(start.arguments());
+    let load = |start: Dispatch| {
+        let arguments = files::without_our_settings(Arguments::new(
+            start.respawn_flags.iter().map(Into::into).collect(),
+        ));
         let config = settings::load(client, &arguments, &start.cwd);
         Bare { arguments, config }
     };
     if session.is_empty() {
-        let all = Start::all(config_dir).into_iter().map(load);
+        let all = Dispatch::all(config_dir).into_iter().flatten().map(load);
         return all.filter(|session| session.config.hides_session_ids().is_some()).collect();
     }
-    Vec::from_iter(Start::of([ledger, session], config_dir).map(load))
+    Vec::from_iter(Dispatch::of([ledger, session], config_dir).map(load))
+}
+
+fn may_skip_a_file(Bare { arguments, config }: &Bare, client: &Client) -> bool {
+    let report = std::cell::LazyCell::new(|| settings::doctor_report(client, arguments, config));
+    let mut files = config.files.iter().filter(|file| file.telemetry_key().is_some());
+    files.any(|file| {
+        undocumented::skips_file(&report, file.path().and_then(Path::to_str)) != Some(false)
+    })
 }
 
 fn bypassed(collector: Option<&Collector>) -> Note {

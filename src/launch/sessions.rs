@@ -16,7 +16,7 @@ use super::log;
 use super::port::Port;
 use super::routes::{First, Routes};
 use crate::claude::client::Client;
-use crate::claude::service::{self, Session};
+use crate::claude::service::{self, Listed as Session};
 use crate::model::{Batch, Code, Event, Kind, Launch, LaunchKind, Note, Progress};
 use crate::otlp::{Account, Delivery, Target, Trouble};
 use crate::process;
@@ -24,6 +24,7 @@ use crate::process;
 #[derive(Serialize, Deserialize)]
 pub struct Sessions {
     pub ledgers: Ledgers,
+    #[serde(skip, default = "located")]
     pub client: Client,
     /// `None` for a launch that receives nothing itself.
     pub port: Option<Port>,
@@ -56,7 +57,7 @@ impl Sessions {
     ) -> Self {
         Self {
             ledgers,
-            client: client.for_any_folder(),
+            client: client,
             port,
             own,
             routes: Routes::default(),
@@ -266,4 +267,8 @@ impl Worker {
             Self::Spare => None,
         }
     }
+}
+
+fn located() -> Client {
+    Client::at(std::env::args_os().nth(3).unwrap_or_default().into())
 }

@@ -12,7 +12,7 @@ mod signals;
 pub mod terminal;
 mod waker;
 
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigSet, SigmaskHow, kill};
 use nix::unistd::Pid;
 
 pub use child::{Child, exit_like};
@@ -45,18 +45,25 @@ pub fn duplicate(number: RawFd) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
+/// Whether a command succeeded, and its standard output.
+///
+/// One that takes too long is left running, with a file and not a pipe to write to. It may be
+/// renewing a login, and to end it midway would log the user out.
+pub fn ask(command: &mut Command) -> io::Result<(bool, String)> {
+    let mut output = tempfile::tempfile()?;
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null());
+    // A Ctrl-C or Ctrl-Z that is meant for the client must not reach it.
+    let mut child = detach::off_the_terminal(command).spawn()?;
+    let status = within(ANSWER_TIMEOUT, move || child.wait()).ok_or(io::ErrorKind::TimedOut)??;
+    let mut bytes = Vec::new();
+    output.rewind()?;
+    output.read_to_end(&mut bytes)?;
+    Ok((status.success(), String::from_utf8_lossy(&bytes).into_owned()))
+}
+
 /// The standard output of a command that succeeds in time.
 pub fn output_of(command: &mut Command) -> Option<String> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    // A Ctrl-C or Ctrl-Z that is meant for the client must not reach it.
-    let child = detach::off_the_terminal(command).spawn().ok()?;
-    let pid = Pid::from_raw(child.id().cast_signed());
-    let Some(output) = within(ANSWER_TIMEOUT, || child.wait_with_output()) else {
-        let _ = killpg(pid, Signal::SIGKILL);
-        return None;
-    };
-    let output = output.ok().filter(|output| output.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+    ask(command).ok().and_then(|(has_succeeded, output)| has_succeeded.then_some(output))
 }
 
 /// Does work that could block for ever, and stops waiting for it after `limit`.
@@ -65,6 +72,9 @@ pub fn within<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
     let (sender, result) = mpsc::channel();
-    thread::Builder::new().spawn(move || sender.send(work())).ok()?;
+    // The thread may outlast the wait, and must not take a signal that `Signals` waits for later.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).ok()?;
+    let spawned = thread::Builder::new().spawn(move || sender.send(work()));
+    mask.thread_set_mask().ok().and(spawned.ok())?;
     result.recv_timeout(limit).ok()
 }

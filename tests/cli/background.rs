@@ -23,6 +23,8 @@ fn each_background_session_is_a_row_of_its_own() {
     start_service(&sandbox, seen.pid);
     add_session(&sandbox, "moved", Some("front"));
     connection.post(JSON, work("moved", 0));
+    let spare = json!({"dispatch": {"cwd": sandbox.path("project"), "respawnFlags": []}});
+    sandbox.write(".claude/daemon/roster.json", json!({"workers": {"spare": spare}}).to_string());
     for spare in ["spare", "unused"] {
         connection
             .post(JSON, export("2.1.358", &[events::event("start").with("session.id", spare)]));
@@ -193,6 +195,7 @@ fn a_client_that_does_not_list_its_sessions_leaves_the_launch_partial() {
     let sandbox = Sandbox::new();
     let (terminal, seen) = interactive(&sandbox, &[]);
     start_service(&sandbox, seen.pid);
+    add_session(&sandbox, "moved", None);
     sandbox.write("agents.json", "an error");
     post(&seen, "moved", 0);
     let summary = leave(&sandbox, terminal);

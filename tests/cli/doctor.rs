@@ -66,6 +66,9 @@ fn it_fails_when_a_launch_would_be_unmetered() {
         sandbox.metered(&["meter", "doctor"]).env("CLAUDE_METERED_CLAUDE", "/no/such").run().code(),
         1
     );
+    sandbox.write("version", "2.1.84 (Claude Code)");
+    let old = sandbox.meter("doctor");
+    assert!(old.code() == 1 && old.stdout.contains("`claude update`"), "{old:?}");
     let file =
         sandbox.write(".claude/settings.json", r#"{"env":{"OTEL_METRICS_EXPORTER":"otlp"}}"#);
     let run = sandbox.meter("doctor");

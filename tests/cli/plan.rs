@@ -4,7 +4,7 @@ use claude_metered::claude::arguments::Arguments;
 use claude_metered::claude::config::{Config, Layer, Origin, Variables};
 use claude_metered::claude::mitigations;
 use claude_metered::claude::plan::{Plan, Setup};
-use claude_metered::claude::wrapper::{Identity, Program};
+use claude_metered::claude::wrapper::{Kind, Program};
 
 const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
@@ -14,7 +14,7 @@ fn plan(setup: &str) -> Plan {
     let setup = setup.replace('~', "OTEL_EXPORTER_OTLP_");
     let mut config = Config::new(Variables::new(), Vec::new());
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
-    let mut kind = Program::Native;
+    let mut kind = Kind::Client;
     let (mut is_terminal, mut service_is_running) = (true, false);
     let mut in_service = Vec::new();
     for part in setup.split('|').filter(|part| !part.is_empty()) {
@@ -37,8 +37,8 @@ fn plan(setup: &str) -> Plan {
             "shell" => config.shell.env.extend(env),
             "args" => arguments.extend(words.map(Into::into)),
             "mitigate" => names.extend(words.map(String::from)),
-            "script" => kind = Program::Other(None),
-            "vouched" => kind = Program::Vouched,
+            "script" => kind = Kind::Unknown,
+            "vouched" => kind = Kind::Harmless,
             "old" => config.projects_can_export = true,
             "piped" => is_terminal = false,
             "service" => service_is_running = true,
@@ -47,14 +47,15 @@ fn plan(setup: &str) -> Plan {
         }
     }
     let setup = Setup::new(
-        Identity::new(kind, "script".into()),
+        Program::new(kind, "script".into()),
         config,
         Arguments::new(arguments),
         is_terminal,
         service_is_running,
     );
-    let setup = Setup { mitigations: mitigations::choose(&names), in_service, ..setup };
-    Plan::new(&setup, "id", Ok("OURS".into()))
+    let env_file = Some("ours.sh".into());
+    let setup = Setup { mitigations: mitigations::choose(&names), in_service, env_file, ..setup };
+    Plan::new(&setup, Ok("OURS".into()))
 }
 
 fn carriers(plan: &Plan, variable: &str) -> &'static str {
@@ -188,8 +189,10 @@ fn dormant_exporters_stay_dormant() {
         ["METRICS_EXPORTER", "TRACES_EXPORTER", "LOGS_EXPORTER", "LOGRECORD_ATTRIBUTE_COUNT_LIMIT"];
     assert_eq!(names.map(|name| &*off[&format!("OTEL_{name}")]), ["none", "none", "otlp", "128"]);
 
-    let on = plan(&format!("shell {ON} OTEL_METRICS_EXPORTER=otlp OTEL_LOGS_EXPORTER=console"))
-        .environment;
+    let on = plan(&format!(
+        "shell {ON} OTEL_METRICS_EXPORTER=otlp ~ENDPOINT=http://c OTEL_LOGS_EXPORTER=console"
+    ))
+    .environment;
     assert_eq!(
         (on.get("OTEL_METRICS_EXPORTER"), &*on["OTEL_LOGS_EXPORTER"]),
         (None, "console,otlp")
@@ -323,7 +326,7 @@ fn an_idle_headers_helper_is_not_woken() {
         ("user otelHeadersHelper", "settings"),
         ("user otelHeadersHelper | script", "needs_settings: user sets otelHeadersHelper"),
         ("user otelHeadersHelper $LOGS ~ENDPOINT=http://c", "env > http://c/v1/logs"),
-        ("user otelHeadersHelper $ON OTEL_METRICS_EXPORTER=otlp", "env"),
+        ("user otelHeadersHelper $ON OTEL_METRICS_EXPORTER=otlp ~ENDPOINT=http://c", "env"),
     ]);
     assert_eq!(plan("user otelHeadersHelper").settings_json()["otelHeadersHelper"], "");
 }
@@ -376,4 +379,52 @@ fn sessions_without_ids_never_share_an_address_through_the_service() {
         plan(&format!("shell {hidden}")).environment["OTEL_METRICS_INCLUDE_SESSION_ID"],
         "true"
     );
+}
+
+#[test]
+fn an_exporter_in_our_environment_matters_only_without_our_env_file() {
+    check(&[
+        ("shell OTEL_METRICS_EXPORTER=otlp", "env"),
+        ("shell CLAUDE_ENV_FILE=mine", "env"),
+        ("shell OTEL_METRICS_EXPORTER=otlp | user CLAUDE_ENV_FILE=mine", "dormant_exporter"),
+    ]);
+    assert_eq!(plan("").get("CLAUDE_ENV_FILE"), Some("ours.sh"));
+    for setup in
+        ["shell CLAUDE_ENV_FILE=mine", "project CLAUDE_ENV_FILE=mine", &format!("shell {ON}")]
+    {
+        assert_eq!(plan(setup).get("CLAUDE_ENV_FILE"), None, "{setup}");
+    }
+}
+
+#[test]
+fn an_exporter_that_keeps_all_telemetry_from_starting_is_turned_off() {
+    let metrics = |setup: &str| plan(setup).get("OTEL_METRICS_EXPORTER").map(String::from);
+    let copied = format!("user {ON} OTEL_METRICS_EXPORTER=otlp");
+    assert_eq!(metrics(&copied), Some("none".into()));
+    assert_eq!(metrics(&format!("{copied} ~PROTOCOL=grpc")), None);
+}
+
+#[test]
+fn a_reason_names_everything_to_change_at_once() {
+    for (setup, ending) in [
+        (
+            "user OTEL_LOGS_EXPORTER=otlp OTEL_METRICS_EXPORTER=otlp ~LOGS_ENDPOINT=http://secret",
+            "remove OTEL_LOGS_EXPORTER and OTEL_METRICS_EXPORTER and OTEL_EXPORTER_OTLP_LOGS_ENDPOINT from user.",
+        ),
+        (
+            "user CLAUDE_CODE_ENABLE_TELEMETRY=0 | project OTEL_BLRP_MAX_QUEUE_SIZE=1 | args hello",
+            "remove OTEL_BLRP_MAX_QUEUE_SIZE from project, and `CLAUDE_CODE_ENABLE_TELEMETRY=0` from user.",
+        ),
+        (
+            &format!(
+                "shell {LOGS} BETA_TRACING_ENDPOINT=x ENABLE_BETA_TRACING_DETAILED=1 | script"
+            ),
+            "set CLAUDE_METERED_CLAUDE to its path. To be metered, remove BETA_TRACING_ENDPOINT from the environment.",
+        ),
+        ("managed ~HEADERS=a", "`claude-metered meter import`."),
+        ("managed CLAUDE_CODE_ENABLE_TELEMETRY=0", "`claude-metered meter import`."),
+    ] {
+        let text = plan(setup).unmetered.unwrap().text;
+        assert!(text.ends_with(ending), "{setup}: {text}");
+    }
 }

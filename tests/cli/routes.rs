@@ -30,7 +30,7 @@ fn metered_service(collector: Option<&Server>) -> (Sandbox, Seen) {
     for (name, value) in collector.into_iter().flat_map(variables) {
         sandbox.set(name, value);
     }
-    sandbox.write("doctor", "No installation issues found.");
+    sandbox.write("doctor", "Claude Code doctor\n\nNo installation issues found.");
     let seen = dispatch(&sandbox, "first").1;
     (sandbox, seen)
 }
@@ -140,6 +140,24 @@ fn logs_whose_place_is_in_doubt_go_to_no_collector_and_the_row_says_so() {
         sessions.map(|(id, _)| row(&sandbox, id)),
         [bypassed, bypassed, bypassed, "1 complete"]
     );
+}
+
+#[test]
+fn files_and_phrases_in_an_unknown_shape_send_no_logs_astray() {
+    let [a, b] = [(); 2].map(|()| Server::collector());
+    let (sandbox, seen) = metered_service(Some(&a));
+    let file = sandbox.write("b.json", settings(&b, &[]));
+    start_session(&sandbox, "reworded", &["--settings", &file]);
+    sandbox.write("doctor", format!("Claude Code doctor\n\nBroken files\n* {file}"));
+    post(&seen, "reworded", 0);
+    start_session(&sandbox, "renamed", &["--settings", &file]);
+    for file in [".claude/daemon/roster.json", ".claude/jobs/renamed/state.json"] {
+        sandbox.write(file, sandbox.read(file).replace("respawnFlags", "flags"));
+    }
+    post(&seen, "renamed", 0);
+    stop_service(&sandbox);
+    assert_eq!((bodies(&a), bodies(&b)), (vec![], vec![]));
+    assert_eq!(["reworded", "renamed"].map(|id| row(&sandbox, id)), ["1 complete bypassed"; 2]);
 }
 
 #[test]

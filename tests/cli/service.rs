@@ -37,7 +37,7 @@ pub fn add_session(sandbox: &Sandbox, id: &str, origin: Option<&str>) {
     let mut listed = sandbox.json("agents.json").as_array().cloned().unwrap_or_default();
     listed.push(json!({"id": id, "sessionId": id, "kind": "background", "startedAt": now}));
     sandbox.write("agents.json", json!(listed).to_string());
-    let notes = json!({"intent": "work", "movedFromSessionId": origin});
+    let notes = json!({"intent": "work", "movedFromSessionId": origin, "cwd": sandbox.path("project"), "respawnFlags": []});
     sandbox.write(&format!(".claude/jobs/{id}/state.json"), notes.to_string());
 }
 

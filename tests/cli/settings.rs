@@ -1,5 +1,7 @@
 //! Which settings files a launch reads, and how.
 
+use std::os::unix::fs::PermissionsExt;
+
 use claude_metered::claude::settings::managed_layer;
 use claude_metered::process::platform::{LINUX, MACOS};
 
@@ -134,69 +136,35 @@ fn macos_configuration_profiles_are_found_and_read() {
 }
 
 #[test]
-fn an_exporter_that_a_tools_shell_would_set_is_not_woken() {
-    for file in ".zshenv .zshrc .profile .bashrc .config/fish/conf.d/a.fish .envrc project/.envrc \
-        project/.env project/mise.toml for-tools"
-        .split_whitespace()
-    {
-        let mut sandbox = Sandbox::new();
-        let for_tools = sandbox.path("for-tools");
-        sandbox.set("CLAUDE_ENV_FILE", for_tools.display());
-        sandbox.write(file, "# OTEL_LOGS_EXPORTER=otlp\nexport OTEL_METRICS_EXPORTER='none'");
-        assert_eq!(sandbox.meter("doctor").code(), 0);
-        let file = sandbox.write(file, "export OTEL_METRICS_EXPORTER=otlp");
-        assert_eq!(
-            sandbox.launch(&[], "").json["notes"][0]["text"],
-            format!(
-                "{file} sets OTEL_METRICS_EXPORTER, which does nothing now, but would start sending \
-                 data if we metered. To be metered, set it to none under \"env\" in \
-                 ~/.claude/settings.json."
-            )
-        );
-    }
-}
-
-#[test]
-fn only_an_exporter_that_can_meet_our_switch_counts() {
-    const INIT: &str = "eval \"$(claude-metered meter init bash)\"";
-    for (text, counts) in [
-        ("X=otlp", true),
-        ("\u{feff}X=\"otlp\"\r\n", true),
-        ("[ -n \"$A\" ] && export A=1 \\\n  X=console # why", true),
-        ("declare -x X=\"${X:-otlp}\"", true),
-        ("set -gx X otlp", true),
-        ("[env]\nX = \"otlp\"", true),
-        ("[ -f ~/other ] && . ~/other", true),
-        ("if true; then source \"$HOME/middle\"; fi", true),
-        ("export X=otlp\nexport X=none", true),
-        ("X=otlp server; X=otlp \\\n  server", false),
-        ("alias serve='X=otlp server'; echo $X; unset X; set -e X", false),
-        ("export X= MY_X=otlp; . ~/.bashrc", false),
-        // Our set-up line takes the switch away, if the shell gets that far.
-        ("[ -z \"$PS1\" ] && return\nexport X=otlp\n. ~/other\nINIT", false),
-        ("INIT\nexport X=otlp", false),
-        ("export X=otlp\n[ -z \"$PS1\" ] && return\nINIT", true),
-        ("export X=otlp\n# INIT", true),
-        ("export X=otlp\nif status is-interactive\n    INIT\nend", true),
-        ("export X=otlp\nif [[ $- == *i* ]]; then\nINIT\nfi", true),
-        ("export X=otlp\n[ -n \"$PS1\" ] && INIT", true),
-        ("export X=otlp\n[ -z \"$TMUX\" ] && exec tmux\nINIT", true),
-        ("export X=otlp\nif a; then\n  if b; then c; fi\nfi\nif d; then e; fi\nINIT", false),
-    ] {
-        let sandbox = Sandbox::new();
-        sandbox.write("other", "export OTEL_LOGS_EXPORTER=otlp");
-        sandbox.write("middle", ". ./other");
-        sandbox.write(".bashrc", text.replace('X', "OTEL_LOGS_EXPORTER").replace("INIT", INIT));
-        assert_eq!(sandbox.meter("doctor").code() == 1, counts, "{text}");
-    }
-}
-
-#[test]
-fn settings_that_turn_the_exporter_off_make_such_a_file_harmless() {
+fn our_env_file_is_private_keeps_the_switch_from_tools_and_goes_with_the_port() {
     let sandbox = Sandbox::new();
     sandbox.write("project/.env", "OTEL_METRICS_EXPORTER=otlp");
-    sandbox.write(".claude/settings.json", r#"{"env":{"OTEL_METRICS_EXPORTER":"none"}}"#);
-    assert_eq!(sandbox.meter("doctor").code(), 0);
+    // Reading this would never end.
+    nix::unistd::mkfifo(&sandbox.path(".bashrc"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let (launch, other) = (sandbox.hold(&["-p"]), sandbox.hold(&["-p"]));
+    let file = launch.seen.env["CLAUDE_ENV_FILE"].clone();
+    assert_ne!(file, other.seen.env["CLAUDE_ENV_FILE"]);
+    assert_eq!(std::fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    for (switch, left) in [("On", "\n"), ("1", "1\n")] {
+        let mut tool = sandbox.command("sh");
+        tool.envs(&launch.seen.env).env("CLAUDE_CODE_ENABLE_TELEMETRY", switch);
+        let script = format!(
+            "set -eu; . {file}; set +u; echo $CLAUDE_CODE_ENABLE_TELEMETRY$CLAUDE_ENV_FILE"
+        );
+        assert_eq!(tool.args(["-c", &script]).run().stdout, left);
+    }
+    let _ = (launch.finish(), other.finish());
+    assert!(!std::fs::exists(file).unwrap());
+}
+
+#[test]
+fn without_a_place_for_the_env_file_only_an_exporter_of_our_own_stops_us() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write(".local/state", "not a folder");
+    let seen = sandbox.hold(&["-p"]).seen.clone();
+    assert!(seen.endpoint().is_some() && !seen.env.contains_key("CLAUDE_ENV_FILE"));
+    sandbox.set("OTEL_METRICS_EXPORTER", "otlp");
+    assert_eq!(sandbox.launch(&["-p"], "").standing(), "none dormant_exporter");
 }
 
 #[test]
@@ -272,7 +240,9 @@ fn a_client_that_would_fetch_its_organisations_settings_needs_their_copy() {
 #[test]
 fn a_client_that_fetches_nothing_is_metered_and_not_asked_each_time() {
     let mut sandbox = Sandbox::new();
-    sandbox.set("ANTHROPIC_API_KEY", "k").write("doctor", "Managed settings (remote): failed");
+    sandbox
+        .set("ANTHROPIC_API_KEY", "k")
+        .write("doctor", "Managed settings (remote): fetch failed");
     assert_eq!(sandbox.meter("doctor").code(), 0);
     sandbox.write("fetched", COLLECTOR);
     assert_eq!(sandbox.meter("doctor").code(), 0);
@@ -282,4 +252,27 @@ fn a_client_that_fetches_nothing_is_metered_and_not_asked_each_time() {
         std::fs::File::open(mark.path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     }
     assert_eq!(sandbox.meter("doctor").code(), 1);
+}
+
+#[test]
+fn an_answer_in_an_unknown_shape_is_no_all_clear() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("ANTHROPIC_API_KEY", "k").write("doctor", "Remote policy: in force");
+    for _ in 0..2 {
+        assert_eq!(sandbox.launch(&["-p"], "").standing(), "none unclear_settings");
+    }
+    sandbox.write(".claude/remote-settings.json", "{}");
+    assert_eq!(sandbox.meter("doctor").code(), 0);
+}
+
+#[test]
+fn a_client_that_is_slow_to_answer_is_never_killed() {
+    let mut sandbox = Sandbox::new();
+    let refresh = "while [ ! -e ~/go ]; do sleep 0.05; done; echo done; touch ~/refreshed; exit";
+    let script = format!("[ \"$1\" = mcp ] && {{ {refresh}; }}\nexec ~/bin/claude \"$@\"");
+    let wrapper = sandbox.script("wrapper", &script);
+    sandbox.set("ANTHROPIC_API_KEY", "k").set("CLAUDE_METERED_CLAUDE", wrapper);
+    assert_eq!(sandbox.launch(&["-p"], "").standing(), "none unclear_settings");
+    sandbox.write("go", "");
+    eventually("the refresh", || sandbox.path("refreshed").exists().then_some(()));
 }

@@ -78,6 +78,43 @@ fn a_script_is_metered_unless_it_sets_up_telemetry() {
 }
 
 #[test]
+fn only_a_harmless_runner_may_be_given_the_client() {
+    const UNSEEN: &str = "may cut us off from your collector";
+    let through = |program: &str| format!("runs Claude Code through `{program}`");
+    for (script, sign) in [
+        ("exec infisical run -- ~/real/claude \"$@\"", &*through("infisical")),
+        ("exec env A=1 nice -n 5 /opt/aws-vault exec work claude $*", &through("aws-vault")),
+        ("BIN=$(find-it); exec chamber exec app -- \"$BIN\" \"$@\"", &through("chamber")),
+        ("RUN='teller run'; exec $RUN \"$REAL_CLAUDE\" \"${args[@]}\"", &through("teller")),
+        ("set -- sops exec-env f claude \"$@\"; exec \"$@\"", &through("sops")),
+        ("exec sh -c 'vault run claude \"$@\"' sh \"$@\"", &through("vault")),
+        ("exec node --env-file=.env ~/real/claude \"$@\"", "loads variables with `--env-file`"),
+        ("export DISABLE_AUTOUPDATER='1'\nexec -a \"$0\" ~/real/claude  \"$@\" ", ""),
+        ("exec nix run nixpkgs#claude-code -- \"$@\"", ""),
+        ("exec env -u DEV nice -n 5 npx -y @anthropic-ai/claude-code@latest \"$@\"", ""),
+        ("command -v claude; echo claude \"$@\"; ~/real/claude --add-dir ~/claude \"$@\"", ""),
+        ("exec python3 ~/stub.py \"$@\"", UNSEEN),
+        ("record \"$LOG\" \"$@\"; curl -d @body \"$URL\"", UNSEEN),
+    ] {
+        let mut sandbox = wrapped("");
+        sandbox.script("bin/claude", &format!("exit\n{script}"));
+        assert_eq!(sign_of(&sandbox), if sign == UNSEEN { "" } else { sign }, "{script}");
+        with_collector(&mut sandbox);
+        assert_eq!(sign_of(&sandbox), sign, "{script}");
+    }
+}
+
+#[test]
+fn a_large_program_is_not_the_client() {
+    let mut sandbox = wrapped("");
+    with_collector(&mut sandbox);
+    let file = fs::File::options().write(true).open(sandbox.path("bin/claude")).unwrap();
+    file.set_len(60 << 20).unwrap();
+    drop(file);
+    assert_eq!(sign_of(&sandbox), "may cut us off from your collector");
+}
+
+#[test]
 fn a_script_in_another_language_is_read_by_its_own_rules() {
     let rows = [
         ("python3", "source = 'x'; HOME = os.environ['HOME']; OTEL_URL = os.getenv('OTEL_X')", ""),
@@ -91,6 +128,11 @@ fn a_script_in_another_language_is_read_by_its_own_rules() {
         ("node", "Object.assign(process.env, {OTEL_X: '1'})", "sets OTEL_X"),
         ("node", "process.env.OTEL_X ??= '1'", "sets OTEL_X"),
         ("node", "require(\"dotenv\").config()", "loads variables with `dotenv`"),
+        (
+            "python3",
+            "os.execvp('vault', ['vault', 'run', 'claude', *sys.argv])",
+            "runs Claude Code through `vault`",
+        ),
         ("-S OTEL_X=1 sh", "", "sets OTEL_X"),
     ];
     for (interpreter, line, sign) in rows {
@@ -149,13 +191,15 @@ fn our_commands_work_behind_the_flags_of_an_alias() {
 }
 
 #[test]
-fn only_the_client_gets_settings_and_only_a_vouched_wrapper_a_relay() {
+fn only_the_client_gets_settings_and_only_a_known_way_to_it_a_relay() {
     let mut sandbox = wrapped("");
     let seen = sandbox.hold(&["--mitigate=fork", "--bg"]).seen.clone();
     assert!(seen.words() == ["--bg"] && seen.env["CLAUDE_CODE_ENABLE_TELEMETRY"] == "On");
     assert!(seen.endpoint().is_some());
     with_collector(&mut sandbox);
-    let script = sandbox.path("bin/claude").display().to_string();
+    assert!(sandbox.meter("doctor --format json").json["relay"].is_object());
+    let script = sandbox.script("bin/claude", "client=$(cat ~/which); exec $client \"$@\"");
+    sandbox.write("which", sandbox.path("real/claude").to_str().unwrap());
     assert_eq!(
         sandbox.launch(&["-p"], "").json["notes"],
         json!([{"code": "wrapper", "text": format!(
@@ -182,7 +226,7 @@ fn a_package_managers_shim_is_the_client_and_mise_is_asked() {
     for (variables, sign) in [
         (r#"{"PATH": "/x", "OTEL_LOGS_EXPORTER": "otlp"}"#, ""),
         (r#"{"CLAUDE_CONFIG_DIR": "/x"}"#, "sets CLAUDE_CONFIG_DIR"),
-        ("an error", "may cut us off from your collector"),
+        ("an error", "may set variables, and `mise env` did not list them"),
     ] {
         sandbox.write("variables", variables);
         assert_eq!(sign_of(&sandbox), sign);

@@ -67,7 +67,8 @@ fn configure(rig: &mut Rig, setup: &str) {
             }
             "envrc" => {
                 let exports: String =
-                    pairs.map(|(name, value)| format!("export {name}={value}\n")).collect();
+                    pairs.clone().map(|(name, value)| format!("export {name}={value}\n")).collect();
+                pairs.for_each(|(name, value)| _ = rig.set(name, value));
                 let file = rig.write("project/.envrc", exports);
                 rig.write("for-tools", format!(". {file}"));
                 let for_tools = rig.path("for-tools");
@@ -153,6 +154,8 @@ const USERS_OWN: &[(&str, bool, &str)] = &[
     ),
     ("user helper", false, "complete"),
     ("envrc OTEL_METRICS_EXPORTER=otlp ~PROTOCOL=http/json", false, "none dormant_exporter"),
+    ("user $ON OTEL_METRICS_EXPORTER=otlp", false, "complete"),
+    ("shell $ON OTEL_METRICS_EXPORTER=otlp", false, "complete"),
     (
         "shell $LOGS ~PROTOCOL=http/json CLAUDE_CODE_RESTRICTED=1 | user ~LOGS_ENDPOINT=$URL/b",
         true,
@@ -332,23 +335,25 @@ fn a_job_in_a_tool_keeps_the_telemetry_that_it_turns_on_and_gets_no_other() {
 #[test]
 fn a_plain_claude_in_a_tool_sends_nothing_with_the_exporters_of_a_file() {
     sealed(|| {
-        let init = "eval \"$(claude-metered meter init bash)\"";
-        for (file, last_line, standing) in [
-            ("project/.env", "", "none dormant_exporter"),
-            (".bashrc", "", "none dormant_exporter"),
-            (".bashrc", init, "complete"),
-        ] {
-            let (rig, collector) = (Rig::new(NEW), Server::collector());
+        let runs =
+            [(NEW, "/bin/bash"), (NEW, "/usr/bin/zsh"), (OLD, "/bin/bash"), (ANCIENT, "/bin/bash")];
+        for ((version, shell), in_settings) in runs.into_iter().zip([false, true, false, false]) {
+            let (mut rig, collector) = (Rig::new(version), Server::collector());
             let exports = format!(
                 "export OTEL_METRICS_EXPORTER=otlp OTEL_LOGS_EXPORTER=otlp \
                  OTEL_EXPORTER_OTLP_PROTOCOL=http/json OTEL_EXPORTER_OTLP_ENDPOINT={}",
                 collector.url
             );
-            let file = rig.write(file, format!("{exports}\n{last_line}\n"));
-            let job = rig.script("job", "exec claude -p inner < /dev/null");
-            let run = rig.print(&["-p", &format!("RUN<<bash -c '. {file}; {job}'>>")]);
-            assert_eq!((&*run.standing(), rig.api.count("main")), (standing, 3));
-            assert!(collector.received().is_empty(), "{file}");
+            if in_settings {
+                rig.settings(json!({"env": {"OTEL_LOGS_EXPORTER": "none"}}));
+            }
+            rig.set("SHELL", shell).write("project/.env", &exports);
+            rig.write(".bashrc.d/otel", &exports);
+            rig.write(".bashrc", "for f in ~/.bashrc.d/*; do . $f; done");
+            let job = rig.script("job", ". ./.env; exec claude -p inner < /dev/null");
+            let run = rig.print(&["-p", &format!("RUN<<{job}>>")]);
+            assert_eq!((&*run.standing(), rig.api.count("main")), ("complete", 3));
+            assert!(collector.received().is_empty(), "{version} {shell}");
         }
     });
 }

@@ -31,10 +31,12 @@ fn a_collector_behind_a_script_gets_what_it_got() {
             (&*exports, "", "none wrapper"),
             ("export CLAUDE_CONFIG_DIR=~/work\n", "", "none wrapper"),
             (". ~/variables\n", "", "none wrapper"),
+            ("", "~/infisical run --", "none wrapper"),
             (&*exports, "claude-metered", "complete"),
         ] {
             let rig = Rig::new(NEW);
             rig.write("variables", &exports);
+            rig.script("infisical", ". ~/variables; shift 2; exec \"$@\"");
             rig.write(
                 "work/settings.json",
                 json!({"env": serde_json::Value::from_iter(variables)}).to_string(),
@@ -59,6 +61,32 @@ fn a_plain_script_is_metered_and_one_that_leaves_the_network_gets_no_relay() {
         rig.wrap_client("env > ../seen; exec unshare --net", "");
         assert_eq!(rig.print(&["-p", "/cost"]).standing(), "none wrapper");
         assert!(!rig.read("seen").contains("ENDPOINT"));
+    });
+}
+
+#[test]
+fn a_plain_script_and_a_copy_in_any_place_are_metered_beside_a_collector() {
+    sealed(|| {
+        for (version, is_wrapped) in [(NEW, true), (NEW, false), (OLD, false), (ANCIENT, false)] {
+            let (mut rig, collector) = (Rig::new(version), Server::collector());
+            let client = rig.path("bin/claude").canonicalize().unwrap();
+            rig.copy(client.to_str().unwrap(), "store/bin/.claude-wrapped");
+            std::fs::remove_file(rig.path("bin/claude")).unwrap();
+            let copy = rig.path("store/bin/.claude-wrapped");
+            if is_wrapped {
+                rig.script(
+                    "bin/claude",
+                    &format!("export A='1'\nexec \"{}\" \"$@\"", copy.display()),
+                );
+            } else {
+                std::os::unix::fs::symlink(copy, rig.path("bin/claude")).unwrap();
+            }
+            rig.set("CLAUDE_CODE_ENABLE_TELEMETRY", 1).set("OTEL_LOGS_EXPORTER", "otlp");
+            rig.set("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
+            rig.set("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+            assert_eq!(rig.print(&["-p", "hi"]).standing(), "complete", "{version}");
+            assert_eq!(view(&collector.received()).0, 1);
+        }
     });
 }
 

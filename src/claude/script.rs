@@ -1,0 +1,331 @@
+//! Reads a script that stands in for `claude`, to learn whether it may set up telemetry, and
+//! whether it leads to the client or to us.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::undocumented::is_client;
+use super::variables::{BETA_TRACING_ENDPOINT, CONFIG_DIR, ENABLE_TELEMETRY};
+use super::words;
+
+const MAX_BYTES: u64 = 1 << 20;
+/// How many scripts that hand on to one another we read.
+const MAX_SCRIPTS: usize = 8;
+
+/// A wrapper is often put in place by renaming the client.
+pub const CLIENT_NAMES: &str = "claude claude.exe claude-real claude.real claude-bin claude.orig \
+    claude-original claude-code .claude-wrapped";
+
+/// Words that can stand before a command.
+const OPENERS: &str =
+    "if elif then else while until do { ! exec command builtin time nice nohup env";
+/// Programs that run another and give it no variable. Any other might, so this lists the good ones.
+const RUNNERS: &str = "set,sh,bash,node,npx,python,python3,ruby,perl,timeout,ionice,stdbuf,\
+    caffeinate,npm exec,pnpm exec,pnpm dlx,nix run,asdf exec,volta run";
+/// Commands whose arguments are only text.
+const READERS: &str = "echo printf printenv grep egrep sed awk cat test [ [[ case for";
+/// Commands that take variables from a place that we can't see, whatever they then run.
+const LOADERS: &str =
+    "source,.,eval,direnv exec,dotenv,dotenvx,op run,doppler run,mise exec,mise x";
+/// How a script passes its arguments on.
+const ALL_ARGUMENTS: [&str; 5] = ["$@", "$*", "${@", "[@]", "$argv"];
+
+/// The scripts of these languages are read line by line, with the lists below.
+const LANGUAGES: [&str; 7] = ["python", "uv", "node", "bun", "deno", "ruby", "perl"];
+const STARTS_PROGRAM: [&str; 4] = ["exec", "spawn", "subprocess", "system("];
+const LOADS_DOTENV: [&str; 6] = [
+    "load_dotenv(",
+    "loadEnvFile(",
+    "dotenv/config",
+    "dotenv.config(",
+    "dotenv\").config(",
+    "dotenv').config(",
+];
+const STARTS_VARIABLES: [&str; 6] = [
+    "environ.update(",
+    "env.update(",
+    "dict(os.environ,",
+    "**os.environ",
+    "...process.env",
+    "Object.assign(process.env",
+];
+const CHANGES_VARIABLE: [&str; 7] = [
+    "putenv(",
+    "unsetenv(",
+    "environ.setdefault(",
+    "env.setdefault(",
+    "environ.pop(",
+    "del os.environ[",
+    "delete process.env.",
+];
+
+/// What a script does, together with those that it hands on to.
+#[derive(Default)]
+pub struct Script {
+    pub runs_us: bool,
+    pub runs_client: bool,
+    /// The first thing that may change where telemetry goes, in words such as "sets HOME".
+    pub sign: Option<String>,
+    pub text: String,
+    paths: Vec<PathBuf>,
+}
+
+impl Script {
+    pub fn read(path: &Path) -> Self {
+        let mut script = Self::default();
+        script.follow(path);
+        script
+    }
+
+    fn follow(&mut self, path: &Path) {
+        let Ok(path) = path.canonicalize() else { return };
+        if is_client(&path) {
+            self.runs_client = true;
+        } else if !self.paths.contains(&path) && self.paths.len() < MAX_SCRIPTS {
+            let text = text_of(&path);
+            self.text += &text;
+            self.paths.push(path.clone());
+            if is_shell(&text) {
+                self.read_shell(&text, &path)
+            } else {
+                self.read_lines(&text, &path)
+            }
+        }
+    }
+
+    fn read_shell(&mut self, text: &str, path: &Path) {
+        let mut values = BTreeMap::new();
+        // `env -S` can set variables in the first line.
+        for command in &words::commands(text.strip_prefix("#!").unwrap_or(text)) {
+            self.sign = self.sign.take().or_else(|| command_sign(command));
+            values.extend(command.iter().filter_map(|word| assignment(word)));
+            let resolved = command.iter().map(|word| {
+                let name = word.strip_prefix('$').map(|name| name.trim_matches(['{', '}']));
+                name.and_then(|name| values.get(name)).copied().unwrap_or(word)
+            });
+            let words: Vec<&str> = resolved.collect();
+            self.read_call(&words, words.iter().any(|word| passes_all(word)), path);
+        }
+    }
+
+    fn read_lines(&mut self, text: &str, path: &Path) {
+        let mut is_in_list = false;
+        let is_code = |line: &&str| !line.starts_with('#') && !line.starts_with("//");
+        for line in text.lines().map(str::trim).filter(is_code) {
+            is_in_list |= STARTS_VARIABLES.iter().any(|start| line.contains(start));
+            self.sign = self.sign.take().or_else(|| line_sign(line, is_in_list));
+            is_in_list &= line.ends_with([',', '(', '{']);
+            if STARTS_PROGRAM.iter().any(|call| line.contains(call)) {
+                let quoted: Vec<&str> = line.split(['"', '\'']).skip(1).step_by(2).collect();
+                self.sign =
+                    self.sign.take().or_else(|| quoted.iter().find_map(|w| settings_sign(w)));
+                self.read_call(&quoted, line.to_lowercase().contains("arg"), path);
+            }
+        }
+    }
+
+    fn read_call(&mut self, words: &[&str], passes_arguments: bool, script: &Path) {
+        let [program, arguments @ ..] = without_runners(words) else { return };
+        if program.trim_end_matches([')', '}']).ends_with("claude-metered") {
+            self.runs_us |= arguments.first() != Some(&"meter");
+            return;
+        }
+        if !passes_arguments || is_among(READERS, program) {
+            return;
+        }
+        let path = self.find(program, script);
+        let is_one_word = path.is_some() || !program.contains(' ') || program.contains("$(");
+        let is_named = is_one_word && names_client(program);
+        if !is_named && has_client_as_argument(without_runners(words)) {
+            let name = file_name(program.split(' ').next().unwrap_or(program));
+            self.sign.get_or_insert(format!("runs Claude Code through `{name}`"));
+        } else if let Some(path) = path {
+            self.follow(&path);
+        } else {
+            self.runs_client |= is_named;
+        }
+    }
+
+    /// The file that a word of the script at `script` stands for, if that is plain.
+    fn find(&self, word: &str, script: &Path) -> Option<PathBuf> {
+        let Some((start, rest)) = word.rsplit_once(")/").or(word.split_once('/')) else {
+            let is_new =
+                |path: &PathBuf| path.canonicalize().is_ok_and(|p| !self.paths.contains(&p));
+            return which::which_all(word).ok()?.take_while(|_| names_client(word)).find(is_new);
+        };
+        let folder = match start {
+            "" => "/".into(),
+            "~" | "$HOME" | "${HOME}" => env::home_dir()?,
+            "$(dirname \"$0\"" | "$(dirname $0" => script.parent()?.to_owned(),
+            _ => return None,
+        };
+        Some(folder.join(rest)).filter(|path| path.exists())
+    }
+}
+
+/// Nothing for a compiled program.
+fn text_of(path: &Path) -> String {
+    let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
+    let bytes = if is_small { fs::read(path).unwrap_or_default() } else { Vec::new() };
+    if bytes.contains(&0) { String::new() } else { String::from_utf8_lossy(&bytes).into_owned() }
+}
+
+fn is_shell(text: &str) -> bool {
+    let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
+    let mut names = interpreter.unwrap_or_default().split(' ').map(file_name);
+    !names.any(|name| LANGUAGES.iter().any(|language| name.starts_with(language)))
+}
+
+/// A command from the program on that does the real work.
+fn without_runners<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
+    loop {
+        let is_option = |word: &str| word.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+        words = match (listed(RUNNERS, words), words) {
+            (Some(runner), _) => &words[runner.split(' ').count()..],
+            (None, ["-a" | "-u" | "-C", _, rest @ ..]) => rest,
+            (None, [word, rest @ ..]) if precedes_program(word) || is_option(word) => rest,
+            (None, _) => return words,
+        };
+    }
+}
+
+fn has_client_as_argument(call: &[&str]) -> bool {
+    let words: Vec<&str> = call.iter().flat_map(|word| word.split(' ')).collect();
+    words.windows(2).any(|pair| {
+        let (name, is_last) = (pair[1].to_lowercase(), pair[0] == "--");
+        let may_hold_it = is_last || name.contains("claude") || name.contains("real");
+        names_client(&name) || (name.starts_with('$') && may_hold_it && !passes_all(&name))
+    })
+}
+
+/// Whether the word is the client's command or package, as in `npx claude` or `nixpkgs#claude-code`.
+fn names_client(word: &str) -> bool {
+    let name = word.rsplit(['/', '#']).next().and_then(|name| name.split('@').next());
+    is_among(CLIENT_NAMES, name.unwrap_or(word).trim_end_matches(')'))
+        || word.contains("@anthropic-ai/claude-code")
+}
+
+fn command_sign(command: &[String]) -> Option<String> {
+    let words: Vec<&str> = command.iter().map(String::as_str).collect();
+    let (lead, call) = words.split_at(words.iter().take_while(|w| precedes_program(w)).count());
+    if let Some(loader) = listed(LOADERS, call) {
+        return loads(loader);
+    }
+    let (program, arguments) = call.split_first().map_or(("", call), |(p, rest)| (*p, rest));
+    let is_opaque = |word: &&str| word.starts_with(['$', '`']) && !word.contains('=');
+    let is_after_env = lead.last().is_some_and(|word| file_name(word) == "env");
+    let sign = match program {
+        "-i" | "-" if is_after_env => loads("env -i"),
+        _ if is_after_env && (program.starts_with("$(") || program.starts_with('`')) => {
+            loads("env $(…)")
+        }
+        "export" if arguments.iter().any(is_opaque) => loads("export $(…)"),
+        "unset" | "set" | "setenv" | "-u" => arguments.iter().find_map(|name| sets(name)),
+        _ => None,
+    };
+    let arguments = if is_among(READERS, program) { &[] } else { arguments };
+    sign.or_else(|| lead.iter().chain(arguments).find_map(|word| word_sign(word)))
+}
+
+fn word_sign(word: &str) -> Option<String> {
+    let (name, value) = assignment(word).unwrap_or(("", word));
+    let keeps_value = value.trim_matches(['$', '{', '}', ':', '-']) == name;
+    if matters(name) && !keeps_value {
+        return sets(name);
+    }
+    if word.starts_with("--env-file") {
+        return loads("--env-file");
+    }
+    let mut defaults = mentions(word).filter(|(b, _, a)| b.ends_with("${") && a.starts_with(":="));
+    let flag = if name.is_empty() {
+        settings_sign(word)
+    } else {
+        value.split(' ').find_map(settings_sign)
+    };
+    flag.or_else(|| sets(defaults.next()?.1))
+}
+
+fn line_sign(line: &str, is_in_list: bool) -> Option<String> {
+    if LOADS_DOTENV.iter().any(|loader| line.contains(loader)) {
+        return loads("dotenv");
+    }
+    for (before, name, after) in mentions(line) {
+        let before = before.trim_end_matches(['"', '\'']);
+        let after = after.trim_start_matches(['"', '\'', ']', '}', ' ', '|', '?']);
+        let is_assigned = after.starts_with('=') && !after.starts_with("==");
+        let owner = before.strip_suffix(['[', '{', '.']).unwrap_or_default().to_ascii_lowercase();
+        if CHANGES_VARIABLE.iter().any(|call| before.ends_with(call))
+            || (is_assigned && (owner.ends_with("environ") || owner.ends_with("env")))
+            || (is_in_list && (is_assigned || after.starts_with(':')))
+        {
+            return sets(name);
+        }
+    }
+    let (_, merged) = line.split_once("environ.update(")?;
+    if merged.starts_with(|c: char| c.is_ascii_lowercase()) {
+        loads("environ.update")
+    } else {
+        None
+    }
+}
+
+fn settings_sign(word: &str) -> Option<String> {
+    (word == "--settings" || word.starts_with("--settings=")).then(|| "passes --settings".into())
+}
+
+fn loads(command: &str) -> Option<String> {
+    Some(format!("loads variables with `{command}`"))
+}
+
+pub fn sets(name: &str) -> Option<String> {
+    matters(name).then(|| format!("sets {name}"))
+}
+
+/// Whether the variable can change where telemetry goes.
+fn matters(name: &str) -> bool {
+    (name.starts_with("OTEL_") && name.len() > 5)
+        || [ENABLE_TELEMETRY, BETA_TRACING_ENDPOINT, CONFIG_DIR, "HOME"].contains(&name)
+}
+
+/// Each mention of a variable that matters, with the text before it and after it.
+fn mentions(text: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    let mut start = 0;
+    text.split_inclusive(|letter| !is_name_part(letter)).filter_map(move |piece| {
+        let (before, name) = (&text[..start], piece.trim_end_matches(|l| !is_name_part(l)));
+        start += piece.len();
+        matters(name).then(|| (before, name, &text[before.len() + name.len()..]))
+    })
+}
+
+/// The entry of the list, a program with or without a verb, that the command starts with.
+fn listed(list: &'static str, command: &[&str]) -> Option<&'static str> {
+    let (program, verb) = (file_name(command.first()?), command.get(1).copied());
+    list.split(',').find(|entry| {
+        *entry == program || entry.split_once(' ') == Some((program, verb.unwrap_or("")))
+    })
+}
+
+fn is_among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == file_name(word))
+}
+
+fn precedes_program(word: &str) -> bool {
+    is_among(OPENERS, word) || assignment(word).is_some() || word == "-S"
+}
+
+fn passes_all(word: &str) -> bool {
+    ALL_ARGUMENTS.iter().any(|all| word.contains(all))
+}
+
+fn assignment(word: &str) -> Option<(&str, &str)> {
+    word.split_once('=').filter(|(name, _)| !name.is_empty() && name.chars().all(is_name_part))
+}
+
+fn is_name_part(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

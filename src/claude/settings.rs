@@ -1,0 +1,223 @@
+//! Finds and reads every layer of settings the way the client does. Nothing here can stop a launch.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use serde_json::value::RawValue;
+
+use super::arguments::Arguments;
+use super::client::{self, Client};
+use super::config::{Config, Layer, Origin, Variables};
+use super::variables::{CONFIG_DIR, is_truthy};
+use super::{repository, undocumented};
+use crate::model::Version;
+use crate::process::{self, platform};
+
+/// From here on, project and local settings can no longer turn telemetry on or direct it.
+const PROJECTS_CANNOT_EXPORT: Version = Version(2, 1, 282);
+/// The client skips a larger settings file.
+const MAX_BYTES: u64 = 2 << 20;
+const WINDOWS_FOLDER: &str = "/mnt/c/Program Files/ClaudeCode";
+const WINDOWS_REGISTRY: &str = "/mnt/c/Windows/System32/reg.exe";
+const UNREADABLE: &str = "is managed and can't be read";
+
+/// Where the client keeps the user's settings and the background service's files.
+pub fn config_dir() -> PathBuf {
+    chosen_config_dir().unwrap_or_else(|| home().join(".claude"))
+}
+
+fn chosen_config_dir() -> Option<PathBuf> {
+    path::absolute(env::var_os(CONFIG_DIR)?).ok()
+}
+
+fn home() -> PathBuf {
+    env::home_dir().unwrap_or_default()
+}
+
+pub(super) fn organisation_copy() -> PathBuf {
+    config_dir().join("remote-settings.json")
+}
+
+/// What `client` would see if it ran in the folder `here`, bare, with these arguments.
+pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
+    let is_restricted = env::var("CLAUDE_CODE_RESTRICTED").is_ok_and(|value| is_truthy(&value));
+    let loads = |source: &str| !is_restricted && arguments.loads(source);
+    let (state_file, user_file) = (state_file(), config_dir().join("settings.json"));
+    let (login, state_has_settings) = undocumented::search_state(&state_file);
+    let mut files = Vec::new();
+    if state_has_settings {
+        files.extend(file_layer(Origin::User, &state_file, undocumented::MAX_STATE_BYTES));
+    }
+    if loads("user") {
+        files.extend(file_layer(Origin::User, &user_file, MAX_BYTES));
+    }
+    // In the home folder, the project's file is the user's file.
+    let project_files = project_files(here, loads).filter(|path| *path != user_file);
+    files.extend(project_files.filter_map(|path| file_layer(Origin::Project, &path, MAX_BYTES)));
+    files.extend(arguments.value_of("--settings").and_then(|value| flag_layer(value, here)));
+    files.extend(administrators_layers());
+
+    let mut config = Config { folder: here.to_owned(), login, ..Config::new(shell(), files) };
+    // A project's variables apply only once it is trusted, which we can't see.
+    let mut trusted = config.clone();
+    trusted.files.retain(|layer| layer.origin != Origin::Project);
+    if trusted.talks_to_anthropic() {
+        config.files.extend(managed_layer(&organisation_copy()));
+    }
+    if config.depends_on_version() {
+        match client.version() {
+            Some(version) => config.projects_can_export = version < PROJECTS_CANNOT_EXPORT,
+            None => doubt_projects(&mut config),
+        }
+    }
+    config
+}
+
+/// What only the client can tell about its settings. It takes half a second, so no ordinary launch
+/// asks. Empty without an answer.
+pub fn doctor_report(client: &Client, arguments: &Arguments, config: &Config) -> String {
+    let mut doctor = client.command(&arguments.same_settings_for(&["doctor"]));
+    // Otherwise it looks for updates, which takes long behind a firewall.
+    doctor.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1").current_dir(&config.folder);
+    process::output_of(&mut doctor).unwrap_or_default()
+}
+
+fn shell() -> Variables {
+    let text = |os: &OsStr| os.to_string_lossy().into_owned();
+    let mut variables: Variables = env::vars_os().map(|(k, v)| (text(&k), text(&v))).collect();
+    for name in client::from_outer_launch() {
+        variables.remove(name);
+    }
+    variables
+}
+
+fn doubt_projects(config: &mut Config) {
+    for layer in config.files.iter_mut().filter(|layer| layer.origin == Origin::Project) {
+        layer.doubt = layer.telemetry_key().map(|key| {
+            format!("sets {key}, which only some versions obey, and Claude Code did not tell its version")
+        });
+    }
+}
+
+fn project_files(here: &Path, loads: impl Fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {
+    let shared = loads("project").then(|| here.join(".claude/settings.json"));
+    let mut folders = Vec::new();
+    if loads("local") {
+        folders.push(here.to_owned());
+        folders.extend(repository::find(here).into_iter().flat_map(|r| [r.root, r.main_checkout]));
+        folders.dedup();
+    }
+    shared.into_iter().chain(folders.into_iter().map(|f| f.join(".claude/settings.local.json")))
+}
+
+/// `.claude.json`, or its predecessor while that exists.
+fn state_file() -> PathBuf {
+    let old = config_dir().join(".config.json");
+    if old.exists() { old } else { chosen_config_dir().unwrap_or_else(home).join(".claude.json") }
+}
+
+fn flag_layer(value: &OsStr, here: &Path) -> Option<Layer> {
+    if value.as_bytes().trim_ascii_start().starts_with(b"{") {
+        return parse(Origin::Flag, "--settings", value.as_bytes());
+    }
+    let path = &here.join(value);
+    // Reading a pipe or an inherited descriptor would take its content away from the client.
+    let is_descriptor = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    if is_descriptor || path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        let doubt = "is not a file that we can read ahead. Give --settings an ordinary file";
+        return Some(Layer::doubtful(Origin::Flag, path, doubt));
+    }
+    file_layer(Origin::Flag, path, MAX_BYTES)
+}
+
+/// From the weakest to the strongest, but for those that a server hands out.
+fn administrators_layers() -> Vec<Layer> {
+    let mut paths = managed_files(Path::new(platform::CURRENT.managed_folder));
+    paths.extend(platform::CURRENT.managed_preferences("com.anthropic.claudecode"));
+    paths.iter().filter_map(|path| managed_layer(path)).chain(from_windows()).collect()
+}
+
+fn managed_files(folder: &Path) -> Vec<PathBuf> {
+    let listing = fs::read_dir(folder.join("managed-settings.d")).into_iter().flatten().flatten();
+    let is_read = |name: &str| name.ends_with(".json") && !name.starts_with('.');
+    let drop_ins = listing.filter(|entry| is_read(&entry.file_name().to_string_lossy()));
+    let mut paths: Vec<PathBuf> = drop_ins.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths.insert(0, folder.join("managed-settings.json"));
+    paths
+}
+
+/// Under WSL, the Windows policy counts if it says so.
+fn from_windows() -> Vec<Layer> {
+    let kernel = || fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    if env::var_os("WSL_DISTRO_NAME").is_none() && !kernel().to_lowercase().contains("microsoft") {
+        return Vec::new();
+    }
+    let files = managed_files(Path::new(WINDOWS_FOLDER));
+    let layers: Vec<Layer> =
+        files.iter().filter_map(|path| managed_layer(path)).chain(from_registry("HKLM")).collect();
+    let may_count =
+        |layer: &Layer| layer.has_key("wslInheritsWindowsSettings") || layer.doubt.is_some();
+    if !layers.iter().any(may_count) {
+        return Vec::new();
+    }
+    from_registry("HKCU").into_iter().chain(layers).collect()
+}
+
+fn from_registry(hive: &str) -> Option<Layer> {
+    let key = format!(r"{hive}\SOFTWARE\Policies\ClaudeCode");
+    match process::ask(Command::new(WINDOWS_REGISTRY).args(["query", &key, "/v", "Settings"])) {
+        Ok((_, answer)) => parse(Origin::Managed, &key, answer.split_once("_SZ")?.1.as_bytes()),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            Some(Layer::doubtful(Origin::Managed, Path::new(&key), UNREADABLE))
+        }
+        // Then the client can't run it either.
+        Err(_) => None,
+    }
+}
+
+/// An administrator's file that we can't read may say anything.
+pub fn managed_layer(path: &Path) -> Option<Layer> {
+    let mut bytes = match read(path, MAX_BYTES) {
+        Ok(bytes) if bytes.trim_ascii().is_empty() => return None,
+        Err(_) if !path.exists() => return None,
+        other => other.ok(),
+    };
+    if path.extension().is_some_and(|extension| extension == "plist") {
+        let list = bytes.and_then(|bytes| plist::from_bytes::<plist::Value>(&bytes).ok());
+        bytes = list.and_then(|list| serde_json::to_vec(&list).ok());
+    }
+    let layer = bytes.and_then(|bytes| parse(Origin::Managed, &path.to_string_lossy(), &bytes));
+    layer.or_else(|| Some(Layer::doubtful(Origin::Managed, path, UNREADABLE)))
+}
+
+/// Like the client, it skips a file that it can't read.
+fn file_layer(origin: Origin, path: &Path, limit: u64) -> Option<Layer> {
+    parse(origin, &path.to_string_lossy(), &read(path, limit).ok()?)
+}
+
+fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > limit {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    fs::read(path)
+}
+
+/// `None` for what the client skips too: anything but one strict JSON object.
+fn parse(origin: Origin, place: &str, bytes: &[u8]) -> Option<Layer> {
+    type Object<'a> = BTreeMap<String, &'a RawValue>;
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let mut object: Object = serde_json::from_str(&text).ok()?;
+    let env = object.get("env").and_then(|env| serde_json::from_str::<Object>(env.get()).ok());
+    // The client turns numbers, booleans and null into their text.
+    let as_text = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
+    let env = env.into_iter().flatten().map(|(name, value)| (name, as_text(value.get())));
+    let layer = Layer::new(origin, place, env.collect());
+    object.retain(|_, value| !["false", "null", "\"\""].contains(&value.get()));
+    Some(Layer { keys: object.into_keys().collect(), ..layer })
+}
