@@ -3,18 +3,21 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm};
+use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
-use webpki::EndEntityCert;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore};
+use webpki::{EndEntityCert, anchor_from_trusted_cert};
 
 use super::Collector;
 
-pub fn client_config(collector: &Collector) -> Result<ClientConfig, rustls::Error> {
+/// The first field of a certificate, in DER. Version 1 lacks it.
+const VERSION_3: [u8; 5] = [0xa0, 3, 0x02, 1, 2];
+
+pub fn client_config(collector: &Collector) -> Result<ClientConfig, Error> {
     // Like the client, pass over a file that can't be read.
     let files = collector.authorities.iter().flat_map(CertificateDer::pem_file_iter);
     let mut authorities: Vec<CertificateDer> =
@@ -22,7 +25,7 @@ pub fn client_config(collector: &Collector) -> Result<ClientConfig, rustls::Erro
     let mut roots = RootCertStore::empty();
     if collector.trusts_public {
         roots.roots = webpki_roots::TLS_SERVER_ROOTS.to_vec();
-        if [Some(&collector.url), collector.proxy.as_ref()].iter().flatten().any(is_https) {
+        if collector.proxy.iter().chain([&collector.url]).any(|url| url.starts_with("https:")) {
             authorities.extend(rustls_native_certs::load_native_certs().certs);
         }
     }
@@ -30,55 +33,51 @@ pub fn client_config(collector: &Collector) -> Result<ClientConfig, rustls::Erro
 
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is far smaller")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-    let chains = chains.build().map_err(|error| rustls::Error::General(error.to_string()))?;
-    let verifier = Arc::new(Verifier { chains, authorities });
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Arc::new(Verifier { roots, authorities, algorithms });
     let builder = ClientConfig::builder_with_provider(provider);
     let builder = builder.with_safe_default_protocol_versions()?.dangerous();
     Ok(builder.with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
 
-fn is_https(url: &&String) -> bool {
-    url.starts_with("https:")
-}
-
-/// The standard checks, with two cases more that `openssl req -x509` makes and the client accepts:
-/// a server that presents the very authority that the user trusts, and one that has its name only
-/// in the subject.
+/// The standard checks, with three cases more that `openssl` makes and the client accepts: a
+/// certificate that is the very authority that the user trusts, one that has its name only in the
+/// subject, and one in X.509 version 1.
 #[derive(Debug)]
 struct Verifier {
-    chains: Arc<WebPkiServerVerifier>,
+    roots: RootCertStore,
     authorities: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
+        chain: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        ocsp: &[u8],
+        _ocsp: &[u8],
         now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let verdict = self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now);
-        let Err(rustls::Error::InvalidCertificate(objection)) = &verdict else { return verdict };
-        let only_name_is_open = match objection {
-            // The name is checked last.
-            CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
-                true
-            }
-            // webpki has checked the dates by the time that it raises this objection.
-            CertificateError::Other(other) => {
-                other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
-                    && self.authorities.contains(certificate)
-            }
-            _ => false,
-        };
-        if !only_name_is_open {
-            return verdict;
+    ) -> Result<ServerCertVerified, Error> {
+        let leaf = Leaf::new(certificate)?;
+        let parsed = ParsedCertificate::try_from(&leaf.certificate)?;
+        let (mut roots, mut chain) = (self.roots.clone(), chain.to_vec());
+        if is_named_by_subject(&leaf.certificate, name) {
+            // The client takes no common name from an authority that is limited to some names.
+            let is_unlimited = |anchor: &TrustAnchor| anchor.name_constraints.is_none();
+            roots.roots.retain(is_unlimited);
+            chain.retain(|link| anchor_from_trusted_cert(link).as_ref().is_ok_and(is_unlimited));
+        } else {
+            verify_server_name(&parsed, name)?;
         }
-        if !is_named_by_subject(certificate, name) {
-            verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+        let all: Vec<_> = self.algorithms.all.iter().map(|each| AsSigned(*each, &leaf)).collect();
+        let all: Vec<_> = all.iter().map(|each| each as _).collect();
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &chain, now, &all) {
+            // webpki has checked the dates by the time that it raises this objection.
+            Err(Error::InvalidCertificate(CertificateError::Other(other)))
+                if other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
+                    && self.authorities.contains(certificate) => {}
+            verdict => verdict?,
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -88,8 +87,9 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls12_signature(message, certificate, signature)
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let leaf = Leaf::new(certificate)?;
+        verify_tls12_signature(message, &leaf.certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -97,12 +97,71 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls13_signature(message, certificate, signature)
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let leaf = Leaf::new(certificate)?;
+        verify_tls13_signature(message, &leaf.certificate, signature, &self.algorithms)
     }
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+    fn supported_verify_schemes(&self) -> Vec<rustls::SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+/// The server's certificate in version 3, the only one that webpki reads. Version 1 is the same
+/// without extensions, so it needs only the label, and then gets every check.
+#[derive(Debug)]
+struct Leaf {
+    certificate: CertificateDer<'static>,
+    body: Vec<u8>,
+    /// The body as the issuer signed it.
+    signed: Vec<u8>,
+}
+
+impl Leaf {
+    fn new(certificate: &[u8]) -> Result<Self, CertificateError> {
+        let mut parts = split_sequence(certificate)?;
+        let body = parts.first_mut().ok_or(CertificateError::BadEncoding)?;
+        let signed = body.clone();
+        let mut fields = split_sequence(body)?;
+        if fields.first().is_some_and(|field| field[0] != VERSION_3[0]) {
+            fields.insert(0, VERSION_3.into());
+            *body = join_sequence(&fields);
+        }
+        Ok(Self { body: body.clone(), signed, certificate: join_sequence(&parts).into() })
+    }
+}
+
+fn split_sequence(der: &[u8]) -> Result<Vec<Vec<u8>>, CertificateError> {
+    yasna::parse_der(der, |sequence| sequence.collect_sequence_of(|item| item.read_der()))
+        .map_err(|_| CertificateError::BadEncoding)
+}
+
+fn join_sequence(items: &[Vec<u8>]) -> Vec<u8> {
+    yasna::construct_der(|der| der.write_sequence(|list| list.next().write_der(&items.concat())))
+}
+
+/// An algorithm that checks the leaf's signature against the body without our label.
+#[derive(Debug)]
+struct AsSigned<'a>(&'a dyn SignatureVerificationAlgorithm, &'a Leaf);
+
+impl SignatureVerificationAlgorithm for AsSigned<'_> {
+    fn verify_signature(
+        &self,
+        key: &[u8],
+        body: &[u8],
+        signature: &[u8],
+    ) -> Result<(), InvalidSignature> {
+        let Self(algorithm, leaf) = self;
+        let signed = if body == leaf.body { &leaf.signed } else { body };
+        algorithm.verify_signature(key, signed, signature)
+    }
+
+    fn public_key_alg_id(&self) -> AlgorithmIdentifier {
+        self.0.public_key_alg_id()
+    }
+
+    fn signature_alg_id(&self) -> AlgorithmIdentifier {
+        self.0.signature_alg_id()
     }
 }
 

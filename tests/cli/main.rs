@@ -5,6 +5,7 @@ mod support;
 
 mod advice;
 mod background;
+mod certificates;
 mod doctor;
 mod finding;
 mod history;

@@ -7,7 +7,7 @@ use std::thread;
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 
 use crate::rig::*;
-use crate::support::server::{Identity, Proxy};
+use crate::support::server::{Identity, Proxy, Version1};
 use crate::support::*;
 
 /// The main request, and the one after its tool has run.
@@ -175,5 +175,29 @@ fn a_certificate_with_only_a_common_name_is_trusted() {
             requests_at(&collector)
         });
         assert_eq!(requests, BOTH);
+    });
+}
+
+#[test]
+fn a_version_1_certificate_is_judged_as_the_client_judges_it() {
+    sealed(|| {
+        for (case, is_accepted) in Version1::CASES {
+            for tls in rustls::ALL_VERSIONS {
+                let identity = Identity::version_1(case, tls);
+                for protocol in ["http/json", "grpc"] {
+                    let requests = ["claude", "claude-metered"].map(|program| {
+                        let collector = Server::secure_collector(&identity);
+                        let url = format!("https://localhost:{}", collector.port);
+                        let mut rig = exporting_to(&url, protocol);
+                        let file = rig.write("ca.pem", &identity.authority_pem);
+                        rig.set("NODE_EXTRA_CA_CERTS", file);
+                        work(&rig, program, "true");
+                        requests_at(&collector)
+                    });
+                    let expected = if is_accepted { BOTH } else { 0 };
+                    assert_eq!(requests, [expected; 2], "{case:?}, {tls:?}, {protocol}");
+                }
+            }
+        }
     });
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use claude_metered::claude::events::BatchBuilder;
 use claude_metered::model::Event;
@@ -14,6 +15,10 @@ use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use rcgen::{CertificateParams, CertifiedIssuer, Issuer, KeyPair, SigningKey};
+use rustls::SupportedProtocolVersion;
+use rustls::pki_types::CertificateDer;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::net::{TcpListener, TcpStream};
 
 #[derive(Clone, Debug)]
@@ -212,36 +217,143 @@ impl Identity {
     }
 
     /// As `openssl req -x509` makes it: the authority is the server's own certificate.
-    pub fn self_signed(adjust: impl Fn(&mut rcgen::CertificateParams)) -> Self {
+    pub fn self_signed(adjust: impl Fn(&mut CertificateParams)) -> Self {
         Self::new(true, adjust)
     }
 
-    fn new(is_self_signed: bool, adjust: impl Fn(&mut rcgen::CertificateParams)) -> Self {
+    fn new(is_self_signed: bool, adjust: impl Fn(&mut CertificateParams)) -> Self {
         let names = ["collector.test", "localhost", "api.anthropic.com"].map(String::from);
-        let leaf = rcgen::CertificateParams::new(names).unwrap();
+        let leaf = CertificateParams::new(names).unwrap();
         let mut root = leaf.clone();
         root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         root.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
         adjust(&mut root);
-        let (root_key, leaf_key) =
-            (rcgen::KeyPair::generate().unwrap(), rcgen::KeyPair::generate().unwrap());
+        let (root_key, leaf_key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
         let authority = root.self_signed(&root_key).unwrap();
         let (certificate, key) = match is_self_signed {
             true => (authority.clone(), &root_key),
-            false => (
-                leaf.signed_by(&leaf_key, &rcgen::Issuer::new(root, &root_key)).unwrap(),
-                &leaf_key,
-            ),
+            false => (leaf.signed_by(&leaf_key, &Issuer::new(root, &root_key)).unwrap(), &leaf_key),
         };
-        #[allow(deprecated)]
-        let mut server = rustls::ServerConfig::builder()
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![certificate.der().clone()],
-                key.serialize_der().try_into().unwrap(),
-            )
-            .unwrap();
-        server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Self { authority_pem: authority.pem(), server: Arc::new(server) }
+        Self::serving(authority.der(), vec![certificate.der().clone()], key, rustls::ALL_VERSIONS)
     }
+
+    /// As `openssl x509 -req` makes it without extensions, before OpenSSL 3.2.
+    pub fn version_1(case: Version1, tls: &'static SupportedProtocolVersion) -> Self {
+        let new_key = || KeyPair::generate().unwrap();
+        let named = |name: &str| {
+            let mut params = CertificateParams::default();
+            params.distinguished_name.push(rcgen::DnType::CommonName, name);
+            params
+        };
+        let authority = |name: &str, limited_in: Version1| {
+            let mut params = named(name);
+            params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+            if case == limited_in {
+                params.name_constraints = Some(rcgen::NameConstraints {
+                    permitted_subtrees: vec![rcgen::GeneralSubtree::DnsName("team.test".into())],
+                    excluded_subtrees: Vec::new(),
+                });
+            }
+            params
+        };
+        let root = authority("root", Version1::FromLimitedAuthority);
+        let root = CertifiedIssuer::self_signed(root, new_key()).unwrap();
+        let middle = authority("middle", Version1::FromLimitedIntermediate);
+        let middle = CertifiedIssuer::signed_by(middle, new_key(), &root).unwrap();
+
+        let (mut leaf, key) = (named("localhost"), new_key());
+        match case {
+            Version1::Expired => leaf.not_after = rcgen::date_time_ymd(2001, 1, 1),
+            Version1::NotYetValid => leaf.not_before = rcgen::date_time_ymd(2999, 1, 1),
+            Version1::Misnamed => leaf = named("elsewhere"),
+            _ => {}
+        }
+        let own = to_version_1(leaf.self_signed(&key).unwrap().der(), &key);
+        let from = |issuer: &Issuer<KeyPair>, signer: &KeyPair| {
+            to_version_1(leaf.signed_by(&key, issuer).unwrap().der(), signer)
+        };
+        let chain = match case {
+            Version1::SelfSigned | Version1::Untrusted => vec![own.clone()],
+            Version1::FromIntermediate | Version1::FromLimitedIntermediate => {
+                vec![from(&middle, middle.key()), middle.der().clone()]
+            }
+            Version1::BadSignature => vec![from(&root, &new_key())],
+            _ => vec![from(&root, root.key())],
+        };
+        let trusted = if case == Version1::SelfSigned { &own } else { root.der() };
+        let key = if case == Version1::WrongKey { new_key() } else { key };
+        Self::serving(trusted, chain, &key, &[tls])
+    }
+
+    fn serving(
+        authority: &[u8],
+        chain: Vec<CertificateDer<'static>>,
+        key: &KeyPair,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> Self {
+        #[allow(deprecated)]
+        let builder = rustls::ServerConfig::builder_with_protocol_versions(versions);
+        let key = key.serialize_der().try_into().unwrap();
+        let key = builder.crypto_provider().key_provider.load_private_key(key).unwrap();
+        // `with_single_cert` would refuse the odd certificates.
+        let resolver = SingleCertAndKey::from(CertifiedKey::new(chain, key));
+        let mut server = builder.with_no_client_auth().with_cert_resolver(Arc::new(resolver));
+        server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let text = BASE64_STANDARD.encode(authority);
+        let lines = textwrap::fill(&text, 64);
+        let authority_pem =
+            format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n");
+        Self { authority_pem, server: Arc::new(server) }
+    }
+}
+
+/// A certificate in X.509 version 1 for `localhost`, or what is wrong with it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Version1 {
+    SelfSigned,
+    FromAuthority,
+    FromIntermediate,
+    Untrusted,
+    BadSignature,
+    Expired,
+    NotYetValid,
+    Misnamed,
+    /// Its name constraints allow only another domain.
+    FromLimitedAuthority,
+    FromLimitedIntermediate,
+    WrongKey,
+}
+
+impl Version1 {
+    /// Each case, and whether Claude Code accepts it.
+    pub const CASES: [(Self, bool); 11] = [
+        (Self::SelfSigned, true),
+        (Self::FromAuthority, true),
+        (Self::FromIntermediate, true),
+        (Self::Untrusted, false),
+        (Self::BadSignature, false),
+        (Self::Expired, false),
+        (Self::NotYetValid, false),
+        (Self::Misnamed, false),
+        (Self::FromLimitedAuthority, false),
+        (Self::FromLimitedIntermediate, false),
+        (Self::WrongKey, false),
+    ];
+}
+
+/// Keeps the six fields between the version and the extensions, and signs them.
+fn to_version_1(certificate: &[u8], signer: &KeyPair) -> CertificateDer<'static> {
+    let split = |der: &[u8]| {
+        yasna::parse_der(der, |list| list.collect_sequence_of(|item| item.read_der())).unwrap()
+    };
+    let join = |items: &[Vec<u8>]| {
+        yasna::construct_der(|der| {
+            der.write_sequence(|list| list.next().write_der(&items.concat()))
+        })
+    };
+    let parts = split(certificate);
+    let body = join(&split(&parts[0])[1..7]);
+    let bits = signer.sign(&body).unwrap();
+    let signature = yasna::construct_der(|der| der.write_bitvec_bytes(&bits, bits.len() * 8));
+    join(&[body, parts[1].clone(), signature]).into()
 }
