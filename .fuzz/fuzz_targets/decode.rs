@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         json::decode::<BatchBuilder>(bytes).ok(),
         protobuf::decode::<BatchBuilder>(bytes.to_vec().into()).ok(),
     ];
-    let documents = Documents::<BatchBuilder>::new(bytes).unwrap();
+    let documents = Documents::<BatchBuilder>::new(bytes).into_iter().flatten();
     let from_file = documents.flatten().map(|document| document.batches);
     let mut ledger = Ledger::new(Launch::new(String::new(), LaunchKind::Direct, 0), Vec::new());
     let mut work = Work::default();

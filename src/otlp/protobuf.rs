@@ -15,19 +15,21 @@ pub fn decode<B: Builder>(body: Bytes) -> Result<Vec<B::Batch>, DecodeError> {
     Ok(resources.into_iter().filter_map(batch::<B>).collect())
 }
 
-/// Decodes one resource's part of an export in a file, where metrics and traces have the same
-/// outer fields as logs.
-pub(super) fn decode_resource<B: Builder>(part: Bytes) -> Result<Document<B::Batch>, DecodeError> {
-    let resource = ResourceLogs::decode(part)?;
-    let first = resource.scope_logs.iter().find_map(|scope| scope.log_records.first());
+/// Decodes an export in a file, where metrics and traces have the same outer fields as logs.
+pub(super) fn decode_document<B: Builder>(body: Bytes) -> Result<Document<B::Batch>, DecodeError> {
+    let mut resources = Export::decode(body)?.resource_logs;
+    let mut scopes = resources.iter().flat_map(|resource| &resource.scope_logs);
+    let first = scopes.find_map(|scope| scope.log_records.first());
     // A log record starts with a number, a span with its two ids, and a metric with its name.
     let content = match first.map(|record| &record[..]) {
         Some([0x0a, 16, rest @ ..]) if rest.get(16..18) == Some(&[0x12, 8]) => Content::Traces,
         Some([0x0a, ..]) => Content::Metrics,
         _ => Content::Logs,
     };
-    let batch = if content == Content::Logs { batch::<B>(resource) } else { None };
-    Ok(Document { batches: batch.into_iter().collect(), content })
+    if content != Content::Logs {
+        resources.clear();
+    }
+    Ok(Document { batches: resources.into_iter().filter_map(batch::<B>).collect(), content })
 }
 
 fn batch<B: Builder>(ResourceLogs { resource, scope_logs }: ResourceLogs) -> Option<B::Batch> {

@@ -22,6 +22,9 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let forms = [
         clean.clone().into_bytes(),
         format!("\u{feff}\r\n{}", clean.replace('\n', "\r\n\r\n")).into_bytes(),
+        format!("\n{pretty}").into_bytes(),
+        format!("\0\0\0\0\0\n{clean}").into_bytes(),
+        format!("\0\0\0\0\0{pretty}").into_bytes(),
         clean.replace('\n', "").into_bytes(),
         format!("[{}]", clean.trim().replace('\n', ",\n")).into_bytes(),
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -54,7 +57,7 @@ fn it_is_idempotent_also_against_a_launch_and_a_collectors_spelling() {
 }
 
 #[test]
-fn damage_is_reported_by_line_and_costs_only_itself() {
+fn json_goes_on_at_the_line_after_damage() {
     let line =
         |session: &str| export("2.1.358", &[request("sdk", 1.0).with("session.id", session)]);
     let (a, b, c) = (line("a"), line("b"), line("c"));
@@ -66,6 +69,15 @@ fn damage_is_reported_by_line_and_costs_only_itself() {
         assert_eq!(stored, 2, "cut at {cut}");
         assert_holds(&middle.stderr, &["line 2:"]);
     }
+    let pretty = |line: &str| format!("{:#}", line.parse::<serde_json::Value>().unwrap());
+    let array = format!("[\n{},\n{}\n{}\n]", pretty(&a), &pretty(&b)[..400], pretty(&c));
+    let (run, stored) = import(array.replace('\n', "\n  "));
+    assert_eq!((run.code(), stored, run.stderr.lines().count()), (1, 2, 1), "{run:?}");
+
+    let (run, stored) = import(format!("{}\n{}{a}\n{c}\n", &a[9..], &b[..30]));
+    assert_eq!((run.code(), stored), (1, 1));
+    assert_holds(&run.stderr, &["line 1: not a valid export", "line 2: not a valid export"]);
+
     let packed = gzip(recording(events::OLD_CLIENT).as_bytes());
     let (run, stored) = import(&packed[..packed.len() - 4]);
     assert_eq!((run.code(), stored), (1, 26));
@@ -117,7 +129,7 @@ fn an_export_cut_anywhere_reads_as_unfinished() {
     for cut in 1..body.len() {
         let mut documents = Documents::<BatchBuilder>::new(&body.as_bytes()[..cut]).unwrap();
         let damage = documents.next().unwrap().unwrap_err();
-        assert_eq!(damage.cause, "the file ends in the middle of an export", "cut at {cut}");
+        assert_eq!(damage, "line 1: the file ends in the middle of an export", "cut at {cut}");
     }
 }
 
