@@ -54,6 +54,11 @@ impl<'a, B: Builder> Documents<'a, B> {
             window = Window::new(DecodeReaderBytes::new(window));
         }
         let form = match window.skip_zeros() {
+            start if let Some(kind) = archive(start) => {
+                return Err(io::Error::other(format!(
+                    "this is packed with {kind}: unpack it first"
+                )));
+            }
             start if prefixed(start).is_some() => Form::Prefixed,
             start if is_protobuf(start) => Form::Protobuf,
             _ => Form::Json,
@@ -171,6 +176,15 @@ impl<B: Builder> Iterator for Documents<'_, B> {
             let left = self.window.skip_all();
             self.damage(&format!("{cause}; the last {left} bytes were left out"))
         }))
+    }
+}
+
+fn archive(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [b'P', b'K', 3, 4, ..] => Some("zip"),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Some("xz"),
+        [b'B', b'Z', b'h', ..] => Some("bzip2"),
+        _ => start.get(256..)?.starts_with(b"\0ustar").then_some("tar"),
     }
 }
 

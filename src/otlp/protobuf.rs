@@ -20,10 +20,9 @@ pub(super) fn decode_document<B: Builder>(body: Bytes) -> Result<Document<B::Bat
     let mut resources = Export::decode(body)?.resource_logs;
     let mut scopes = resources.iter().flat_map(|resource| &resource.scope_logs);
     let first = scopes.find_map(|scope| scope.log_records.first());
-    // A log record starts with a number, a span with its two ids, and a metric with its name.
-    let content = match first.map(|record| &record[..]) {
-        Some([0x0a, 16, rest @ ..]) if rest.get(16..18) == Some(&[0x12, 8]) => Content::Traces,
-        Some([0x0a, ..]) => Content::Metrics,
+    let content = match first.map(|item| SpanOrMetric::decode(item.clone())) {
+        Some(Ok(item)) if item.first.len() == 16 && item.second.len() == 8 => Content::Traces,
+        Some(Ok(item)) if !item.first.is_empty() => Content::Metrics,
         _ => Content::Logs,
     };
     if content != Content::Logs {
@@ -102,6 +101,15 @@ struct Record {
     attributes: Vec<Bytes>,
     #[prost(bytes = "bytes", optional, tag = "12")]
     event_name: Option<Bytes>,
+}
+
+/// A span's two ids, or a metric's name and description. A log record has numbers in their place.
+#[derive(Message)]
+struct SpanOrMetric {
+    #[prost(bytes = "bytes", tag = "1")]
+    first: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    second: Bytes,
 }
 
 #[derive(Message)]

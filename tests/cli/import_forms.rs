@@ -7,12 +7,12 @@ use opentelemetry_proto::tonic::{metrics::v1 as metrics, trace::v1 as trace};
 use prost::Message;
 
 use crate::support::events::gzip;
-use crate::support::protobuf::as_protobuf;
+use crate::support::protobuf::{as_protobuf, as_the_collector_writes};
 use crate::support::*;
 
 type Form = fn(&[Record]) -> Vec<u8>;
 
-const FORMS: [(&str, Form); 9] = [
+const FORMS: [(&str, Form); 12] = [
     ("json", |records| line(json(records))),
     ("json, prefixed", |records| prefixed(json(records))),
     ("json, each in zstd", |records| prefixed(zstd(json(records)))),
@@ -22,7 +22,14 @@ const FORMS: [(&str, Form); 9] = [
     ("protobuf by an encoding extension", |records| line(as_protobuf(records))),
     ("protobuf, each in zstd", |records| prefixed(zstd(as_protobuf(records)))),
     ("protobuf in zstd frames", |records| zstd(prefixed(as_protobuf(records)))),
+    ("protobuf, reversed", reversed),
+    ("protobuf, reversed and prefixed", |records| prefixed(reversed(records))),
+    ("protobuf, reversed, each in zstd", |records| prefixed(zstd(reversed(records)))),
 ];
+
+fn reversed(records: &[Record]) -> Vec<u8> {
+    as_the_collector_writes(&as_protobuf(records))
+}
 
 fn json(records: &[Record]) -> Vec<u8> {
     export("2.1.358", records).into_bytes()
@@ -85,7 +92,7 @@ fn every_form_imports_as_it_is_and_packed_again() {
 #[test]
 fn an_export_torn_anywhere_is_reported_and_costs_nothing_before_it() {
     for (name, form) in FORMS {
-        let [a, torn, b, c] = ["a", "torn", "b", "c"].map(|name| form(&session(name)));
+        let [a, torn, b, c] = ["a", "t", "b", "c"].map(|name| form(&session(name)));
         // A tear within a prefix's length of either end takes nothing from the records.
         for cut in 5..torn.len() - 5 {
             for after in [[&b[..], &c].concat(), Vec::new()] {
@@ -93,7 +100,7 @@ fn an_export_torn_anywhere_is_reported_and_costs_nothing_before_it() {
                 // Protobuf has no checksum, so a tear in the last record may show only afterwards.
                 let is_bare = name.starts_with("protobuf") && !name.contains("zstd");
                 if is_bare && !after.is_empty() && cut > torn.len() / 2 {
-                    sessions.retain(|session| session != "torn");
+                    sessions.retain(|session| session != "t");
                 }
                 let goes_on = name == "json" && !after.is_empty();
                 let expected = if goes_on { &["a", "c"][..] } else { &["a"] };
@@ -155,7 +162,9 @@ fn a_long_file_reads_across_chunks_and_frames() {
 #[test]
 fn protobuf_metrics_and_traces_are_told_from_logs() {
     let resource = Some(Resource::default());
-    let metric = metrics::Metric { name: "claude_code.cost.usage".into(), ..Default::default() };
+    let (name, unit) = ("claude_code.cost.usage".into(), "USD".into());
+    let data = Some(metrics::metric::Data::Sum(metrics::Sum::default()));
+    let metric = metrics::Metric { name, unit, data, ..Default::default() };
     let scope = metrics::ScopeMetrics { metrics: vec![metric], ..Default::default() };
     let part = metrics::ResourceMetrics {
         resource: resource.clone(),
@@ -163,17 +172,59 @@ fn protobuf_metrics_and_traces_are_told_from_logs() {
         ..Default::default()
     };
     let metrics = metrics::MetricsData { resource_metrics: vec![part] };
-    let span = trace::Span { trace_id: vec![1; 16], span_id: vec![2; 8], ..Default::default() };
+    let span = trace::Span {
+        trace_id: vec![1; 16],
+        span_id: vec![2; 8],
+        name: "claude_code.tool".into(),
+        ..Default::default()
+    };
     let scope = trace::ScopeSpans { spans: vec![span], ..Default::default() };
     let part = trace::ResourceSpans { resource, scope_spans: vec![scope], ..Default::default() };
     let traces = trace::TracesData { resource_spans: vec![part] };
-    let others = [metrics.encode_to_vec(), traces.encode_to_vec()].map(prefixed).concat();
+    let exports = [metrics.encode_to_vec(), traces.encode_to_vec(), as_protobuf(&session("a"))];
 
+    for order in [<[u8]>::to_vec, as_the_collector_writes] {
+        let exports = exports.each_ref().map(|export| prefixed(order(export)));
+        let sandbox = Sandbox::new();
+        let import =
+            |file: &[u8]| sandbox.meter(&format!("import {}", sandbox.write("file", file)));
+        assert_holds(&import(&exports[0]).stderr, &["it holds OTLP metrics"]);
+        assert_holds(&import(&exports[1]).stderr, &["it holds OTLP traces"]);
+        let mixed = import(&exports.concat());
+        assert_eq!((mixed.code(), &*mixed.stderr), (0, ""));
+        assert_holds(&mixed.stdout, &["added 2 requests"]);
+    }
+}
+
+#[test]
+fn a_recording_is_the_same_in_the_collectors_order() {
+    let recorded = include_bytes!("../fixtures/errors-2.1.358.pb");
     let sandbox = Sandbox::new();
-    let alone = sandbox.meter(&format!("import {}", sandbox.write("alone", &others)));
-    assert_holds(&alone.stderr, &["OTLP metrics", "OTLP traces"]);
-    let mixed = sandbox.write("mixed", [others, prefixed(as_protobuf(&session("a")))].concat());
-    assert_eq!(sandbox.meter(&format!("import {mixed}")).code(), 0);
+    sandbox.write("project/collector", prefixed(as_the_collector_writes(recorded)));
+    sandbox.write("project/client", recorded);
+    let run = sandbox.meter("import collector client");
+    assert_eq!(run.code(), 0, "{run:?}");
+    assert_holds(&run.stdout, &["collector: added 6 requests", "client: added 0 requests, 6 al"]);
+}
+
+#[test]
+fn an_archive_gets_a_hint() {
+    let tar = [&b"logs.json"[..], &[0; 248], b"ustar\x0000"].concat();
+    let starts = [
+        ("zip", &b"PK\x03\x04\x14\0"[..]),
+        ("xz", b"\xfd7zXZ\0"),
+        ("bzip2", b"BZh91AY&SY"),
+        ("tar", &gzip(&tar)),
+    ];
+    for (kind, start) in starts {
+        let sandbox = Sandbox::new();
+        sandbox.write("project/logs/packed", start);
+        for path in ["logs/packed", "logs"] {
+            let run = sandbox.meter(&format!("import {path}"));
+            assert_eq!(run.code(), 1);
+            assert_holds(&run.stderr, &[&format!("packed with {kind}: unpack it first")]);
+        }
+    }
 }
 
 #[test]
