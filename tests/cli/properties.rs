@@ -7,8 +7,10 @@ use claude_metered::analysis::{Ledger, Seen};
 use claude_metered::claude::events::BatchBuilder;
 use claude_metered::cli::split::split;
 use claude_metered::history::glance;
+use claude_metered::model::{Batch, Event};
 use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary, Work};
 use claude_metered::otlp::{json, protobuf};
+use memchr::memmem;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -36,6 +38,19 @@ fn records() -> impl Strategy<Value = Vec<Record>> {
     })
 }
 
+type Decode = fn(&[u8]) -> Option<Vec<Event>>;
+
+/// The body in each encoding, with its decoder.
+fn encodings(records: &[Record]) -> [(Vec<u8>, Decode); 2] {
+    fn events(batches: Vec<Batch>) -> Vec<Event> {
+        batches.into_iter().flat_map(|batch| batch.events).collect()
+    }
+    let from_json: Decode = |body| json::decode::<BatchBuilder>(body).ok().map(events);
+    let from_protobuf: Decode =
+        |body| protobuf::decode::<BatchBuilder>(body.to_vec().into()).ok().map(events);
+    [(export("", records).into_bytes(), from_json), (as_protobuf(records), from_protobuf)]
+}
+
 pub fn seeded() -> ProptestConfig {
     let rng_seed = RngSeed::Fixed(2027);
     ProptestConfig { cases: 128, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
@@ -61,13 +76,19 @@ proptest! {
 
     #[test]
     fn a_damaged_body_never_gains_events(records in records(), at: prop::sample::Index, byte: u8) {
-        let damage = |mut body: Vec<u8>| {
+        for (mut body, decode) in encodings(&records) {
+            let whole = decode(&body).unwrap();
+            prop_assert_eq!(whole.len(), records.len());
+
+            // Damage to the first record's cost leaves the others as they were.
+            let mut costless = body.clone();
+            costless[memmem::find(&body, b"cost_usd").unwrap()] = b'?';
+            let events = decode(&costless).unwrap();
+            prop_assert!(events[0].is_flawed);
+            prop_assert_eq!(&events[1..], &whole[1..]);
+
             *at.get_mut(&mut body) = byte;
-            body
-        };
-        let from_json = json::decode::<BatchBuilder>(&damage(export("", &records).into_bytes())).ok();
-        for batches in [from_json, protobuf::decode::<BatchBuilder>(damage(as_protobuf(&records)).into()).ok()].iter().flatten() {
-            prop_assert!(batches.iter().map(|batch| batch.events.len()).sum::<usize>() <= records.len());
+            prop_assert!(decode(&body).is_none_or(|events| events.len() <= whole.len()));
         }
     }
 
