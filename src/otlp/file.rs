@@ -77,7 +77,7 @@ impl<'a, B: Builder> Documents<'a, B> {
                 // Exports may also stand in an array, or in files that were joined with their BOMs.
                 (Form::Json, [b'[' | b',' | b']' | b' ' | b'\t'..=b'\r', ..]) => 1,
                 (Form::Json, [0xef, 0xbb, 0xbf, ..]) => 3,
-                // An encoding extension ends each export with a line feed, which is also its first byte.
+                // An encoding extension adds a line feed, the byte that also starts an export.
                 (Form::Protobuf, [b'\n'] | [b'\n', b'\n' | 0, ..]) => 1,
                 _ => return true,
             };
@@ -195,7 +195,7 @@ fn is_json(line: &[u8]) -> bool {
     line[0] == b'{' || matches!(key, Some([b'L' | b'M' | b'S' | b'_', ..]))
 }
 
-/// The tag of field 1 is a line feed, so text can start with it too. But text has no tag of field 2.
+/// The tag of field 1 is a line feed, so text can start with it too. No text has that of field 2.
 fn is_protobuf(bytes: &[u8]) -> bool {
     bytes.starts_with(&[0x0a]) && bytes[..bytes.len().min(1024)].contains(&0x12)
 }

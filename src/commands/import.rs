@@ -1,0 +1,205 @@
+//! `meter import`: adds a collector's files to history.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::claude::events::BatchBuilder;
+use crate::history::{self, Import};
+use crate::model::{Batch, Kind};
+use crate::otlp::{Content, file::Documents};
+use crate::render::figures::{counted, grouped};
+use crate::render::text::inert;
+
+const STANDARD_INPUT: &str = "-";
+const PROGRESS_FROM_BYTES: u64 = 20 << 20;
+const MAX_DAMAGE_REPORTS: usize = 10;
+
+pub fn run(paths: &[PathBuf]) -> Result<ExitCode> {
+    let mut import = Import::default();
+    let mut status = ExitCode::SUCCESS;
+    for path in paths {
+        let name = if path == STANDARD_INPUT { Path::new("standard input") } else { path };
+        let name = name.to_string_lossy();
+        let problems = match read(path, &mut import) {
+            // Among rotated files, the newest is often empty.
+            Ok(found)
+                if found.contents.is_empty() && found.damage.is_empty() && paths.len() > 1 =>
+            {
+                super::print(&format!("{}: it is empty\n", inert(&name)))?;
+                continue;
+            }
+            Ok(found) => {
+                if found.requests > 0 {
+                    super::print(&format!("{}: {}\n", inert(&name), found.added()))?;
+                }
+                found.problems()
+            }
+            Err(error) => vec![history::explain(&error)],
+        };
+        for problem in problems {
+            super::complain(&format!("{name}: {problem}"));
+            status = ExitCode::FAILURE;
+        }
+    }
+    import.finish()?;
+    Ok(status)
+}
+
+fn read(path: &Path, import: &mut Import) -> Result<Findings> {
+    let files = list(path)?;
+    let progress = progress(&files)?;
+    let mut found = Findings::default();
+    for file in &files {
+        let name = file.strip_prefix(path).unwrap_or(file);
+        let input = open(file).map(|input| progress.wrap_read(input));
+        let documents = match input.and_then(Documents::<BatchBuilder>::new) {
+            Ok(documents) => documents,
+            Err(error) if file == path => return Err(error.into()),
+            Err(error) => {
+                found.add_damage(name, error.to_string());
+                continue;
+            }
+        };
+        for document in documents {
+            match document {
+                Ok(document) => {
+                    found.contents.insert(document.content);
+                    document.batches.into_iter().try_for_each(|batch| found.add(batch, import))?;
+                }
+                Err(damage) => found.add_damage(name, damage),
+            }
+        }
+    }
+    found.new = import.flush()?;
+    Ok(found)
+}
+
+/// The path itself, or all files in and below a folder but hidden ones, in order of their names.
+fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if path == STANDARD_INPUT || !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        // A link to a folder is not followed, since it could lead back here.
+        if !is_hidden && (entry.file_type()?.is_dir() || entry.path().is_file()) {
+            files.extend(list(&entry.path())?);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    if path == STANDARD_INPUT {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(File::open(path)?))
+}
+
+/// The bar draws only on a terminal.
+fn progress(files: &[PathBuf]) -> Result<ProgressBar> {
+    let size = |path: &PathBuf| match fs::metadata(path) {
+        _ if path == STANDARD_INPUT => None,
+        Ok(metadata) => metadata.is_file().then_some(metadata.len()),
+        Err(_) => Some(0),
+    };
+    let (progress, template) = match files.iter().map(size).sum() {
+        Some(..PROGRESS_FROM_BYTES) => return Ok(ProgressBar::hidden()),
+        Some(size) => (ProgressBar::new(size), "{wide_bar} {bytes}/{total_bytes}, {eta} left"),
+        None => (ProgressBar::no_length(), "{bytes}"),
+    };
+    Ok(progress.with_style(ProgressStyle::with_template(&format!("importing {template}"))?))
+}
+
+/// What a file or folder held.
+#[derive(Default)]
+struct Findings {
+    requests: u64,
+    new: u64,
+    other_events: u64,
+    /// Records that are malformed, or requests without a time or a cost.
+    unusable: u64,
+    contents: BTreeSet<Content>,
+    damage: Vec<String>,
+    more_damage: u64,
+}
+
+impl Findings {
+    fn add(&mut self, batch: Batch, import: &mut Import) -> Result<()> {
+        self.unusable += batch.unreadable;
+        for event in batch.events {
+            let is_usable = !event.is_flawed && event.time_ms.is_some();
+            match event.kind {
+                Kind::Request(_) if is_usable => self.requests += 1,
+                Kind::Request(_) => self.unusable += 1,
+                _ => self.other_events += 1,
+            }
+            if is_usable {
+                import.add(event, &batch.version)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `name` is the file's name in the folder, if a folder is imported.
+    fn add_damage(&mut self, name: &Path, damage: String) {
+        match self.damage.len() {
+            MAX_DAMAGE_REPORTS => self.more_damage += 1,
+            _ if name.as_os_str().is_empty() => self.damage.push(damage),
+            _ => self.damage.push(format!("{}: {damage}", name.display())),
+        }
+    }
+
+    fn added(&self) -> String {
+        let (new, known) = (counted(self.new, "request"), grouped(self.requests - self.new));
+        format!("added {new}, {known} already in history")
+    }
+
+    fn problems(&self) -> Vec<String> {
+        if self.contents.is_empty() && !self.damage.is_empty() {
+            return vec![format!("no requests: it is not OTLP ({})", self.damage[0])];
+        }
+        let mut problems = self.damage.clone();
+        if self.more_damage > 0 {
+            problems.push(format!("and {} like those", counted(self.more_damage, "more place")));
+        }
+        if self.unusable > 0 {
+            let records = counted(self.unusable, "record");
+            problems
+                .push(format!("left out {records} without a readable time, cost or token count"));
+        }
+        if self.requests == 0 {
+            problems.push(format!("no requests: {}", self.held_instead()));
+        }
+        problems
+    }
+
+    fn held_instead(&self) -> String {
+        if self.contents.contains(&Content::Lookalike) {
+            return "this is a Claude Code transcript. The client writes only the conversation \
+                    there, so agent_summary and its other own requests are in none. They are in \
+                    its OpenTelemetry logs, which a collector's file exporter can save."
+                .to_owned();
+        }
+        let events = counted(self.other_events, "log event");
+        let describe = |content: &Content| match content {
+            Content::Logs => format!("{events} but no usable api_request"),
+            Content::Metrics => "OTLP metrics, which can't tell summaries apart".to_owned(),
+            Content::Traces => "OTLP traces".to_owned(),
+            Content::Lookalike | Content::Other => "JSON that is not an OTLP export".to_owned(),
+        };
+        match self.contents.iter().map(describe).collect::<Vec<_>>().join(", and ") {
+            held if held.is_empty() => "it is empty".to_owned(),
+            held => format!("it holds {held}"),
+        }
+    }
+}
