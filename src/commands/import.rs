@@ -166,7 +166,7 @@ impl Findings {
 
     fn problems(&self) -> Vec<String> {
         if self.contents.is_empty() && !self.damage.is_empty() {
-            return vec![format!("no requests: it is not OTLP ({})", self.damage[0])];
+            return vec![format!("no requests: it can't be read as OTLP ({})", self.damage[0])];
         }
         let mut problems = self.damage.clone();
         if self.more_damage > 0 {
