@@ -12,6 +12,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr, memchr_iter};
 use prost::encoding::decode_varint;
+use zstd::zstd_safe::DCtx;
 
 use super::json::{self, Fault};
 use super::{Builder, Document, MAX_BODY_BYTES, protobuf};
@@ -37,6 +38,8 @@ pub struct Documents<'a, B> {
     builder: PhantomData<B>,
     window: Window<'a>,
     form: Form,
+    /// Making one takes longer than unpacking a small export.
+    zstd: DCtx<'static>,
     /// How many lines of JSON, or else how many exports, lie before the window.
     passed: usize,
 }
@@ -66,7 +69,7 @@ impl<'a, B: Builder> Documents<'a, B> {
         if window.rest().is_empty() {
             window.take_error()?;
         }
-        Ok(Self { builder: PhantomData, window, form, passed: 0 })
+        Ok(Self { builder: PhantomData, window, form, zstd: DCtx::create(), passed: 0 })
     }
 
     /// Passes over what may stand between exports, and says whether anything follows.
@@ -134,7 +137,7 @@ impl<'a, B: Builder> Documents<'a, B> {
             return Err(INVALID);
         }
         let export = if export.starts_with(ZSTD) {
-            zstd::bulk::decompress(export, MAX_BODY_BYTES).or(Err(INVALID))?.into()
+            unpack(export, &mut self.zstd)?
         } else {
             Bytes::copy_from_slice(export)
         };
@@ -177,6 +180,13 @@ impl<B: Builder> Iterator for Documents<'_, B> {
             self.damage(&format!("{cause}; the last {left} bytes were left out"))
         }))
     }
+}
+
+fn unpack(packed: &[u8], context: &mut DCtx<'static>) -> Result<Bytes, &'static str> {
+    let mut export = Vec::new();
+    let decoder = zstd::Decoder::with_context(packed, context);
+    decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut export).or(Err(INVALID))?;
+    if export.len() > MAX_BODY_BYTES { Err(TOO_LARGE) } else { Ok(export.into()) }
 }
 
 fn archive(start: &[u8]) -> Option<&'static str> {

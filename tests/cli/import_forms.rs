@@ -123,6 +123,15 @@ fn a_binary_file_stops_at_damage_and_says_what_is_left() {
 }
 
 #[test]
+fn a_small_export_that_unpacks_past_the_limit_is_refused() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.write("file", prefixed(zstd(vec![b' '; 65 << 20])));
+    let run = sandbox.meter(&format!("import {file}"));
+    assert_eq!(run.code(), 1);
+    assert_holds(&run.stderr, &["larger than 64 MiB"]);
+}
+
+#[test]
 fn runs_of_nuls_are_no_damage() {
     for (name, form) in FORMS {
         for length in (1..9).chain([1021, (1 << 20) - 2]) {
