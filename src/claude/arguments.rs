@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use serde::{Deserialize, Serialize};
+
 use super::flags::{self, Settings, Takes};
 
 /// Subcommands that the client takes only as its first word, or behind `SKIP_FLAGS`.
@@ -14,7 +16,7 @@ const SKIP_FLAGS: [&str; 2] =
     ["--dangerously-skip-permissions", "--allow-dangerously-skip-permissions"];
 
 /// Where the work of a launch runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     /// In the child, without an interface: `-p`, `remote-control`, or output that is no terminal.
     Print,

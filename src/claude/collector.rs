@@ -85,7 +85,7 @@ fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Obstacle>
     let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
     collector.trusts_public = only.is_none();
     for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
-        collector.authorities.push(config.folder.join(users_own(file)?.value));
+        collector.authorities.push(config.folder.join(users_own(file)?.value).into());
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 use std::io::ErrorKind;
 use std::process::Command;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,6 +14,8 @@ use crate::process;
 
 /// `command`, because the client takes `daemon` for a prompt behind the flags of an alias.
 pub const STOP: &str = "`command claude daemon stop --any`";
+
+const START_UP_MS: i64 = 10_000;
 
 /// A session as `claude agents --json` lists it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,6 +35,12 @@ pub struct Listed {
 impl Listed {
     pub fn is_background(&self) -> bool {
         self.kind == "background"
+    }
+
+    /// Whether it is a background session that has a process, or is about to get one.
+    pub fn is_live(&self) -> bool {
+        let is_new = Timestamp::now().as_millisecond() - self.started_at < START_UP_MS;
+        self.is_background() && self.pid.map_or(is_new, process::is_alive)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The names of environment variables that more than one module needs.
+//! The names of variables, settings and flags that more than one module needs.
 
 pub const ENABLE_TELEMETRY: &str = "CLAUDE_CODE_ENABLE_TELEMETRY";
 pub const LOGS_EXPORTER: &str = "OTEL_LOGS_EXPORTER";
@@ -25,6 +25,9 @@ pub const MODEL_PINS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_S
 pub const HEADERS_HELPER: &str = "otelHeadersHelper";
 /// The key in `.claude.json` that makes a plain `claude` open the agent view.
 pub const AGENTS_VIEW: &str = "defaultToAgentsView";
+
+/// As the first argument, it selects one of the roles in which we run ourselves.
+pub const INTERNAL: &str = "--meter-internal";
 
 /// The id of the launch that a tool, hook or status line runs in.
 pub const LAUNCH: &str = "CLAUDE_METERED_LAUNCH";

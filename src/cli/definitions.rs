@@ -214,8 +214,6 @@ pub enum ReportFormat {
 pub enum Internal {
     /// Keep receiving for background work
     Keep { client: PathBuf },
-    /// Take the journals into history
-    Archive,
     /// Stand in for the client in `meter demo`
     Replay,
     /// Rewrite the user's old alias, for the shell integration

@@ -17,9 +17,9 @@ pub use when::When;
 use crate::claude::arguments::Arguments;
 use crate::claude::client::{Handling, Trail};
 use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::variables::is_truthy;
+use crate::claude::variables::{INTERNAL, is_truthy};
 use crate::claude::{client, finding};
-use crate::launch::{INTERNAL, Metering};
+use crate::launch::Metering;
 
 pub enum Invocation {
     Launch(Options, Call),

@@ -20,9 +20,10 @@ use crate::claude::variables::METRICS_EXPORTER;
 use crate::claude::wrapper::Kind;
 use crate::cli::{Call, Options, TextOrJson};
 use crate::history::{self, History};
-use crate::launch::{Launcher, Port};
+use crate::launch::port::Port;
+use crate::launch::{self, Prepared};
 use crate::model::{Code, Note, Version};
-use crate::otlp::{Receiver, Sockets, Stop, sender};
+use crate::otlp::{self, Counting, Server};
 use crate::render::doctor::{self, Check, Diagnosis, Keeper, Relayed, Store, Switch};
 use crate::render::text::Screen;
 use crate::render::{self, json};
@@ -46,8 +47,8 @@ pub fn run(
         Ok(client) => (client, None),
         Err(cannot) => (Client::at(PathBuf::new()), Some(cannot.to_string())),
     };
-    let launcher = Launcher::new(client, arguments, true);
-    let diagnosis = diagnose(&launcher.with(&options.mitigations, options.metering), missing);
+    let launch = Prepared::new(&client, &arguments, &options.mitigations, options.metering, true);
+    let diagnosis = diagnose(launch, missing);
     match format {
         TextOrJson::Text => {
             super::print(&doctor::text(&diagnosis, is_verbose, Screen::of(&io::stdout())))?
@@ -58,8 +59,8 @@ pub fn run(
 }
 
 /// `missing` says why there is no client.
-fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
-    let (mut plan, endpoint) = launch.plan();
+fn diagnose(launch: Prepared, missing: Option<String>) -> Diagnosis {
+    let mut plan = launch.plan;
     if launch.setup.arguments.passes_through() {
         let reason = Code::PassThrough.into();
         plan = Plan { unmetered: Some(reason), model_pin: plan.model_pin, ..Plan::default() };
@@ -70,7 +71,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
         let not_a_program = || format!("{} is not a program.", launch.client.path.display());
         Note::new(Code::NoClient, missing.unwrap_or_else(not_a_program))
     });
-    let untested = receiver_error.clone().map(crate::launch::no_receiver);
+    let untested = receiver_error.clone().map(launch::no_receiver);
     let has_own_claude = env::var_os(shell::HAS_OWN_CLAUDE).is_some();
     let bypassed = (has_own_claude && !finding::path_leads_to_us())
         .then(|| Note::new(Code::Wrapper, format!("{}\n{}", shell::OWN_CLAUDE, shell::LINK_LINE)));
@@ -84,7 +85,7 @@ fn diagnose(launch: &Launcher, missing: Option<String>) -> Diagnosis {
 
     // Each launch draws these anew.
     let generalise = |variables: &Variables| -> Variables {
-        let general = |value: &str| match endpoint.address() {
+        let general = |value: &str| match &launch.address {
             Some(address) => value
                 .replace(&address.token, "TOKEN")
                 .replace(&format!(":{}/", address.port), ":PORT/")
@@ -142,15 +143,14 @@ fn check_history() -> Result<()> {
 
 /// Without the relay, so that the user's collector gets nothing made up.
 fn round_trip() -> Result<()> {
-    let (sockets, address) = Sockets::bind()?;
-    let (arrivals, arrived) = mpsc::channel();
-    let receiver =
-        Receiver::start::<BatchBuilder>(sockets, &address, Vec::new(), move |delivery, _| {
-            let _ = arrivals.send(delivery);
-            None
-        })?;
-    let sent = sender::post_json(&address.url(), [TEST_EXPORT].into_iter());
-    receiver.stop(Stop::Exit);
+    let (server, (arrivals, arrived)) = (Server::bind()?, mpsc::channel());
+    let url = server.address.url();
+    let receiver = server.start::<BatchBuilder>(Vec::new(), move |delivery, _| {
+        let _ = arrivals.send(delivery);
+        Counting::Done(None)
+    })?;
+    let sent = otlp::post_json(&url, [TEST_EXPORT].into_iter());
+    receiver.stop();
     sent?;
     let events = arrived.try_iter().flatten().flatten().flat_map(|batch| batch.events);
     ensure!(events.count() == 1, "the event did not arrive");

@@ -1,56 +1,57 @@
 //! Runs Claude Code, and writes the summary of the launch.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::RawFd;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::claude::arguments::Arguments;
+use crate::claude::client::Client;
 use crate::claude::finding;
 use crate::cli::{Call, Options, SummaryMode};
 use crate::history;
 use crate::launch::{Launcher, Metering, Outcome};
-use crate::model::{Code, Coverage, Summary};
+use crate::model::{Code, Summary};
 use crate::process::{self, terminal};
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
 
 pub fn run(options: &Options, call: Call) -> Result<ExitCode> {
-    let launcher =
-        Launcher::new(finding::locate(call.client)?, call.arguments, io::stdout().is_terminal());
-    carry_out(launcher.with(&options.mitigations, options.metering), options)
+    start(finding::locate(call.client)?, call.arguments, options)
 }
 
-pub fn carry_out(launcher: Launcher, options: &Options) -> Result<ExitCode> {
-    let prints_json = launcher.setup.arguments.asks_for_json()
-        || options.json.as_deref().and_then(own_descriptor) == Some(1);
+pub fn start(client: Client, arguments: Arguments, options: &Options) -> Result<ExitCode> {
+    let Options { metering, mitigations, json, words, .. } = options;
+    if *metering == Metering::Off && json.is_none() && mitigations.is_empty() {
+        return Err(client.exec(client.command(&arguments.all)).into());
+    }
+    let prints_json =
+        arguments.asks_for_json() || json.as_deref().and_then(own_descriptor) == Some(1);
     let mode = match options.summary {
         SummaryMode::Auto if prints_json && terminal::errors_go_into_output() => SummaryMode::Off,
         mode => mode,
     };
-    let report = |outcome| deliver(options, mode, outcome);
-    launcher.run(&options.words, options.json.is_some(), report, |panic| {
-        super::complain(&format!(
-            "no summary, because of a bug that we'd like to hear of: {panic}"
-        ));
-    })
+    let launcher = Launcher { client, arguments, mitigations, metering: *metering, flags: words };
+    launcher.run(|outcome| deliver(options, mode, outcome), super::complain)
 }
 
 /// Nothing here can change the exit status.
-fn deliver(options: &Options, mode: SummaryMode, Outcome { summary, stored_in, status }: Outcome) {
+fn deliver(
+    options: &Options,
+    mode: SummaryMode,
+    Outcome { summary, stored_in, was_refused }: Outcome,
+) {
     if let Some(path) = &options.json
         && let Err(error) = write_json(path, &summary)
     {
-        crate::commands::complain(&format!("could not write {}: {error}", path.display()));
-    }
-    // A shim that could not run the client has said so, and there was no session to report on.
-    if summary.launch.coverage == Coverage::None && matches!(status.code(), Some(126 | 127)) {
-        return;
+        super::complain(&format!("could not write {}: {error}", path.display()));
     }
     let screen = Screen::of(&io::stderr());
     let mut out = match mode {
+        _ if was_refused => return,
         SummaryMode::Off => return,
         // The user knows why nothing was measured, but not what became of a mitigation.
         _ if options.metering == Metering::Off => {

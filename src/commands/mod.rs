@@ -22,7 +22,7 @@ use clap::{Args, CommandFactory};
 use crate::claude::finding;
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
 use crate::history::{self, History};
-use crate::launch::{archive, keeper};
+use crate::launch::keeper;
 use crate::process::terminal;
 use crate::render::mitigations;
 use crate::render::text::{Screen, inert};
@@ -57,8 +57,9 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             }
             Command::Demo => demo::run(options),
         },
-        Invocation::Internal(Internal::Keep { .. }) => keeper::run().map(|()| ExitCode::SUCCESS),
-        Invocation::Internal(Internal::Archive) => archive::run().map(|()| ExitCode::SUCCESS),
+        Invocation::Internal(Internal::Keep { client }) => {
+            keeper::run(client).map(|()| ExitCode::SUCCESS)
+        }
         Invocation::Internal(Internal::Replay) => demo::replay(),
         Invocation::Internal(Internal::Alias { text }) => take_over_alias(&text),
     }

@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 use crate::claude::arguments::Arguments;
 use crate::claude::config::Variables;
 use crate::claude::mitigations;
+use crate::claude::settings::config_dir;
 use crate::claude::variables::{ENABLE_TELEMETRY, ENABLED_BY_US, ENV_FILE, OUR_ENV_FILE};
 use crate::model::Launch;
 
@@ -24,9 +25,9 @@ pub fn folder(name: &str) -> io::Result<PathBuf> {
     Ok(state.join("claude-metered").join(name))
 }
 
-pub fn list(name: &str) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn list(name: &str, ending: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = folder(name).and_then(fs::read_dir).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).filter(|path| path.extension() == Some("json".as_ref()))
+    entries.map(|entry| entry.path()).filter(move |path| path.to_string_lossy().ends_with(ending))
 }
 
 /// Replaces a file in one step. It is locked for as long as the result lives.
@@ -39,21 +40,26 @@ pub fn replace(path: &Path, content: &str) -> io::Result<File> {
     Ok(file.persist(path)?)
 }
 
-/// An empty file that says when something last happened to a folder.
-pub struct Mark(io::Result<PathBuf>);
+/// An empty file that says when something last happened with the client's config folder.
+#[derive(Clone, Copy, Debug)]
+pub enum Mark {
+    NoEvents,
+    NothingFetched,
+    PolicyUnknown,
+}
 
 impl Mark {
-    pub fn new(what: &str, subject: &Path) -> Self {
-        let name = format!("{what}-{}", Launch::id_from(&subject.to_string_lossy()));
-        Self(folder("marks").map(|folder| folder.join(name)))
-    }
-
-    pub fn time(&self) -> Option<SystemTime> {
-        self.0.as_ref().ok()?.metadata().ok()?.modified().ok()
+    pub fn time(self) -> Option<SystemTime> {
+        self.path().and_then(|path| path.metadata()?.modified()).ok()
     }
 
     pub fn set(self) {
-        let _ = self.0.and_then(|path| replace(&path, ""));
+        let _ = self.path().and_then(|path| replace(&path, ""));
+    }
+
+    fn path(self) -> io::Result<PathBuf> {
+        let subject = Launch::id_from(&config_dir().to_string_lossy());
+        Ok(folder("marks")?.join(format!("{self:?}-{subject}")))
     }
 }
 
@@ -69,6 +75,18 @@ pub fn write_env_file(path: &str) -> io::Result<File> {
         "if {is_ours}; then unset {ENABLE_TELEMETRY}; fi\nunset {ENABLED_BY_US} {ENV_FILE}\n"
     );
     replace(Path::new(path), &script)
+}
+
+/// Those of killed launches. A living one holds the lock, and a keeper has a port file.
+pub fn remove_abandoned_env_files() {
+    for path in list("ports", OUR_ENV_FILE) {
+        let is_unlocked = File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
+        if is_unlocked
+            && !Path::new(&path.to_string_lossy().replace(OUR_ENV_FILE, ".json")).exists()
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
 }
 
 /// Writes a file for `--settings`. `port` is that of our endpoint, if the file names it.
@@ -89,7 +107,7 @@ pub fn withdraw_endpoint(port: u16) {
     let is_of_port = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
     };
-    for path in list("settings").filter(is_of_port) {
+    for path in list("settings", ".json").filter(is_of_port) {
         let mut settings: Value =
             serde_json::from_slice(&fs::read(&path).unwrap_or_default()).unwrap_or(json!({}));
         let mut env: Variables = serde_json::from_value(settings["env"].take()).unwrap_or_default();
@@ -100,13 +118,13 @@ pub fn withdraw_endpoint(port: u16) {
 }
 
 /// The client's hint on how to resume names the settings file of the launch that has ended.
-pub fn without_our_settings(arguments: Arguments) -> Arguments {
+pub fn without_our_settings(arguments: &[OsString]) -> Arguments {
     let is_ours = |file: &OsString| {
         folder("settings").is_ok_and(|folder| Path::new(file).starts_with(folder))
     };
-    let mut pairs = arguments.all.windows(2);
+    let mut pairs = arguments.windows(2);
     match pairs.position(|pair| pair[0] == "--settings" && is_ours(&pair[1])) {
-        Some(at) => Arguments::new([&arguments.all[..at], &arguments.all[at + 2..]].concat()),
-        None => arguments,
+        Some(at) => Arguments::new([&arguments[..at], &arguments[at + 2..]].concat()),
+        None => Arguments::new(arguments.to_vec()),
     }
 }

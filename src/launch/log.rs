@@ -4,23 +4,20 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{self, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fmt, panic, process};
 
 use jiff::Timestamp;
 
+pub const VARIABLE: &str = "CLAUDE_METERED_LOG";
+
 static FILE: OnceLock<File> = OnceLock::new();
 static FIRST_PANIC: OnceLock<String> = OnceLock::new();
 
-pub fn path() -> Option<PathBuf> {
-    path::absolute(env::var_os("CLAUDE_METERED_LOG")?).ok()
-}
-
 /// From here on, a panic goes to the log and stays off the client's screen.
-pub fn start(path: Option<PathBuf>) {
+pub fn start() {
     let open = |path| File::options().create(true).append(true).mode(0o600).open(path);
-    if let Some(Ok(file)) = path.map(open) {
+    if let Some(Ok(file)) = env::var_os(VARIABLE).map(open) {
         let _ = FILE.set(file);
     }
     panic::set_hook(Box::new(|panic| {

@@ -1,56 +1,130 @@
-//! A receiver that feeds the sessions' ledgers. A launcher runs one, and so does its keeper.
+//! A receiver that counts for the sessions. A launcher runs one, and so does its keeper.
 
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
+use hyper::HeaderMap;
+
+use super::port::Port;
+use super::routing::{self, First};
 use super::sessions::Sessions;
+use crate::claude::client::Client;
 use crate::claude::events::BatchBuilder;
-use crate::model::Code;
-use crate::otlp::{Receiver, Sockets, Stop, Stopped};
+use crate::claude::service;
+use crate::history;
+use crate::model::{Batch, Code};
+use crate::otlp::{Counting, Delivery, Receiver, Server, Target};
 
 pub struct Meter {
+    pub client: Client,
     sessions: Arc<Mutex<Sessions>>,
     receiver: Option<Receiver>,
-    stopped: Option<Receiver>,
 }
 
 impl Meter {
-    pub fn new(sessions: Sessions) -> Self {
-        Self { sessions: Arc::new(Mutex::new(sessions)), receiver: None, stopped: None }
-    }
-
-    /// At the address of the sessions' port.
-    pub fn listen(&mut self, sockets: Sockets) -> io::Result<()> {
-        let address = self.sessions().port.as_ref().ok_or(io::ErrorKind::NotFound)?.address.clone();
-        let accounts = mem::take(&mut self.sessions().accounts);
-        let sessions = self.sessions.clone();
-        let deliver = move |delivery, headers: &_| lock(&sessions).accept(delivery, headers);
-        let receiver = Receiver::start::<BatchBuilder>(sockets, &address, accounts, deliver)?;
-        self.receiver = Some(receiver);
-        Ok(())
-    }
-
-    /// Stops the receiver, and returns its sockets unless it has crashed.
-    pub fn stop_listening(&mut self, stop: Stop) -> Option<Sockets> {
-        let receiver = self.stopped.insert(self.receiver.take()?);
-        let Some(Stopped { sockets, accounts }) = receiver.stop(stop) else {
-            self.sessions().note_for_all(&Code::ReceiverFailed.into());
-            return None;
-        };
-        self.sessions().accounts = accounts;
-        sockets
-    }
-
-    pub fn await_relays(self) {
-        self.stopped.into_iter().for_each(Receiver::await_relays);
+    pub fn new(mut sessions: Sessions, client: Client, may_store: bool) -> Self {
+        sessions.journal.is_on = may_store && history::is_on();
+        Self { client, sessions: Arc::new(Mutex::new(sessions)), receiver: None }
     }
 
     pub fn sessions(&self) -> MutexGuard<'_, Sessions> {
         lock(&self.sessions)
+    }
+
+    pub fn start(&mut self, server: io::Result<Server>) {
+        let accounts = mem::take(&mut self.sessions().accounts);
+        let (sessions, client) = (self.sessions.clone(), self.client.clone());
+        let count = move |delivery, headers: &_| count(&sessions, &client, delivery, headers);
+        self.receiver =
+            server.and_then(|server| server.start::<BatchBuilder>(accounts, count)).ok();
+        if self.receiver.is_none() {
+            self.sessions().note_receiver_failure();
+        }
+    }
+
+    /// Goes on at a port that a receiver has had before.
+    pub fn resume(&mut self, listener: TcpListener) {
+        let address = self.sessions().port.as_ref().map(|port| port.address.clone());
+        self.start(Server::on(listener, address.expect("a listener has a port")));
+    }
+
+    /// Returns the port, unless there was no receiver or it has crashed.
+    pub fn stop(&mut self) -> Option<TcpListener> {
+        let Some((listener, accounts)) = self.receiver.take()?.stop() else {
+            self.sessions().note_receiver_failure();
+            return None;
+        };
+        self.sessions().accounts = accounts;
+        Some(listener)
+    }
+
+    /// Whether background work may still report. A session can outlive its service.
+    pub fn is_needed(&self) -> bool {
+        let mut sessions = self.sessions();
+        let has_worker = sessions.workers.values().any(|worker| worker.is_alive() == Some(true));
+        let is_needed = sessions.port.as_mut().map_or(Some(false), Port::is_needed);
+        drop(sessions);
+        let has_live_session =
+            || service::sessions(&self.client).is_some_and(|all| all.iter().any(|s| s.is_live()));
+        has_worker || is_needed.unwrap_or_else(has_live_session)
     }
 }
 
 /// A panic while counting is reported as a lost export, and the ledgers stay usable.
 fn lock(sessions: &Mutex<Sessions>) -> MutexGuard<'_, Sessions> {
     sessions.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn count(
+    shared: &Arc<Mutex<Sessions>>,
+    client: &Client,
+    delivery: Delivery<Batch>,
+    headers: &HeaderMap,
+) -> Counting {
+    let mut sessions = lock(shared);
+    let mut events = delivery.iter().flatten().flat_map(|batch| &batch.events).peekable();
+    // An export comes from one process, and so from one session.
+    let first = events.peek().map(|event| First::new(event));
+    match (first, events.any(|event| sessions.is_in_question(event))) {
+        (Some(first), true) => {
+            let (shared, client, headers) = (shared.clone(), client.clone(), headers.clone());
+            Counting::Slow(Box::new(move || {
+                ask_and_count(&shared, &client, delivery, &first, &headers)
+            }))
+        }
+        (first, _) => {
+            sessions.count(delivery, &[]);
+            Counting::Done(sessions.target_of(first.as_ref().map(|first| &*first.session)))
+        }
+    }
+}
+
+/// The client takes up to seconds to answer, so no lock is held while it is asked.
+fn ask_and_count(
+    shared: &Mutex<Sessions>,
+    client: &Client,
+    delivery: Delivery<Batch>,
+    first: &First,
+    headers: &HeaderMap,
+) -> Option<Target> {
+    let listing = service::sessions(client).unwrap_or_default();
+    let mut sessions = lock(shared);
+    sessions.count(delivery, &listing);
+    let own = sessions.collector.clone();
+    let row = match sessions.worker(&first.session) {
+        Some(worker) if worker.target.is_none() => worker.ledger.launch.id.clone(),
+        _ => return sessions.target_of(Some(&first.session)),
+    };
+    drop(sessions);
+
+    let found = routing::find(&row, first, headers, own.as_ref(), client);
+    let mut sessions = lock(shared);
+    let worker = sessions.worker(&first.session)?;
+    let target = found.unwrap_or_else(|note| {
+        worker.ledger.launch.remove_notes(|old| old.code == Code::Bypassed);
+        worker.ledger.launch.add_note(note);
+        None
+    });
+    worker.target.insert(target).clone()
 }

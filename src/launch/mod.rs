@@ -1,153 +1,116 @@
-//! The story of a launch: plan, listen, run the client, follow up, report, and exit as it did.
+//! One launch from start to end, and the keeper that can outlive it.
 
-pub mod archive;
+pub mod attribution;
 mod files;
 mod follow_up;
-mod foreground;
-mod handover;
 pub mod keeper;
-mod ledgers;
 mod log;
 mod meter;
-mod policy;
-mod port;
+pub mod port;
 mod prepare;
-mod routes;
+mod routing;
 mod sessions;
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
+use std::io::{self, IsTerminal};
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
-use crate::claude::arguments::Mode;
-use crate::claude::client::Client;
-use crate::claude::client::Handling;
-use crate::claude::plan::Setup;
-use crate::claude::undocumented::Service;
+pub use follow_up::Outcome;
+pub use prepare::{Metering, Prepared, no_receiver};
+
+use crate::claude::arguments::{Arguments, Mode};
+use crate::claude::client::{Client, Handling};
+use crate::claude::mitigations::Mitigation;
 use crate::claude::wrapper::Kind;
-use crate::model::{Code, Note, Progress, Summary};
-use crate::otlp::Stop;
+use crate::history::{self, History};
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
-pub use port::Port;
-use port::Starter;
-pub use prepare::no_receiver;
 
-/// As the first argument, it selects one of the roles in which we run ourselves.
-pub const INTERNAL: &str = "--meter-internal";
+/// The client has the machine to itself while it starts.
+const TIDYING_DELAY: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Metering {
-    #[default]
-    On,
-    Off,
-    /// On, without touching anything of the user's.
-    Demo,
-}
-
-pub struct Launcher {
-    pub id: String,
+pub struct Launcher<'a> {
     pub client: Client,
-    pub setup: Setup,
-    metering: Metering,
-    started_ms: i64,
-    config_dir: PathBuf,
-    /// The background service that was there before us.
-    service: Option<Service>,
+    pub arguments: Arguments,
+    pub mitigations: &'a [&'static Mitigation],
+    pub metering: Metering,
+    /// Our flags as they were typed, for a script that runs us again.
+    pub flags: &'a [OsString],
 }
 
-pub struct Outcome {
-    pub summary: Summary,
-    /// The history that now holds the launch.
-    pub stored_in: Option<PathBuf>,
-    pub status: ExitStatus,
-}
+impl Launcher<'_> {
+    /// Returns only if the client could not be started. `complain` tells of a bug of ours.
+    pub fn run(self, report: impl FnOnce(Outcome), complain: impl Fn(&str)) -> Result<ExitCode> {
+        let Self { client, arguments, mitigations, metering, flags } = self;
+        log::start();
 
-impl Launcher {
-    /// Returns only if the client could not be started.
-    pub fn run(
-        mut self,
-        our_flags: &[OsString],
-        needs_report: bool,
-        report: impl FnOnce(Outcome),
-        report_panic: impl FnOnce(&str),
-    ) -> Result<ExitCode> {
-        if self.setup.program.kind == Kind::CallsUs {
-            let handling = Handling::Open(our_flags.to_vec());
-            let command = self.client.handing_on(&self.setup.arguments.all, handling);
-            return Err(self.client.exec(command).into());
+        // 1. Read the settings, and make the plan.
+        let is_terminal = metering != Metering::Demo && io::stdout().is_terminal();
+        let prepare = || Prepared::new(&client, &arguments, mitigations, metering, is_terminal);
+        let launch = unless_it_panics(prepare);
+        if launch.as_ref().is_some_and(|launch| launch.setup.program.kind == Kind::CallsUs) {
+            let command = client.handing_on(&arguments.all, Handling::Open(flags.to_vec()));
+            return Err(client.exec(command).into());
         }
-        if self.metering == Metering::Off && !needs_report && self.setup.mitigations.is_empty() {
-            return Err(self.client.exec(self.client.command(&self.setup.arguments.all)).into());
-        }
-        log::start(log::path());
+
+        // 2. Write the files that the plan names, and start the client, bare if we have failed.
+        let signals = Signals::block()?;
+        let Some(mut launch) = unless_it_panics(|| Some(launch?.with_files())).flatten() else {
+            complain(&format!("not measured, because of a bug: {}", log::first_panic()));
+            signals.restore()?;
+            return Err(client.exec(client.command(&arguments.all)).into());
+        };
         // Tools that look for Claude Code in a tmux pane see only the first process.
         process::platform::show_as(c"claude");
-        let signals = Signals::block()?;
-        let (mut meter, plan, command, file) = self.set_up();
-        if self.metering == Metering::On {
-            handover::recover(&self.client, &self.config_dir, plan.relay.as_ref());
+        let terminal = if launch.setup.mode == Mode::Print { None } else { Snapshot::take() };
+        let child =
+            Child::spawn(launch.command(), signals).map_err(|error| client.cannot_run(&error))?;
+
+        // 3. Receive its events. From here on, whatever happens, the status is the client's.
+        let mut meter = unless_it_panics(|| launch.start_meter(child.id()));
+        if metering == Metering::On {
+            unless_it_panics(|| tidy_up(&launch));
         }
 
-        let mode = self.setup.mode;
-        let terminal = if mode == Mode::Print { None } else { Snapshot::take() };
-        let mut sessions = meter.sessions();
-        let child = Child::spawn(command, signals).map_err(|e| self.client.cannot_run(&e))?;
-        let is_exact = self.setup.program.kind == Kind::Client;
-        let starter = Starter { pid: child.id(), is_exact, earlier: self.service };
-        if let Some(port) = sessions.port.as_mut().filter(|_| mode != Mode::Print) {
-            port.starter = Some(starter);
-        }
-        if let (Some(own), Mode::Print | Mode::Interactive) = (&mut sessions.own, mode) {
-            own.pid = Some(child.id());
-        }
-        if mode != Mode::Service {
-            let is_metered = plan.unmetered.is_none();
-            let progress = if is_metered { Progress::running_here() } else { Progress::Ended };
-            let opening = sessions.ledgers.standing(&self.id, progress);
-            sessions.ledgers.save(opening);
-        }
-        drop(sessions);
-
-        let status = child.wait(|suspend| {
-            let lend = || handover::lend_during(&mut meter, child.id(), mode, suspend);
-            let _ = panic::catch_unwind(AssertUnwindSafe(lend));
+        // 4. Wait. Background sessions don't stop with us at Ctrl-Z, so they get a keeper then.
+        let mut keeper = None;
+        let status = child.wait(|| {
+            if let (Some(meter), None) = (&mut meter, &keeper) {
+                keeper = unless_it_panics(|| keeper::start_if_shared(meter, child.id())).flatten();
+            }
         })?;
         log::write(format_args!("the client has ended with {status}"));
-        if let Some(terminal) = terminal {
-            terminal.repair_after(status);
-        }
-        // Whatever happens now, the status is the client's.
-        let followed_up = panic::catch_unwind(AssertUnwindSafe(|| {
-            let sockets = meter.stop_listening(Stop::Exit);
-            let sessions = &mut *meter.sessions();
-            let was_late = sessions.own.as_ref().is_some_and(|own| own.was_heard_late);
-            if let Some(note) = killed(status).or(was_late.then(|| Code::Stalled.into())) {
-                sessions.ledgers.launch(&self.id).add_note(note);
-            }
-            let (summary, stored_in) = self.follow_up(sessions, sockets, plan, starter, file);
-            self.suspect_policy_after(&summary.launch);
-            report(Outcome { summary, stored_in, status });
-        }));
-        if followed_up.is_err() {
-            report_panic(log::first_panic());
+        terminal.inspect(|terminal| terminal.repair_after(status));
+
+        // 5. Find what goes on in the background, leave a keeper for it, and sum up.
+        let outcome = unless_it_panics(|| Some(follow_up::run(&launch, meter?, keeper, status)));
+
+        // 6. Report, and exit as the client did.
+        if outcome.flatten().and_then(|outcome| unless_it_panics(|| report(outcome))).is_none() {
+            complain(&format!("no summary, because of a bug: {}", log::first_panic()));
         }
         process::exit_like(status)
     }
 }
 
-/// The client flushes on every signal that it handles, and then exits by itself.
-fn killed(status: ExitStatus) -> Option<Note> {
-    // A wrapper script reports a signal as 128 plus its number.
-    let through_script = [SIGKILL, SIGQUIT, SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGTRAP];
-    let reported = through_script.into_iter().find(|s| status.code() == Some(128 + *s as i32));
-    let number = status.signal().or(reported.map(|signal| signal as i32))?;
-    let signal = Signal::try_from(number).map_or(format!("signal {number}"), |s| s.to_string());
-    let text = format!("Claude Code was killed by {signal}, so its last requests may be missing.");
-    Some(Note::new(Code::Killed, text))
+fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// Sees to what earlier launches have left. Our exit does not wait for the thread, so all that it
+/// does must be safe to cut short.
+fn tidy_up(launch: &Prepared) {
+    keeper::recover(&launch.client, launch.plan.relay.as_ref());
+    let _ = thread::Builder::new().spawn(|| {
+        thread::sleep(TIDYING_DELAY);
+        files::remove_abandoned_env_files();
+        if let (true, Ok(path)) = (history::is_on(), history::path()) {
+            log::write(format_args!("taking journals in: {:?}", History::catch_up(&path)));
+        }
+    });
 }

@@ -6,12 +6,13 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Launcher, files, log};
+use super::{files, log};
 use crate::claude::plan::Plan;
+use crate::claude::settings::config_dir;
 use crate::claude::undocumented::Service;
 use crate::otlp::{Address, Collector};
 use crate::process;
@@ -28,8 +29,8 @@ pub enum Senders {
     Service,
 }
 
-/// The client that we started, if it is one that can start the service.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// The client that we started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Starter {
     pub pid: u32,
     /// False if the process that would start the service can be a child of this one.
@@ -39,12 +40,52 @@ pub struct Starter {
 }
 
 impl Starter {
-    pub fn may_have_started(&self, service: Service) -> bool {
-        let may_be_ours = |pid: u32| {
-            let may_be_child = process::is_alive(self.pid) || !process::is_alive(pid);
-            pid == self.pid || (!self.is_exact && may_be_child)
+    pub fn may_have_started(self, service: Service, is_alive: impl Fn(u32) -> bool) -> bool {
+        let may_be_child = |pid: u32| !self.is_exact && (is_alive(self.pid) || !is_alive(pid));
+        self.earlier != Some(service)
+            && service.starter.is_none_or(|pid| pid == self.pid || may_be_child(pid))
+    }
+}
+
+/// Who may send to a port. Its methods do no I/O.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    pub senders: Senders,
+    /// The service that the senders belong to, if its files show it.
+    pub service: Option<Service>,
+    /// `None` for a client that can't start the service.
+    pub starter: Option<Starter>,
+    /// Whether the client has the address from a settings file, and not from its environment.
+    pub is_in_settings: bool,
+}
+
+impl Access {
+    /// What the files of a running service show.
+    pub fn seeing(self, service: Service, is_alive: impl Fn(u32) -> bool) -> Self {
+        let may_be_ours = self.starter.is_some_and(|s| s.may_have_started(service, &is_alive));
+        let senders = match self.senders {
+            Senders::Client if !may_be_ours => return self,
+            _ if self.is_in_settings => Senders::Sessions,
+            senders if self.service == Some(service) => senders,
+            _ if self.starter.is_some_and(|s| Some(s.pid) == service.starter) => Senders::Service,
+            // A service that restarts itself for an update hands its environment on.
+            _ => Senders::PerhapsService,
         };
-        self.earlier != Some(service) && service.starter.is_none_or(may_be_ours)
+        Self { senders, service: Some(service), ..self }
+    }
+
+    /// A background session is known to have the address.
+    pub fn confirmed(self, running: Option<Service>) -> Self {
+        let senders = if self.is_in_settings { Senders::Sessions } else { Senders::Service };
+        Self { senders, service: running.or(self.service), ..self }
+    }
+
+    /// Whether background sessions may have the address.
+    pub fn is_shared(self, running: Option<Service>) -> bool {
+        // A client that has restarted itself is another process, and may have started it.
+        let may_be_ours = |starter: Starter| self.is_in_settings || starter.earlier != running;
+        self.senders != Senders::Client
+            || (running.is_some() && self.starter.is_some_and(may_be_ours))
     }
 }
 
@@ -54,43 +95,47 @@ pub struct Port {
     pub launch: String,
     /// The process that holds it.
     pub pid: u32,
-    pub config_dir: PathBuf,
+    /// Each config folder has a service of its own.
+    config_dir: String,
     /// Tells one collector from another, without its secrets.
     pub relay: String,
-    /// Whether the client has the address from a settings file, and not from its environment.
-    pub is_in_settings: bool,
     /// What a service that its launch started has from us.
     #[serde(default)]
     pub variables: Vec<String>,
-    pub starter: Option<Starter>,
-    pub senders: Senders,
-    /// The service that the senders belong to.
-    pub service: Option<Service>,
+    #[serde(flatten)]
+    pub access: Access,
     #[serde(skip)]
     lock: Option<File>,
 }
 
-pub fn fingerprint(relay: Option<&Collector>) -> String {
+pub(super) fn fingerprint(relay: Option<&Collector>) -> String {
     relay.map(Collector::fingerprint).unwrap_or_default()
 }
 
+fn running_service() -> Option<Service> {
+    Service::running(&config_dir())
+}
+
 impl Port {
-    pub(super) fn new(address: Address, launcher: &Launcher, plan: &Plan) -> Self {
+    pub(super) fn new(
+        address: Address,
+        launch: &str,
+        plan: &Plan,
+        starter: Option<Starter>,
+    ) -> Self {
+        let is_in_settings = plan.has_endpoint_in_settings();
         let mut port = Self {
             address,
-            launch: launcher.id.clone(),
+            launch: launch.to_owned(),
             pid: std::process::id(),
-            config_dir: launcher.config_dir.clone(),
+            config_dir: config_dir().to_string_lossy().into_owned(),
             relay: fingerprint(plan.relay.as_ref()),
-            is_in_settings: plan.has_endpoint_in_settings(),
             variables: plan.for_service(),
-            starter: None,
-            senders: Senders::Client,
-            service: None,
+            access: Access { senders: Senders::Client, service: None, starter, is_in_settings },
             lock: None,
         };
         // If we are killed, the next launch takes the address out of the settings file.
-        if port.is_in_settings {
+        if is_in_settings {
             port.save();
         }
         port
@@ -101,13 +146,13 @@ impl Port {
     }
 
     /// The ports whose holder has died.
-    pub fn abandoned() -> Vec<Self> {
+    pub(super) fn abandoned() -> Vec<Self> {
         Self::all().1
     }
 
     fn all() -> (Vec<Self>, Vec<Self>) {
         let (mut held, mut abandoned) = (Vec::new(), Vec::new());
-        for file in files::list("ports").flat_map(File::open) {
+        for file in files::list("ports", ".json").flat_map(File::open) {
             let Ok(port) = serde_json::from_reader(BufReader::new(&file)) else { continue };
             // A holder that replaces its file lets go of the old one, which then has no name.
             let is_named = || file.metadata().is_ok_and(|m| m.nlink() > 0);
@@ -119,79 +164,79 @@ impl Port {
         (held, abandoned)
     }
 
+    pub(super) fn is_of_our_config(&self) -> bool {
+        self.config_dir == config_dir().to_string_lossy()
+    }
+
     /// Whether every session of this service may send to it. `None` stands for any service.
-    pub fn meters(&self, config_dir: &Path, service: Option<Service>) -> bool {
-        matches!(self.senders, Senders::Service | Senders::PerhapsService)
-            && self.config_dir == config_dir
-            && (service.is_none() || self.service == service)
+    pub(super) fn meters(&self, service: Option<Service>) -> bool {
+        matches!(self.access.senders, Senders::Service | Senders::PerhapsService)
+            && self.is_of_our_config()
+            && (service.is_none() || self.access.service == service)
     }
 
-    /// Whether its senders belong to the service that runs now.
-    pub fn serves_running_service(&self) -> bool {
-        self.service.is_some() && self.service == Service::running(&self.config_dir)
+    pub(super) fn serves_running_service(&self) -> bool {
+        self.access.service.is_some() && self.access.service == running_service()
     }
 
-    /// Records what the service shows of the senders, and says whether its sessions may be some.
-    pub fn look_for_service(&mut self) -> bool {
-        let Some(service) = Service::running(&self.config_dir) else {
-            return self.senders != Senders::Client;
-        };
-        let senders = match (self.senders, self.starter) {
-            (Senders::Client, None) => return false,
-            (Senders::Client, Some(starter)) if !starter.may_have_started(service) => {
-                // A client that has restarted itself is another process, so listen for it.
-                return self.is_in_settings || starter.earlier != Some(service);
-            }
-            _ if self.is_in_settings => Senders::Sessions,
-            (senders, _) if self.service == Some(service) => senders,
-            (_, Some(starter)) if service.starter == Some(starter.pid) => Senders::Service,
-            // A service that restarts itself for an update hands its environment on.
-            _ => Senders::PerhapsService,
-        };
-        self.record(senders, Some(service));
-        true
+    /// Whether background sessions may have its address, by what the service's files show now.
+    pub(super) fn is_shared(&mut self) -> bool {
+        let running = running_service();
+        if let Some(service) = running {
+            self.set(self.access.seeing(service, process::is_alive));
+        }
+        self.access.is_shared(running)
     }
 
-    /// A background session is known to have this port's address.
-    pub fn confirm(&mut self) {
-        let senders = if self.is_in_settings { Senders::Sessions } else { Senders::Service };
-        self.record(senders, Service::running(&self.config_dir));
+    pub(super) fn confirm(&mut self) {
+        self.set(self.access.confirmed(running_service()));
     }
 
-    /// Whether the service may still send to this port.
-    pub fn is_needed(&mut self) -> bool {
-        self.look_for_service();
-        let has_proof =
-            |other: &Self| other.senders == Senders::Service && other.service == self.service;
-        match self.senders {
-            _ if !self.serves_running_service() => false,
-            Senders::PerhapsService => !Self::held().iter().any(has_proof),
-            senders => senders != Senders::Client,
+    /// The client lists sessions that this launch started, and the service's files show no service.
+    pub(super) fn suspect_hidden_service(&mut self) {
+        if self.access.senders == Senders::Client && running_service().is_none() {
+            self.set(Access { senders: Senders::PerhapsService, ..self.access });
         }
     }
 
-    fn record(&mut self, senders: Senders, service: Option<Service>) {
-        if (self.senders, self.service) != (senders, service) {
-            log::write(format_args!("port {} is known to: {senders:?}", self.address.port));
-            (self.senders, self.service) = (senders, service);
+    /// Whether the service may still send to it. `None` if its files don't tell.
+    pub(super) fn is_needed(&mut self) -> Option<bool> {
+        self.is_shared();
+        let Access { senders, service, .. } = self.access;
+        let has_proof =
+            |other: &Self| other.access.senders == Senders::Service && other.meters(service);
+        match senders {
+            Senders::Client => Some(false),
+            Senders::PerhapsService if Self::held().iter().any(has_proof) => Some(false),
+            _ => service.map(|_| self.serves_running_service()),
+        }
+    }
+
+    fn set(&mut self, access: Access) {
+        if self.access != access {
+            log::write(format_args!(
+                "port {} is known to: {:?}",
+                self.address.port, access.senders
+            ));
+            self.access = access;
             self.save();
         }
     }
 
     /// Without its file a port still works, but later launches don't know of it.
-    pub fn save(&mut self) {
+    pub(super) fn save(&mut self) {
         self.pid = std::process::id();
         let content = serde_json::json!(self).to_string();
         self.lock = self.path().and_then(|path| files::replace(&path, &content)).ok();
     }
 
     /// Sees to it that no session looks for us at this port again.
-    pub fn release(&self) {
-        if self.is_in_settings {
+    pub(super) fn release(&self) {
+        if self.access.is_in_settings {
             files::withdraw_endpoint(self.address.port);
         }
-        let _ = self.path().and_then(fs::remove_file);
         files::env_file(&self.launch).map(fs::remove_file);
+        let _ = self.path().and_then(fs::remove_file);
     }
 
     fn path(&self) -> io::Result<PathBuf> {

@@ -1,215 +1,260 @@
-//! Before the client starts: the plan, the receiver and the command line.
+//! All that a launch needs before the client starts: the plan, the port and the files.
 
+use std::env;
 use std::ffi::OsString;
+use std::fmt::Display;
+use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, io};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::foreground::Foreground;
-use super::ledgers::Ledgers;
+use super::attribution::Foreground;
+use super::files::{self, Mark};
+use super::log;
 use super::meter::Meter;
-use super::port::{self, Port, Senders};
-use super::routes::Routes;
-use super::sessions::Sessions;
-use super::{Launcher, Metering, files, log};
+use super::port::{self, Port, Senders, Starter};
+use super::sessions::{self, Own, Sessions};
+use crate::analysis::Ledger;
 use crate::claude::arguments::{Arguments, Mode};
 use crate::claude::client::{self, Client};
 use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
+use crate::claude::organisation::{self, Fetched};
 use crate::claude::plan::{Plan, Setup};
 use crate::claude::settings;
 use crate::claude::undocumented::Service;
-use crate::claude::wrapper::Program;
+use crate::claude::variables::ENV_FILE;
+use crate::claude::wrapper::{Kind, Program};
 use crate::model::{Code, Launch, LaunchKind, Note};
-use crate::otlp::{Address, Sockets, Stop};
+use crate::otlp::{Address, Server};
 
-/// Where the client is told to send its events.
-pub enum Destination {
-    Foreground(Sockets, Address),
-    /// The port of an earlier launch, which spares this one a keeper of its own.
-    Shared(Address),
-    None,
+/// To have the client fetch its organisation's settings is too slow for every launch.
+const FETCHING_PAUSE: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Metering {
+    #[default]
+    On,
+    Off,
+    /// On, without touching anything of the user's.
+    Demo,
 }
 
-impl Destination {
-    pub fn address(&self) -> Option<&Address> {
-        match self {
-            Self::Foreground(_, address) | Self::Shared(address) => Some(address),
-            Self::None => None,
-        }
-    }
+pub struct Prepared {
+    pub client: Client,
+    pub setup: Setup,
+    pub plan: Plan,
+    /// Where the plan sends the client's events.
+    pub address: Option<Address>,
+    pub(super) started_ms: i64,
+    /// The file of our `--settings`, if that names the address.
+    pub(super) address_file: Option<PathBuf>,
+    metering: Metering,
+    /// The background service that was there before us.
+    service: Option<Service>,
+    /// `None` if the address is that of an earlier launch, which spares this one a keeper.
+    server: Option<Server>,
+    settings_value: Option<OsString>,
+    env_file_lock: Option<File>,
 }
 
-impl Launcher {
-    pub fn new(client: Client, arguments: Arguments, stdout_is_terminal: bool) -> Self {
-        let arguments = files::without_our_settings(arguments);
-        let here = env::current_dir().unwrap_or_default();
-        let config = settings::load(&client, &arguments, &here);
-        Self::from_config(client, config, arguments, stdout_is_terminal)
-    }
-
-    /// With the user's own configuration, a recording could be relayed to their collector.
-    pub fn for_demo(client: Client, arguments: Arguments) -> Self {
-        let config = Config::new([].into(), Vec::new());
-        Self::from_config(client, config, arguments, false).with(&[], Metering::Demo)
-    }
-
-    pub fn with(mut self, mitigations: &[&'static Mitigation], metering: Metering) -> Self {
-        self.setup.mitigations = mitigations.to_vec();
-        if metering == Metering::On {
-            self.setup.env_file = files::env_file(&self.id);
-            self.learn_policy();
-        }
-        Self { metering, ..self }
-    }
-
-    fn from_config(client: Client, config: Config, arguments: Arguments, terminal: bool) -> Self {
-        let (started, config_dir) = (Timestamp::now(), settings::config_dir());
-        let service = Service::running(&config_dir);
-        let program = Program::of(&client);
-        let mut setup = Setup::new(program, config, arguments, terminal, service.is_some());
+impl Prepared {
+    /// It writes none of the files that the plan names, so that `meter doctor` can use it too.
+    pub fn new(
+        client: &Client,
+        arguments: &Arguments,
+        mitigations: &[&'static Mitigation],
+        metering: Metering,
+        stdout_is_terminal: bool,
+    ) -> Self {
+        let (started, service) = (Timestamp::now(), Service::running(&settings::config_dir()));
+        let arguments = files::without_our_settings(&arguments.all);
+        let config = match metering {
+            // With the user's own configuration, a recording could be relayed to their collector.
+            Metering::Demo => Config::new([].into(), Vec::new()),
+            _ => settings::load(client, &arguments, &env::current_dir().unwrap_or_default()),
+        };
+        let mut setup = Setup::new(
+            Program::of(client),
+            config,
+            arguments,
+            stdout_is_terminal,
+            service.is_some(),
+        );
+        setup.launch_id = Launch::id_from(&format!("{started} {}", std::process::id()));
+        setup.mitigations = mitigations.to_vec();
         if service.is_some() {
-            let port = Port::held().into_iter().find(|port| port.meters(&config_dir, service));
+            let port = Port::held().into_iter().find(|port| port.meters(service));
             setup.in_service = port.map(|port| port.variables).unwrap_or_default();
         }
-        setup.launch_id = Launch::id_from(&format!("{started} {}", std::process::id()));
-        Self {
-            id: setup.launch_id.clone(),
+        if metering == Metering::On && setup.program.kind != Kind::CallsUs {
+            setup.env_file = files::env_file(&setup.launch_id);
+            learn_policy(client, &mut setup);
+        }
+        let mut prepared = Self {
+            client: client.clone(),
             setup,
-            client,
-            metering: Metering::On,
+            plan: Plan::default(),
+            address: None,
             started_ms: started.as_millisecond(),
-            config_dir,
+            address_file: None,
+            metering,
             service,
-        }
+            server: None,
+            settings_value: None,
+            env_file_lock: None,
+        };
+        prepared.make_plan();
+        prepared
     }
 
-    /// The plan, and the endpoint that it names.
-    pub fn plan(&self) -> (Plan, Destination) {
-        let bound = match self.metering {
+    fn make_plan(&mut self) {
+        let server = match self.metering {
             Metering::Off => Err(Code::Off.into()),
-            Metering::On | Metering::Demo => Sockets::bind().map_err(no_receiver),
+            Metering::On | Metering::Demo => Server::bind().map_err(no_receiver),
         };
-        let (sockets, address) = match bound {
-            Ok(bound) => bound,
-            Err(reason) => {
-                return (Plan::new(&self.setup, Err(reason)), Destination::None);
-            }
-        };
-        let plan = Plan::new(&self.setup, Ok(address.url()));
-        match self.port_to_share(&plan) {
-            _ if plan.unmetered.is_some() => (plan, Destination::None),
-            Some(Port { address, .. }) => {
-                (Plan::new(&self.setup, Ok(address.url())), Destination::Shared(address))
-            }
-            None => (plan, Destination::Foreground(sockets, address)),
+        let url = server.as_ref().map(|server| server.address.url()).map_err(Note::clone);
+        self.plan = Plan::new(&self.setup, url);
+        self.server = if self.plan.unmetered.is_none() { server.ok() } else { None };
+        self.address = self.server.as_ref().map(|server| server.address.clone());
+        if let Some(Port { address, launch, .. }) = self.port_to_share() {
+            let setup = Setup { env_file: files::env_file(&launch), ..self.setup.clone() };
+            self.plan = Plan::new(&setup, Ok(address.url()));
+            (self.server, self.address) = (None, Some(address));
         }
     }
 
-    fn port_to_share(&self, plan: &Plan) -> Option<Port> {
-        if self.setup.mode != Mode::Service || !plan.has_endpoint_in_settings() {
+    fn port_to_share(&self) -> Option<Port> {
+        if self.setup.mode != Mode::Service || !self.plan.has_endpoint_in_settings() {
             return None;
         }
         Port::held().into_iter().find(|port| {
-            (port.senders, port.service) == (Senders::Sessions, self.service)
-                && port.config_dir == self.config_dir
-                && port.relay == port::fingerprint(plan.relay.as_ref())
+            (port.access.senders, port.access.service) == (Senders::Sessions, self.service)
+                && port.is_of_our_config()
+                && port.relay == port::fingerprint(self.plan.relay.as_ref())
         })
     }
 
-    /// Starts the receiver, and returns the client's command with the settings file that it names.
-    pub(super) fn set_up(&mut self) -> (Meter, Plan, Command, Option<PathBuf>) {
-        let (mut plan, endpoint) = self.plan();
-        if plan
-            .get(crate::claude::variables::ENV_FILE)
-            .is_some_and(|path| files::write_env_file(path).is_err())
-        {
+    /// Writes the files that the plan names, and plans again without any that can't be written.
+    pub(super) fn with_files(mut self) -> Self {
+        if let Err(error) = self.write_settings() {
+            self.setup.no_settings = Some(format!("its file could not be written: {error}"));
+        } else if self.write_env_file().is_err() {
             self.setup.env_file = None;
-            return self.set_up();
+        } else {
+            return self;
         }
-        let ledgers =
-            if self.metering == Metering::On { Ledgers::stored() } else { Ledgers::default() };
-        let runs_session = self.setup.mode != Mode::Service;
-        let own = Foreground { launch: self.id.clone(), runs_session, ..Foreground::default() };
-        let mut meter = Meter::new(Sessions::new(ledgers, self.client.clone(), None, Some(own)));
+        self.make_plan();
+        self.with_files()
+    }
 
-        let port_number = endpoint.address().map(|address| address.port);
-        if let Destination::Foreground(sockets, address) = endpoint {
-            meter.sessions().routes = Routes::new(plan.relay.clone());
-            meter.sessions().port = Some(Port::new(address, self, &plan));
-            if let Err(error) = meter.listen(sockets) {
-                meter.sessions().port.take().iter().for_each(Port::release);
-                plan = Plan::new(&self.setup, Err(no_receiver(&error)));
-            }
-        }
-        let port_in_settings = if plan.has_endpoint_in_settings() { port_number } else { None };
-        let (settings, file) = match self.settings_argument(&plan, port_in_settings) {
-            Ok(argument) => argument,
-            Err(error) => {
-                meter.stop_listening(Stop::Exit);
-                meter.sessions().port.iter().for_each(Port::release);
-                self.setup.no_settings = Some(format!("its file could not be written: {error}"));
-                return self.set_up();
-            }
+    fn write_settings(&mut self) -> io::Result<()> {
+        let Self { plan, setup: Setup { mode, arguments, .. }, .. } = self;
+        let address = if plan.has_endpoint_in_settings() { self.address.as_ref() } else { None };
+        // Beside inline settings, the client's hint on how to resume leaves out the user's flags.
+        let has_hint = !matches!(mode, Mode::Print | Mode::Service) && arguments.has_flags();
+        self.address_file = None;
+        self.settings_value = if plan.settings.is_empty() {
+            None
+        } else if address.is_none() && !has_hint {
+            Some(plan.settings_json().to_string().into())
+        } else {
+            let file = files::write_settings(&plan.settings_json(), address.map(|a| a.port))?;
+            self.address_file = address.and(Some(file.clone()));
+            Some(file.into())
         };
+        Ok(())
+    }
 
+    fn write_env_file(&mut self) -> io::Result<()> {
+        if let (Some(path), Some(_)) = (self.plan.get(ENV_FILE), &self.server) {
+            self.env_file_lock = Some(files::write_env_file(path)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn command(&self) -> Command {
+        let Self { client, setup, plan, .. } = self;
         log::write(format_args!(
             "launch {} runs {} in {:?} mode; unmetered: {:?}; relay: {:?}; environment: {:?}; \
              settings: {:?}",
-            self.id,
-            self.client.path.display(),
-            self.setup.mode,
+            setup.launch_id,
+            client.path.display(),
+            setup.mode,
             plan.unmetered.as_ref().map(|note| &note.code),
             plan.relay.as_ref().map(ToString::to_string),
             plan.environment.keys(),
             plan.settings.keys(),
         ));
-        meter.sessions().ledgers.open(self.opening(&plan), plan.choices.clone());
-        if let Ok(folder) = env::current_dir() {
-            meter.sessions().ledgers.set_folder(&self.id, &folder);
-        }
-        let added = settings.into_iter().flat_map(|value| ["--settings".into(), value]);
-        let arguments: Vec<OsString> = added.chain(self.setup.arguments.all.clone()).collect();
-        let mut command = self.client.command(&arguments);
+        let added =
+            self.settings_value.iter().flat_map(|value| ["--settings".into(), value.clone()]);
+        let mut command = client.command(&Vec::from_iter(added.chain(setup.arguments.all.clone())));
         command.envs(&plan.environment);
-        (meter, plan, command, file)
+        command
     }
 
-    /// The value of our `--settings`, and its file if that names our endpoint, at `port`.
-    fn settings_argument(
-        &self,
-        plan: &Plan,
-        port: Option<u16>,
-    ) -> io::Result<(Option<OsString>, Option<PathBuf>)> {
-        if plan.settings.is_empty() {
-            return Ok((None, None));
-        }
-        let settings = plan.settings_json();
-        // Beside inline settings, the client's hint on how to resume leaves out the user's flags.
-        let has_hint = self.setup.mode != Mode::Print && self.setup.arguments.has_flags();
-        if port.is_none() && (!has_hint || self.setup.mode == Mode::Service) {
-            return Ok((Some(settings.to_string().into()), None));
-        }
-        let file = files::write_settings(&settings, port)?;
-        Ok((Some(file.clone().into()), port.and(Some(file))))
-    }
-
-    fn opening(&self, plan: &Plan) -> Launch {
+    /// For the client that has just started with this process id.
+    pub(super) fn start_meter(&mut self, pid: u32) -> Meter {
+        let Self { setup, plan, .. } = self;
         let kind = if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct };
-        let mut launch = Launch {
-            mitigations: mitigations::names(self.setup.mitigations.iter().copied()),
-            model_pin: plan.model_pin.clone(),
-            ..Launch::new(self.id.clone(), kind, self.started_ms)
-        };
-        if let Some(reason) = plan.unmetered.clone() {
-            launch.add_note(reason);
+        let mut row = Launch::new(setup.launch_id.clone(), kind, self.started_ms);
+        row.mitigations = mitigations::names(setup.mitigations.iter().copied());
+        row.model_pin = plan.model_pin.clone();
+        if let Some(reason) = &plan.unmetered {
+            row.add_note(reason.clone());
         }
-        launch
+        if let Ok(folder) = env::current_dir() {
+            sessions::set_folder(&mut row, &folder);
+        }
+        let starter =
+            Starter { pid, is_exact: setup.program.kind == Kind::Client, earlier: self.service };
+        let own =
+            Own::new(Ledger::new(row, plan.choices.clone()), Foreground::new(setup.mode), starter);
+        let port = self.server.as_mut().map(|server| {
+            server.may_move = setup.mode != Mode::Print;
+            Port::new(
+                server.address.clone(),
+                &setup.launch_id,
+                plan,
+                server.may_move.then_some(starter),
+            )
+        });
+        let sessions = Sessions::new(port, Some(own), plan.relay.clone());
+        let mut meter = Meter::new(sessions, self.client.clone(), self.metering == Metering::On);
+        if let Some(server) = self.server.take() {
+            meter.start(Ok(server));
+        }
+        meter
     }
 }
 
-pub fn no_receiver(error: impl std::fmt::Display) -> Note {
+fn learn_policy(client: &Client, setup: &mut Setup) {
+    if !organisation::may_matter(setup) || !organisation::needs_fetching(Mark::NoEvents.time()) {
+        return;
+    }
+    let is_recent = |mark: Mark| {
+        mark.time().is_some_and(|time| time.elapsed().is_ok_and(|age| age < FETCHING_PAUSE))
+    };
+    let layer = if is_recent(Mark::PolicyUnknown) {
+        Some(organisation::unknown())
+    } else if is_recent(Mark::NothingFetched) {
+        None
+    } else {
+        match organisation::fetch(client, setup) {
+            Fetched::Saved(layer) => layer,
+            Fetched::Nothing => return Mark::NothingFetched.set(),
+            Fetched::Unknown => {
+                Mark::PolicyUnknown.set();
+                Some(organisation::unknown())
+            }
+        }
+    };
+    setup.config.files.extend(layer);
+}
+
+pub fn no_receiver(error: impl Display) -> Note {
     Note::new(Code::NoReceiver, format!("the receiver could not start: {error}."))
 }

@@ -1,274 +1,372 @@
-//! Counts each event once: for the launch, or for the background session that sent it.
-//!
-//! Every session of a service reports to the launch that started it, whoever started the session.
-//! So while a service may know our port, the client is asked what each new session is.
+//! The rows that one port counts for, and their way into history.
 
 use std::collections::BTreeMap;
-use std::mem;
+use std::path::{Path, PathBuf};
+use std::{env, mem};
 
-use hyper::HeaderMap;
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::foreground::Foreground;
-use super::ledgers::Ledgers;
+use super::attribution::{self, Evidence, Foreground, Owner};
 use super::log;
-use super::port::Port;
-use super::routes::{First, Routes};
-use crate::claude::client::Client;
-use crate::claude::service::{self, Listed as Session};
-use crate::model::{Batch, Code, Event, Kind, Launch, LaunchKind, Note, Progress};
-use crate::otlp::{Account, Delivery, Target, Trouble};
+use super::port::{Port, Starter};
+use crate::analysis::{Ledger, Seen};
+use crate::claude::arguments::Mode;
+use crate::claude::repository;
+use crate::claude::service::Listed;
+use crate::history::{self, Entry, Recorder};
+use crate::model::figures::counted;
+use crate::model::{Batch, Code, Event, Kind, Launch, LaunchKind, Note, Progress, Work};
+use crate::otlp::{Account, Collector, Delivery, Target};
 use crate::process;
 
-#[derive(Serialize, Deserialize)]
+/// All of it but the journal can move to a keeper.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Sessions {
-    pub ledgers: Ledgers,
-    #[serde(skip, default = "located")]
-    pub client: Client,
     /// `None` for a launch that receives nothing itself.
     pub port: Option<Port>,
     /// `None` once the launch's own work has ended.
-    pub own: Option<Foreground>,
-    pub routes: Routes,
+    pub own: Option<Own>,
+    /// That of the launch's own client.
+    pub collector: Option<Collector>,
     /// Those of the relays, while no receiver runs.
     pub accounts: Vec<Account>,
-    /// The background sessions, by the id of their ledgers.
-    workers: BTreeMap<String, Worker>,
-    /// The ledger of each background session id. `/clear` gives one session several.
-    ledger_ids: BTreeMap<String, String>,
+    /// The background sessions, by their first id.
+    pub workers: BTreeMap<String, Worker>,
+    /// The first id that belongs to each id of a background session.
+    first_ids: BTreeMap<String, String>,
+    seen: Seen,
+    #[serde(skip)]
+    pub journal: Journal,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Worker {
+/// The launch's own work.
+#[derive(Serialize, Deserialize)]
+pub struct Own {
+    pub ledger: Ledger,
+    pub foreground: Foreground,
+    pub starter: Starter,
+    /// Whether we got to one of its exports only after it had ended. It waits for each answer,
+    /// so it gave up on us, and dropped what it had not sent yet.
+    pub was_heard_late: bool,
+    /// What this process has heard, for the summary.
+    #[serde(skip)]
+    pub work: Work,
+}
+
+impl Own {
+    pub fn new(ledger: Ledger, foreground: Foreground, starter: Starter) -> Self {
+        Self { ledger, foreground, starter, was_heard_late: false, work: Work::default() }
+    }
+
+    pub fn standing(&self, progress: Progress) -> Launch {
+        let mut row = self.ledger.standing(progress);
+        if !self.foreground.runs_session() {
+            row.remove_notes(|note| note.code == Code::NoEvents);
+        }
+        row
+    }
+}
+
+/// A session of the background service.
+#[derive(Serialize, Deserialize)]
+pub struct Worker {
+    pub ledger: Ledger,
+    /// Where its logs go. `None` until that has been worked out for its present process.
+    pub target: Option<Option<Target>>,
     /// The service starts some ahead of need. History does not show them.
-    Spare,
-    Working {
-        pid: Option<u32>,
-    },
-}
-
-impl Sessions {
-    pub fn new(
-        ledgers: Ledgers,
-        client: Client,
-        port: Option<Port>,
-        own: Option<Foreground>,
-    ) -> Self {
-        Self {
-            ledgers,
-            client: client,
-            port,
-            own,
-            routes: Routes::default(),
-            accounts: Vec::new(),
-            workers: [].into(),
-            ledger_ids: [].into(),
-        }
-    }
-
-    /// Counts an export, and says which collector would have got it.
-    pub fn accept(&mut self, delivery: Delivery<Batch>, headers: &HeaderMap) -> Option<Target> {
-        // An export comes from one process, and so from one session.
-        let first = delivery.iter().flatten().find_map(|batch| batch.events.first());
-        let sender = first.map(|event| event.session.clone());
-        match delivery {
-            Ok(batches) => batches.into_iter().for_each(|batch| self.accept_batch(batch, headers)),
-            Err(cause) => {
-                log::write(format_args!("refused an export: {cause}"));
-                for id in self.open_ledgers() {
-                    self.ledgers.record_refusal(&id, cause);
-                }
-            }
-        }
-        self.ledgers.save_requests();
-        match sender {
-            Some(session) => self.routes.of(self.ledger_ids.get(&session).map_or("", |id| id)),
-            None => self.routes.common(),
-        }
-    }
-
-    fn accept_batch(&mut self, Batch { version, events, unreadable }: Batch, headers: &HeaderMap) {
-        log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
-        let has_ended =
-            self.own.as_ref().and_then(|own| own.pid).is_some_and(|pid| !process::is_alive(pid));
-        for event in events {
-            if self.ledgers.is_new(&event) {
-                let id = self.ledger_for(&event);
-                if let Some(own) = self.own.as_mut().filter(|own| has_ended && own.launch == id) {
-                    own.was_heard_late = true;
-                }
-                if self.workers.contains_key(&id) {
-                    self.find_route(&id, First { event: &event, headers });
-                }
-                self.ledgers.record(&id, event, &version);
-            }
-        }
-        if unreadable > 0 {
-            for id in self.open_ledgers() {
-                self.ledgers.record_unreadable(&id, unreadable);
-            }
-        }
-    }
-
-    /// Each process reads its settings when it starts.
-    fn find_route(&mut self, id: &str, first: First) {
-        if first.event.sequence != Some(0) && self.routes.knows(id) {
-            return;
-        }
-        if let Err(note) = self.routes.find(id, first, &self.client) {
-            let launch = self.ledgers.launch(id);
-            launch.remove_notes(|other| *other == note);
-            launch.add_note(note);
-        }
-    }
-
-    pub fn note_for_all(&mut self, note: &Note) {
-        for id in self.open_ledgers() {
-            self.ledgers.launch(&id).add_note(note.clone());
-        }
-    }
-
-    /// Tells each session what its collector has missed. With `has_keeper`, what still waits for
-    /// another attempt is left to that.
-    pub fn settle_accounts(&mut self, has_keeper: bool) {
-        for mut account in mem::take(&mut self.accounts) {
-            if has_keeper {
-                self.accounts.push(account.split_off_unsent());
-            }
-            let Some(Trouble { lost, exports, cause }) = account.trouble() else { continue };
-            let (address, exports) =
-                (&account.collector, crate::model::figures::counted(exports, "export"));
-            let text =
-                format!("Your collector at {address} did not take {lost} of {exports}: {cause}.");
-            let note = Note::new(Code::Collector, text);
-            for id in self.workers.keys().chain(self.own.iter().map(|own| &own.launch)) {
-                if self.routes.of(id).is_some_and(|to| to.collector == account.collector) {
-                    self.ledgers.launch(id).add_note(note.clone());
-                }
-            }
-        }
-    }
-
-    /// Makes this process the one that history has as receiving. That must come before the last
-    /// one lets go of its journal, or its rows would read as killed.
-    pub fn claim_rows(&mut self) {
-        let own = self.own.iter().filter(|own| own.runs_session);
-        let own = own.map(|own| self.ledgers.standing(&own.launch, Progress::running_here()));
-        let rows: Vec<Launch> = own.chain(self.background(Some(std::process::id()))).collect();
-        for row in rows {
-            self.ledgers.save(row);
-        }
-    }
-
-    /// The ledgers that a lost export may have been meant for.
-    fn open_ledgers(&self) -> Vec<String> {
-        let open = self.workers.iter().filter(|(_, worker)| worker.is_alive() != Some(false));
-        open.map(|(id, _)| id).chain(self.own.iter().map(|own| &own.launch)).cloned().collect()
-    }
-
-    /// Whether background work may still report. A session can outlive its service.
-    pub fn needs_port(&mut self) -> bool {
-        self.port.as_mut().is_some_and(Port::is_needed)
-            || self.workers.values().any(|worker| worker.is_alive() == Some(true))
-    }
-
-    /// How each background session stands. `keeper` is the process that goes on receiving.
-    pub fn background(&self, keeper: Option<u32>) -> Vec<Launch> {
-        let working = self.workers.iter().filter(|(_, worker)| **worker != Worker::Spare);
-        let launches = working.map(|(id, worker)| {
-            let progress = match (keeper, worker.is_alive()) {
-                (None, _) | (_, Some(false)) => Progress::Ended,
-                (Some(pid), _) => Progress::Running { pid },
-            };
-            self.ledgers.standing(id, progress)
-        });
-        launches.collect()
-    }
-
-    fn ledger_for(&mut self, event: &Event) -> String {
-        let is_request = matches!(event.kind, Kind::Request(_));
-        let known = self.ledger_ids.get(&event.session).cloned();
-        if let Some(id) = known {
-            // A spare has been put to work, or a session has got a new process.
-            if event.sequence == Some(0) || (is_request && self.workers[&id] == Worker::Spare) {
-                self.update_worker(&id, self.look_up(event), is_request);
-            }
-            return id;
-        }
-
-        let is_known = self.own.as_ref().is_some_and(|own| own.sessions.contains(&event.session));
-        let may_be_background = match &mut self.port {
-            Some(port) if !is_known => port.look_for_service(),
-            _ => false,
-        };
-        let listed = if may_be_background { self.look_up(event) } else { None };
-        let continued = self.continued_by(event, listed.as_ref()).filter(|_| may_be_background);
-        if let (Some(own), None) = (&mut self.own, &continued)
-            && (!may_be_background || own.may_have_sent(event, listed.as_ref()))
-        {
-            return own.take_in(event);
-        }
-
-        let id = continued.unwrap_or_else(|| self.open_worker(&event.session));
-        log::write(format_args!("background session {id} has been heard"));
-        self.ledger_ids.insert(event.session.clone(), id.clone());
-        self.update_worker(&id, listed, is_request);
-        id
-    }
-
-    fn look_up(&self, event: &Event) -> Option<Session> {
-        let listed = service::sessions(&self.client)?.into_iter();
-        // An ended background session can go on in a terminal, under the same id.
-        listed.filter(|s| s.session_id == event.session).max_by_key(|s| s.pid.is_some())
-    }
-
-    /// The background session that has only changed its id.
-    fn continued_by(&self, event: &Event, listed: Option<&Session>) -> Option<String> {
-        let continues = |id: &&String| match listed {
-            Some(session) => session.is_background() && id.starts_with(&session.id),
-            None => self.ledgers.is_continued_by(id, event),
-        };
-        self.workers.keys().find(continues).cloned()
-    }
-
-    fn open_worker(&mut self, session: &str) -> String {
-        let now = Timestamp::now();
-        // The user can turn session ids off.
-        let id =
-            if session.is_empty() { Launch::id_from(&now.to_string()) } else { session.into() };
-        let launch = Launch::new(id.clone(), LaunchKind::Background, now.as_millisecond());
-        self.ledgers.open(launch, Vec::new());
-        self.workers.insert(id.clone(), Worker::Spare);
-        id
-    }
-
-    fn update_worker(&mut self, id: &str, listed: Option<Session>, is_request: bool) {
-        if listed.is_none() && !is_request {
-            return;
-        }
-        let (pid, folder) = listed.map_or((None, None), |session| (session.pid, session.cwd));
-        self.workers.insert(id.to_owned(), Worker::Working { pid });
-        if let Some(folder) = folder.filter(|_| self.ledgers.launch(id).folder.is_none()) {
-            self.ledgers.set_folder(id, folder.as_ref());
-        }
-        self.ledgers.save(self.ledgers.standing(id, Progress::running_here()));
-        if let Some(port) = &mut self.port {
-            port.confirm();
-        }
-    }
+    is_spare: bool,
+    pid: Option<u32>,
 }
 
 impl Worker {
     /// `None` if the client did not name its process.
-    fn is_alive(self) -> Option<bool> {
-        match self {
-            Self::Working { pid } => pid.map(process::is_alive),
-            Self::Spare => None,
-        }
+    pub fn is_alive(&self) -> Option<bool> {
+        self.pid.map(process::is_alive)
+    }
+
+    /// Whether it has got a new process, or is a spare that has been put to work.
+    fn has_changed(&self, event: &Event) -> bool {
+        event.sequence == Some(0) || (self.is_spare && matches!(event.kind, Kind::Request(_)))
     }
 }
 
-fn located() -> Client {
-    Client::at(std::env::args_os().nth(3).unwrap_or_default().into())
+impl Sessions {
+    pub fn new(port: Option<Port>, own: Option<Own>, collector: Option<Collector>) -> Self {
+        Self { port, own, collector, ..Self::default() }
+    }
+
+    /// Whether only the client's list of sessions can tell whose event this is.
+    pub fn is_in_question(&mut self, event: &Event) -> bool {
+        if let Some(worker) = self.worker(&event.session) {
+            return worker.has_changed(event) || worker.target.is_none();
+        }
+        let Some(Own { foreground, starter, .. }) = &self.own else { return true };
+        if foreground.sessions.contains(&event.session) || foreground.mode == Mode::Print {
+            return false;
+        }
+        // The service's files may have moved, so these two signs count without them.
+        !foreground.runs_session()
+            || (starter.is_exact && foreground.is_second_process(event))
+            || self.port.as_mut().is_some_and(Port::is_shared)
+    }
+
+    pub fn worker(&mut self, session: &str) -> Option<&mut Worker> {
+        self.workers.get_mut(self.first_ids.get(session)?)
+    }
+
+    /// Counts each event once, and returns when the journal has it.
+    pub fn count(&mut self, delivery: Delivery<Batch>, listing: &[Listed]) {
+        let batches = delivery.unwrap_or_else(|cause| {
+            log::write(format_args!("refused an export: {cause}"));
+            self.open_ledgers().for_each(|ledger| ledger.record_refusal(cause.to_owned()));
+            Vec::new()
+        });
+        let (now_ms, mut news) =
+            (Timestamp::now().as_millisecond(), BTreeMap::<Owner, Work>::new());
+        for Batch { version, events, unreadable } in batches {
+            log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
+            for event in events {
+                if self.seen.insert(event.fingerprint) {
+                    let owner = self.record(&event, &version, listing);
+                    news.entry(owner).or_default().add(event, now_ms);
+                }
+            }
+            if unreadable > 0 {
+                self.open_ledgers().for_each(|ledger| ledger.record_unreadable(unreadable));
+            }
+        }
+        for (owner, work) in news {
+            let running = Progress::running_here();
+            match (owner, &mut self.own) {
+                (Owner::Launch, Some(own)) => {
+                    let ends_with_client =
+                        matches!(own.foreground.mode, Mode::Print | Mode::Interactive);
+                    own.was_heard_late |= ends_with_client && !process::is_alive(own.starter.pid);
+                    let entry = Entry { launch: own.ledger.standing(running), work };
+                    if own.foreground.runs_session() || !entry.work.is_empty() {
+                        self.journal.add(&entry);
+                    }
+                    own.work.append(entry.work);
+                }
+                (Owner::Background(id), _) if !self.workers[&id].is_spare => {
+                    self.journal
+                        .add(&Entry { launch: self.workers[&id].ledger.standing(running), work });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn record(&mut self, event: &Event, version: &str, listing: &[Listed]) -> Owner {
+        // An ended background session can go on in a terminal, under the same id.
+        let listed = listing.iter().filter(|session| session.session_id == event.session);
+        let listed = listed.max_by_key(|session| session.pid.is_some());
+        let owner = self.owner_of(event, listed);
+        let Owner::Background(id) = &owner else {
+            let own = self.own.as_mut().expect("only a launch with own work is an owner");
+            own.foreground.take_in(event);
+            own.ledger.record(event, version);
+            return owner;
+        };
+
+        let is_new_id = self.first_ids.insert(event.session.clone(), id.clone()).is_none();
+        let worker = self.workers.entry(id.clone()).or_insert_with(|| spare(id));
+        if worker.has_changed(event) && (event.sequence == Some(0) || worker.target == Some(None)) {
+            worker.target = None;
+        }
+        let is_working = listed.is_some() || matches!(event.kind, Kind::Request(_));
+        if is_working && (is_new_id || worker.has_changed(event)) {
+            (worker.is_spare, worker.pid) = (false, listed.and_then(|session| session.pid));
+            let row = &mut worker.ledger.launch;
+            if let (Some(folder), None) = (listed.and_then(|s| s.cwd.as_ref()), &row.folder) {
+                set_folder(row, folder.as_ref());
+            }
+            self.port.iter_mut().for_each(Port::confirm);
+        }
+        worker.ledger.record(event, version);
+        owner
+    }
+
+    fn owner_of(&mut self, event: &Event, listed: Option<&Listed>) -> Owner {
+        let own = self.own.as_ref().map(|own| &own.foreground);
+        if let Some(id) = self.first_ids.get(&event.session) {
+            return Owner::Background(id.clone());
+        } else if own.is_some_and(|own| own.sessions.contains(&event.session)) {
+            return Owner::Launch;
+        }
+        let rows =
+            self.workers.iter().map(|(id, w)| (id.as_str(), w.ledger.is_continued_by(event)));
+        let is_shared = self.port.as_mut().is_some_and(Port::is_shared);
+        attribution::owner(Evidence { event, own, is_shared, listed, rows: &Vec::from_iter(rows) })
+    }
+
+    /// Where the export of this session goes. One that names none could be anybody's.
+    pub fn target_of(&mut self, session: Option<&str>) -> Option<Target> {
+        let own = self.collector.clone().map(|collector| Target { collector, encoding: None });
+        let Some(session) = session else {
+            let is_alike =
+                |worker: &Worker| collector_of(&worker.target) == self.collector.as_ref();
+            return if self.workers.values().all(is_alike) { own } else { None };
+        };
+        self.worker(session).map_or(own, |worker| worker.target.clone().flatten())
+    }
+
+    /// Those that a lost export may have been meant for.
+    fn open_ledgers(&mut self) -> impl Iterator<Item = &mut Ledger> {
+        let open = self.workers.values_mut().filter(|worker| worker.is_alive() != Some(false));
+        open.map(|worker| &mut worker.ledger).chain(self.own.iter_mut().map(|own| &mut own.ledger))
+    }
+
+    pub fn note_receiver_failure(&mut self) {
+        self.open_ledgers().for_each(|ledger| ledger.launch.add_note(Code::ReceiverFailed.into()));
+    }
+
+    /// Tells each session what its collector has missed. With `goes_on`, what still waits for
+    /// another attempt is left to the next receiver.
+    pub fn settle_accounts(&mut self, goes_on: bool) {
+        for mut account in mem::take(&mut self.accounts) {
+            if goes_on {
+                self.accounts.push(account.split_off_unsent());
+            }
+            let (collector, lost) = (&account.collector, account.missing.len());
+            let exports = counted(account.exports, "export");
+            let cause = account.last_failure.as_deref().unwrap_or("it did not answer in time");
+            let text =
+                format!("Your collector at {collector} did not take {lost} of {exports}: {cause}.");
+            let own = self.own.iter_mut().map(|own| (self.collector.as_ref(), &mut own.ledger));
+            let workers =
+                self.workers.values_mut().map(|w| (collector_of(&w.target), &mut w.ledger));
+            for (_, ledger) in
+                own.chain(workers).filter(|(to, _)| lost > 0 && *to == Some(collector))
+            {
+                ledger.launch.add_note(Note::new(Code::Collector, &text));
+            }
+        }
+    }
+
+    /// A look at the service's sessions is no launch to remember.
+    pub fn save_own(&mut self, own: &Own, progress: Progress) {
+        let row = own.standing(progress);
+        if own.foreground.runs_session() || !row.is_uneventful() {
+            self.journal.save(row);
+        }
+    }
+
+    /// In a keeper, once the processes of the launch's own work have ended.
+    pub fn end_own_work(&mut self) {
+        let Some(mut own) = self.own.take() else { return };
+        let row = &mut own.ledger.launch;
+        row.remove_notes(|note| note.code == Code::Background);
+        // Only this launch's client has the port's settings file, so any session with it is its.
+        let has_file = self.port.as_ref().is_some_and(|port| port.access.is_in_settings);
+        let moved: Vec<String> = self.background(false).into_iter().map(|row| row.id).collect();
+        if has_file && !moved.is_empty() {
+            row.add_note(background_note(&moved, &[], &row.id, true));
+        }
+        self.save_own(&own, Progress::Ended);
+    }
+
+    /// How each background session stands, if this process `goes_on` receiving or not.
+    pub fn background(&self, goes_on: bool) -> Vec<Launch> {
+        let rows = self.workers.values().filter(|worker| !worker.is_spare).map(|worker| {
+            let is_running = goes_on && worker.is_alive() != Some(false);
+            worker.ledger.standing(if is_running {
+                Progress::running_here()
+            } else {
+                Progress::Ended
+            })
+        });
+        rows.collect()
+    }
+}
+
+/// Says where work went on: in these background sessions, or else in these tmux sessions.
+pub fn background_note(
+    sessions: &[String],
+    panes: &[String],
+    launch: &str,
+    is_stored: bool,
+) -> Note {
+    let (work, rows) = match (sessions, panes) {
+        ([], []) => {
+            let text = "Work may have gone to the background: we got no list of the sessions.";
+            return Note::new(Code::Background, text);
+        }
+        ([], _) => (
+            format!("Still running: tmux session {}", panes.join(" and ")),
+            &[launch.to_owned()][..],
+        ),
+        _ => (format!("Work went to background session {}", sessions.join(" and ")), sessions),
+    };
+    if !is_stored {
+        return Note::new(
+            Code::Background,
+            format!("{work}. History is off, so the figures are not kept."),
+        );
+    }
+    let commands = rows.iter().map(|id| format!("`claude-metered meter last --launch {id}`"));
+    Note::new(
+        Code::Background,
+        format!("{work}. For the figures: {}", Vec::from_iter(commands).join(" and ")),
+    )
+}
+
+fn collector_of(target: &Option<Option<Target>>) -> Option<&Collector> {
+    Some(&target.as_ref()?.as_ref()?.collector)
+}
+
+fn spare(session: &str) -> Worker {
+    log::write(format_args!("background session {session} has been heard"));
+    let now = Timestamp::now();
+    // The user can turn session ids off.
+    let id = if session.is_empty() { Launch::id_from(&now.to_string()) } else { session.into() };
+    let row = Launch::new(id, LaunchKind::Background, now.as_millisecond());
+    Worker { ledger: Ledger::new(row, Vec::new()), target: None, is_spare: true, pid: None }
+}
+
+/// Its project is the main checkout of the folder's repository. A home folder that is itself a
+/// repository, for its dot files, is not the project of all that lies in it.
+pub fn set_folder(row: &mut Launch, folder: &Path) {
+    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+    let found = repository::find(folder).filter(|found| Some(&found.root) != home.as_ref());
+    let project = found.map_or(folder.to_owned(), |found| found.main_checkout);
+    row.folder = Some(folder.to_string_lossy().into_owned());
+    row.project = Some(project.to_string_lossy().into_owned());
+}
+
+/// This process's journal, which is made at the first entry.
+#[derive(Default)]
+pub struct Journal {
+    pub is_on: bool,
+    recorder: Option<Result<Recorder>>,
+    /// What it has been told of each row.
+    rows: BTreeMap<String, Launch>,
+}
+
+impl Journal {
+    pub fn save(&mut self, launch: Launch) {
+        self.add(&Entry { launch, work: Work::default() });
+    }
+
+    fn add(&mut self, entry: &Entry) {
+        let before = self.rows.insert(entry.launch.id.clone(), entry.launch.clone());
+        if entry.work.is_empty() && before.as_ref() == Some(&entry.launch) {
+            return;
+        }
+        let start = || Ok(Recorder::start(&history::path()?)?);
+        if self.is_on
+            && let Ok(recorder) = self.recorder.get_or_insert_with(start)
+        {
+            recorder.record(entry);
+        }
+    }
+
+    /// Returns the history that it is for, unless nothing was stored.
+    pub fn close(&mut self) -> Result<Option<PathBuf>> {
+        let Some(recorder) = self.recorder.take() else { return Ok(None) };
+        recorder?.finish()?;
+        history::path().map(Some)
+    }
 }

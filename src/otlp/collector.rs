@@ -1,7 +1,7 @@
 //! Where the relay sends exports, and how.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::time::Duration;
 
 use hyper::Uri;
@@ -19,7 +19,7 @@ pub struct Collector {
     /// An HTTP proxy to tunnel through.
     pub proxy: Option<String>,
     /// PEM files of authorities to trust.
-    pub authorities: Vec<PathBuf>,
+    pub authorities: Vec<OsString>,
     /// Whether the system's and the bundled authorities are trusted too.
     pub trusts_public: bool,
 }

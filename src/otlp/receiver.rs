@@ -1,185 +1,265 @@
 //! The OTLP/HTTP server, on a thread of its own. It sets no timer while it waits.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::net::{self, Ipv4Addr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
-use std::{future, io, net, thread};
+use std::{io, thread};
 
-use hyper::HeaderMap;
+use bytes::Bytes;
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
+use hyper::{HeaderMap, Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio::task::{JoinSet, yield_now};
+use tokio::runtime::Runtime;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{AbortHandle, JoinSet, spawn_blocking, yield_now};
 use tokio::time::{sleep, timeout};
 
-use super::export::{Delivery, Endpoint};
-use super::relays::Relays;
-use super::strangers::{MAX_STRANGERS, Strangers};
-use super::{Account, Address, Builder, Sockets, Stop, Target};
+use super::http::{self, Answer};
+use super::relay::{Account, Relay};
+use super::{Builder, Target};
 
-/// How long an export that is still arriving may hold up our exit.
+/// The first segment of the path of every endpoint of ours.
+pub const ENDPOINT_PREFIX: &str = "/claude-metered/";
+
+/// How long an export that is still arriving may hold up a stop.
 const GRACE: Duration = Duration::from_millis(100);
+/// Any local program can connect, so only so many may without showing the token. It leaves room
+/// under the 256 descriptors that macOS allows by default.
+const MAX_STRANGERS: usize = 200;
 
-pub struct Receiver {
-    stop: watch::Sender<Stop>,
-    stopped: mpsc::Receiver<Stopped>,
-    thread: thread::JoinHandle<()>,
+/// Any local program can reach the port, so only a request that knows the token counts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Address {
+    pub port: u16,
+    pub token: String,
 }
 
-pub struct Stopped {
-    pub sockets: Option<Sockets>,
-    pub accounts: Vec<Account>,
+impl Address {
+    fn path(&self) -> String {
+        format!("{ENDPOINT_PREFIX}{}/v1/logs", self.token)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}{}", self.port, self.path())
+    }
+}
+
+/// What an export came to: its events, or why it could not be read.
+pub type Delivery<Batch> = Result<Vec<Batch>, &'static str>;
+
+/// The counting of an export, which ends in the collector that is to get it.
+pub enum Counting {
+    Done(Option<Target>),
+    /// The rest takes long, so it gets a thread, and holds up no other export.
+    Slow(Box<dyn FnOnce() -> Option<Target> + Send>),
+}
+
+/// A port, with all that can fail in setting it up. Connections wait in the kernel until it starts.
+pub struct Server {
+    pub address: Address,
+    /// A connection that is idle when the port moves to another process has to be closed, which
+    /// would race with the client's next export. So a port that may move keeps none open.
+    pub may_move: bool,
+    runtime: Runtime,
+    listener: TcpListener,
+}
+
+impl Server {
+    /// Takes a free port on loopback.
+    pub fn bind() -> io::Result<Self> {
+        let listener = net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let mut token = [0; 16];
+        getrandom::fill(&mut token).map_err(|error| io::Error::other(error.to_string()))?;
+        let token = format!("{:032x}", u128::from_ne_bytes(token));
+        let address = Address { port: listener.local_addr()?.port(), token };
+        Self::on(listener, address)
+    }
+
+    pub fn on(listener: net::TcpListener, address: Address) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+        Ok(Self { address, may_move: true, runtime, listener })
+    }
+
+    /// `accounts` are those of the receiver that had the port before.
+    pub fn start<B: Builder<Batch: Send>>(
+        self,
+        accounts: Vec<Account>,
+        count: impl Fn(Delivery<B::Batch>, &HeaderMap) -> Counting + Send + Sync + 'static,
+    ) -> io::Result<Receiver> {
+        let Self { address, may_move, runtime, listener } = self;
+        let (stop, stopping) = oneshot::channel();
+        let thread = thread::Builder::new().name("receiver".into()).spawn(move || {
+            let stopped = runtime.block_on(async {
+                let endpoint = Endpoint::<B> {
+                    path: address.path(),
+                    may_move,
+                    count: Box::new(count),
+                    relays: Mutex::new(accounts.into_iter().map(Relay::start).collect()),
+                    in_hand: watch::Sender::new(()),
+                };
+                serve(Arc::new(endpoint), listener, stopping).await
+            });
+            // A name lookup for the relay can't be cancelled, so don't wait for one.
+            runtime.shutdown_background();
+            stopped
+        })?;
+        Ok(Receiver { stop, thread })
+    }
+}
+
+pub struct Receiver {
+    stop: oneshot::Sender<()>,
+    thread: thread::JoinHandle<Option<(net::TcpListener, Vec<Account>)>>,
 }
 
 impl Receiver {
-    /// `accounts` are those of the receiver that had the sockets before.
-    pub fn start<B: Builder<Batch: Send>>(
-        sockets: Sockets,
-        address: &Address,
-        accounts: Vec<Account>,
-        deliver: impl Fn(Delivery<B::Batch>, &HeaderMap) -> Option<Target> + Send + Sync + 'static,
-    ) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        sockets.listener.set_nonblocking(true)?;
-        let listener = runtime.block_on(async { TcpListener::from_std(sockets.listener) })?;
-        let (stop, stopping) = watch::channel(Stop::Exit);
-        let endpoint = Arc::new(Endpoint::<B> {
-            path: address.path(),
-            deliver: Box::new(deliver),
-            relays: runtime.block_on(async { Relays::start(accounts) }),
-            reading: watch::Sender::new(()),
-        });
-        let (report, stopped) = mpsc::channel();
-        let server = Server {
-            endpoint: endpoint.clone(),
-            stopping,
-            tasks: JoinSet::new(),
-            strangers: Strangers::default(),
-            closing: watch::Sender::new(()),
-        };
-        let thread = thread::Builder::new().name("receiver".into()).spawn(move || {
-            let _ = report.send(runtime.block_on(server.run(listener, sockets.connections)));
-            runtime.block_on(endpoint.relays.idle());
-            // A name lookup for the relay can't be cancelled, so don't wait for one.
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { stop, stopped, thread })
-    }
-
-    /// Delivers what has arrived, and gives the sockets back. `None` if the receiver crashed.
-    pub fn stop(&self, stop: Stop) -> Option<Stopped> {
-        self.stop.send_replace(stop);
-        self.stopped.recv().ok()
-    }
-
-    /// After `stop`, waits for the collectors that are still working on an export.
-    pub fn await_relays(self) {
-        let _ = self.thread.join();
+    /// Deals with what has arrived, and gives the port back. `None` if the receiver crashed.
+    pub fn stop(self) -> Option<(net::TcpListener, Vec<Account>)> {
+        let _ = self.stop.send(());
+        self.thread.join().ok()?
     }
 }
 
-struct Server<B: Builder> {
+async fn serve<B: Builder<Batch: Send>>(
     endpoint: Arc<Endpoint<B>>,
-    stopping: watch::Receiver<Stop>,
-    tasks: JoinSet<Option<net::TcpStream>>,
-    strangers: Strangers,
-    /// Tells each connection to finish its request and hand its socket back.
-    closing: watch::Sender<()>,
-}
-
-impl<B: Builder<Batch: Send>> Server<B> {
-    async fn run(mut self, listener: TcpListener, inherited: Vec<net::TcpStream>) -> Stopped {
-        for stream in inherited {
-            self.adopt(stream);
+    listener: TcpListener,
+    mut stopping: oneshot::Receiver<()>,
+) -> Option<(net::TcpListener, Vec<Account>)> {
+    let mut tasks = JoinSet::new();
+    // In order of arrival, each with whether it has shown the token by now.
+    let mut strangers = VecDeque::<(Arc<AtomicBool>, AbortHandle)>::new();
+    loop {
+        let accepted = tokio::select! {
+            biased;
+            Some(_) = tasks.join_next() => continue,
+            _ = &mut stopping => break,
+            accepted = listener.accept() => accepted,
+        };
+        strangers.retain(|(is_known, task)| !is_known.load(Relaxed) && !task.is_finished());
+        // An error most likely means that we are out of descriptors.
+        if accepted.is_err() || strangers.len() == MAX_STRANGERS {
+            strangers.pop_front().inspect(|(_, oldest)| oldest.abort());
         }
-        loop {
-            tokio::select! {
-                biased;
-                Some(_) = self.tasks.join_next() => {}
-                _ = self.stopping.changed() => break,
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => self.admit(stream),
-                    // Out of descriptors, most likely.
-                    Err(_) => {
-                        self.strangers.close_oldest();
-                        sleep(Duration::from_millis(1)).await;
-                    }
-                },
-            }
-            // Lets a new connection show its token before more arrive.
-            yield_now().await;
-        }
-
-        // A killed client's last export may still be waiting in the kernel.
-        let listener = listener.into_std().ok();
-        let waiting = listener.iter().flat_map(net::TcpListener::incoming).map_while(Result::ok);
-        for stream in waiting.take(MAX_STRANGERS) {
-            self.adopt(stream);
-        }
-        take_in_what_is_ready().await;
-        self.closing.send_replace(());
-        let _ = timeout(GRACE, self.endpoint.reading.closed()).await;
-        let stop = *self.stopping.borrow();
-        let accounts = self.endpoint.relays.finish(stop).await;
-        let connections = self.drain().await;
-        Stopped { sockets: listener.map(|listener| Sockets { listener, connections }), accounts }
+        let Ok((stream, _)) = accepted else {
+            sleep(Duration::from_millis(1)).await;
+            continue;
+        };
+        let is_known = Arc::<AtomicBool>::default();
+        let task = tasks.spawn(endpoint.clone().converse(stream, is_known.clone()));
+        strangers.push_back((is_known, task));
+        // Lets a new connection show its token before more arrive.
+        yield_now().await;
     }
 
-    /// Lets the last answers go out, and returns the connections that are still open.
-    async fn drain(&mut self) -> Vec<net::TcpStream> {
-        take_in_what_is_ready().await;
-        self.tasks.abort_all();
-        let mut connections = Vec::new();
-        while let Some(ended) = self.tasks.join_next().await {
-            connections.extend(ended.ok().flatten());
-        }
-        connections
-    }
-
-    fn adopt(&mut self, stream: net::TcpStream) {
+    // A killed client's last export may still be waiting in the kernel.
+    let listener = listener.into_std().ok()?;
+    for stream in listener.incoming().map_while(Result::ok).take(MAX_STRANGERS) {
         if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
         {
-            self.admit(stream);
+            tasks.spawn(endpoint.clone().converse(stream, Arc::default()));
+        }
+    }
+    let _ = timeout(GRACE, async { while tasks.join_next().await.is_some() {} }).await;
+    endpoint.in_hand.closed().await;
+    tasks.shutdown().await;
+    // All at once, so that the exit waits no longer than for one.
+    let relays = endpoint.relays.lock().ok()?.clone();
+    Some((listener, JoinSet::from_iter(relays.into_iter().map(Relay::finish)).join_all().await))
+}
+
+type Count<Batch> = dyn Fn(Delivery<Batch>, &HeaderMap) -> Counting + Send + Sync;
+
+struct Endpoint<B: Builder> {
+    path: String,
+    may_move: bool,
+    count: Box<Count<B::Batch>>,
+    /// Its senders need not all have the same collector.
+    relays: Mutex<Vec<Arc<Relay>>>,
+    /// Each export that has been read and not yet answered holds a subscription.
+    in_hand: watch::Sender<()>,
+}
+
+impl<B: Builder<Batch: Send>> Endpoint<B> {
+    async fn converse(self: Arc<Self>, stream: TcpStream, is_known: Arc<AtomicBool>) {
+        let service = service_fn(|request: Request<Incoming>| async {
+            let is_ours = request.method() == Method::POST && request.uri().path() == self.path;
+            is_known.fetch_or(is_ours, Relaxed);
+            let mut answer = if is_ours {
+                self.answer(request).await
+            } else {
+                http::refused(request.headers(), StatusCode::NOT_FOUND, "no such endpoint")
+            };
+            if self.may_move || !is_ours {
+                answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(answer)
+        });
+        // With `half_close`, an export counts even if its sender is gone before the answer.
+        let mut builder = http1::Builder::new();
+        builder.half_close(true).auto_date_header(false);
+        let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Answer {
+        let (head, body) = request.into_parts();
+        let mut receipt = Receipt::<B>(Some(&self.count));
+        let bytes = http::read(body).await;
+        let _in_hand = self.in_hand.subscribe();
+        let decoded = bytes.clone().and_then(|bytes| http::decode::<B>(&head.headers, bytes));
+        let own_answer = match &decoded {
+            Ok(_) => http::accepted(&head.headers),
+            Err(refusal) => http::refused(&head.headers, refusal.status, refusal.cause),
+        };
+        let target = match (self.count)(decoded.map_err(|refusal| refusal.cause), &head.headers) {
+            Counting::Done(target) => target,
+            Counting::Slow(rest) => spawn_blocking(rest).await.expect("counting does not panic"),
+        };
+        receipt.0 = None;
+        // The collector may be able to read what we can't.
+        match (target, bytes) {
+            (Some(target), Ok(bytes)) => self.pass_on(target, head.headers, bytes).await,
+            _ => own_answer,
         }
     }
 
-    fn admit(&mut self, stream: TcpStream) {
-        let is_known = Arc::new(AtomicBool::new(false));
-        let task = serve(stream, self.endpoint.clone(), is_known.clone(), self.closing.subscribe());
-        self.strangers.add(is_known, self.tasks.spawn(task));
+    async fn pass_on(
+        &self,
+        Target { collector, encoding }: Target,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Answer {
+        let relay = {
+            let mut relays = self.relays.lock().unwrap_or_else(PoisonError::into_inner);
+            let known = relays.iter().find(|relay| relay.collector == collector).cloned();
+            known.unwrap_or_else(|| relays.push_mut(Relay::start(Account::new(collector))).clone())
+        };
+        let Some(recoded) = encoding.and_then(|wanted| http::recode(&headers, &body, wanted))
+        else {
+            return relay.pass_on(headers, body).await;
+        };
+        // The client reads the body of a success, and expects its own encoding there.
+        let answer = relay.pass_on(recoded.0, recoded.1).await;
+        if answer.status().is_success() { http::accepted(&headers) } else { answer }
     }
 }
 
-/// Serves a connection until the peer closes it, or until `closing`, when it is handed back.
-async fn serve<B: Builder>(
-    stream: TcpStream,
-    endpoint: Arc<Endpoint<B>>,
-    is_known: Arc<AtomicBool>,
-    mut closing: watch::Receiver<()>,
-) -> Option<net::TcpStream> {
-    let service = service_fn(|request| {
-        is_known.fetch_or(endpoint.admits(&request), Relaxed);
-        Box::pin(async { Ok::<_, Infallible>(endpoint.answer(request).await) })
-    });
-    // With `half_close`, an export counts even if its sender is gone before the answer.
-    let mut builder = http1::Builder::new();
-    builder.half_close(true).auto_date_header(false);
-    let mut connection = builder.serve_connection(TokioIo::new(stream), service);
-    tokio::select! {
-        biased;
-        _ = &mut connection => return None,
-        _ = closing.changed() => {}
-    }
-    std::pin::Pin::new(&mut connection).graceful_shutdown();
-    future::poll_fn(|context| connection.poll_without_shutdown(context)).await.ok()?;
-    connection.into_parts().io.into_inner().into_std().ok()
-}
+/// Sees to it that an export which a hang-up, a stop or a panic cuts short is reported too.
+struct Receipt<'a, B: Builder>(Option<&'a Count<B::Batch>>);
 
-/// One turn lets new tasks wait on their sockets, and the next runs those whose sockets are ready.
-async fn take_in_what_is_ready() {
-    yield_now().await;
-    yield_now().await;
+impl<B: Builder> Drop for Receipt<'_, B> {
+    fn drop(&mut self) {
+        if let Some(count) = self.0 {
+            count(Err(http::CUT_OFF.cause), &HeaderMap::new());
+        }
+    }
 }

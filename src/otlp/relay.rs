@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::{HeaderMap, StatusCode};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::account::{Account, Pending, Unsent};
-use super::answer::{self, Answer};
-use super::route::{Attempt, Fate, Route};
+use super::connection::{Attempt, Connection};
+use super::http::{self, Answer};
 use super::{Collector, MAX_BODY_BYTES};
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -27,29 +28,59 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Deliveries in progress share this many bytes. Each takes at least a 64th, for its connection.
 const BUDGET: u32 = MAX_BODY_BYTES as u32;
 
-/// Why a receiver stops.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stop {
-    Exit,
-    /// Another receiver is sure to go on in its place.
-    Pause,
+/// What one collector has and has not taken. It can pass from one receiver to the next, but it
+/// holds secrets and content, so it may never be stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Account {
+    pub collector: Collector,
+    pub exports: u64,
+    /// Hashes of the exports that the collector lacks. A retry has the same bytes.
+    pub missing: HashSet<u64>,
+    pub last_failure: Option<String>,
+    unsent: Vec<Unsent>,
+}
+
+impl Account {
+    pub(super) fn new(collector: Collector) -> Self {
+        Self { collector, exports: 0, missing: [].into(), last_failure: None, unsent: Vec::new() }
+    }
+
+    /// Moves the exports that may yet arrive to an account of their own.
+    pub fn split_off_unsent(&mut self) -> Self {
+        let unsent = mem::take(&mut self.unsent);
+        let missing: HashSet<u64> = unsent.iter().map(|export| xxh3_64(&export.body)).collect();
+        self.missing.retain(|hash| !missing.contains(hash));
+        Self { exports: missing.len() as u64, missing, unsent, ..self.clone() }
+    }
+}
+
+/// An export that waits for another attempt.
+#[derive(Clone, Serialize, Deserialize)]
+struct Unsent {
+    headers: Vec<(String, Vec<u8>)>,
+    body: Vec<u8>,
+    /// Until that attempt, and until it is given up.
+    pause: Duration,
+    time_left: Duration,
+}
+
+/// An export on its way to the collector. It ends at its deadline.
+struct Parcel {
+    headers: HeaderMap,
+    body: Bytes,
+    deadline: Instant,
+    _share: OwnedSemaphorePermit,
 }
 
 pub struct Relay {
     pub collector: Collector,
     /// Set up at the first export, because loading certificates takes milliseconds.
-    route: OnceLock<Result<Route, String>>,
+    connection: OnceLock<Result<Connection, String>>,
     budget: Arc<Semaphore>,
-    stop: watch::Sender<Option<Stop>>,
-    log: Mutex<Log>,
-}
-
-struct Log {
-    account: Account,
-    /// The hashes of the exports whose delivery goes on.
-    under_way: HashSet<u64>,
+    is_stopping: watch::Sender<bool>,
+    account: Mutex<Account>,
     /// Since when the client has been waiting, if the latest export was its last.
-    waiting_since: Option<Instant>,
+    waiting_since: watch::Sender<Option<Instant>>,
 }
 
 impl Relay {
@@ -58,164 +89,115 @@ impl Relay {
         let unsent = mem::take(&mut account.unsent);
         let relay = Arc::new(Self {
             collector: account.collector.clone(),
-            route: OnceLock::new(),
+            connection: OnceLock::new(),
             budget: Arc::new(Semaphore::new(BUDGET as usize)),
-            stop: watch::Sender::new(None),
-            log: Mutex::new(Log { account, under_way: HashSet::new(), waiting_since: None }),
+            is_stopping: watch::Sender::new(false),
+            account: Mutex::new(account),
+            waiting_since: watch::Sender::new(None),
         });
-        for export in unsent {
-            relay.resume(export);
+        for Unsent { headers, body, pause, time_left } in unsent {
+            let headers =
+                headers.into_iter().filter_map(|(n, v)| n.parse().ok().zip(v.try_into().ok()));
+            if let Some(parcel) = relay.pack(headers.collect(), body.into(), time_left) {
+                let relay = relay.clone();
+                tokio::spawn(async move { relay.retry(&parcel, pause).await });
+            }
         }
         relay
     }
 
-    fn resume(self: &Arc<Self>, unsent: Unsent) -> Option<()> {
-        let (due, deadline) = (Instant::now() + unsent.pause, Instant::now() + unsent.time_left);
-        let export = unsent.unpack()?;
-        let (permit, relay) = (self.reserve(&export)?, self.clone());
-        self.spawn(export.hash, permit, deadline, async move {
-            relay.retry(&export, due, deadline).await;
-        });
-        Some(())
-    }
-
-    fn spawn(
-        self: &Arc<Self>,
-        hash: u64,
-        permit: OwnedSemaphorePermit,
-        deadline: Instant,
-        delivery: impl Future<Output = ()> + Send + 'static,
-    ) {
-        self.log().under_way.insert(hash);
-        let relay = self.clone();
-        tokio::spawn(async move {
-            let _ = timeout_at(deadline, delivery).await;
-            relay.log().under_way.remove(&hash);
-            drop(permit);
-        });
-    }
-
-    fn reserve(&self, export: &Pending) -> Option<OwnedSemaphorePermit> {
-        let share = (export.body.len() as u32).max(BUDGET / 64);
-        self.budget.clone().try_acquire_many_owned(share).ok()
-    }
-
-    pub async fn pass_on(self: &Arc<Self>, headers: HeaderMap, body: Bytes) -> Answer {
-        let export = Pending::new(headers, body);
-        self.note_arrival(&export);
-        let Some(permit) = self.reserve(&export) else {
-            let cause = "it fell too far behind";
-            self.log().account.last_failure = Some(cause.to_owned());
-            return answer::refused(&export.headers, StatusCode::SERVICE_UNAVAILABLE, cause);
-        };
-        let accepted = answer::accepted(&export.headers);
-        let (reply, answer) = oneshot::channel();
-        let relay = self.clone();
+    pub async fn pass_on(self: Arc<Self>, headers: HeaderMap, body: Bytes) -> Answer {
+        self.note_arrival(&body);
         // Bare, an event can wait out the timeout of the export before it, and then its own.
-        let deadline = Instant::now() + 2 * self.collector.timeout;
-        self.spawn(export.hash, permit, deadline, async move {
-            relay.deliver(&export, reply, deadline).await;
+        let Some(parcel) = self.pack(headers.clone(), body, 2 * self.collector.timeout) else {
+            let cause = "it fell too far behind";
+            self.account().last_failure = Some(cause.to_owned());
+            return http::refused(&headers, StatusCode::SERVICE_UNAVAILABLE, cause);
+        };
+        let (reply, answer) = oneshot::channel();
+        tokio::spawn(async move {
+            let Attempt { answer, retry_after, .. } = self.attempt(&parcel).await;
+            // A client that gets the collector's answer retries by itself.
+            let is_told =
+                answer.zip(Some(reply)).is_some_and(|(answer, to)| to.send(answer).is_ok());
+            if let (Some(pause), false) = (retry_after, is_told) {
+                self.retry(&parcel, pause.max(FIRST_PAUSE)).await;
+            }
         });
         match timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => answer,
-            _ => accepted,
+            _ => http::accepted(&headers),
         }
     }
 
-    fn note_arrival(&self, export: &Pending) {
-        let mut log = self.log();
-        if log.account.missing.insert(export.hash) {
-            log.account.exports += 1;
+    /// `None` if the collector is too far behind.
+    fn pack(&self, headers: HeaderMap, body: Bytes, time_left: Duration) -> Option<Parcel> {
+        let share = (body.len() as u32).max(BUDGET / 64);
+        let _share = self.budget.clone().try_acquire_many_owned(share).ok()?;
+        Some(Parcel { headers, body, deadline: Instant::now() + time_left, _share })
+    }
+
+    fn note_arrival(&self, body: &[u8]) {
+        let mut account = self.account();
+        if account.missing.insert(xxh3_64(body)) {
+            account.exports += 1;
         }
         // Behind a delivery that is still going on, the client has waited up to `PATIENCE` already.
         let is_behind = self.budget.available_permits() < BUDGET as usize;
         let waited = if is_behind { PATIENCE } else { Duration::ZERO };
-        log.waiting_since = Instant::now().checked_sub(waited);
+        self.waiting_since.send_replace(Instant::now().checked_sub(waited));
     }
 
-    async fn deliver(&self, export: &Pending, reply: oneshot::Sender<Answer>, deadline: Instant) {
-        let Attempt { answer, outcome } = self.attempt(export).await;
-        match answer {
-            Some(answer) if !reply.is_closed() => return drop(reply.send(answer)),
-            _ => drop(reply),
-        }
-        if let Fate::Later { pause, .. } = outcome {
-            self.retry(export, after(pause.max(FIRST_PAUSE), deadline), deadline).await;
-        }
-    }
-
-    async fn retry(&self, export: &Pending, mut due: Instant, deadline: Instant) {
-        let mut stopping = self.stop.subscribe();
-        let mut backoff = FIRST_PAUSE;
-        while due < deadline {
-            let _ = timeout_at(due, stopping.wait_for(Option::is_some)).await;
-            let stop = *stopping.borrow();
+    async fn retry(&self, parcel: &Parcel, mut pause: Duration) {
+        let (mut stopping, mut backoff) = (self.is_stopping.subscribe(), FIRST_PAUSE);
+        let time_left = || parcel.deadline - Instant::now();
+        while pause < time_left() {
             // At exit, the client cuts a pause short for a last try.
-            if stop != Some(Stop::Pause) {
-                let Fate::Later { pause, .. } = self.attempt(export).await.outcome else { return };
-                backoff = LONGEST_PAUSE.min(backoff * 3 / 2);
-                due = after(pause.max(backoff), deadline);
-            }
-            if stop.is_some() && due < deadline {
-                let now = Instant::now();
-                let unsent = Unsent::pack(export, due - now, deadline - now);
-                return self.log().account.unsent.push(unsent);
+            let is_last = timeout(pause, stopping.wait_for(|is| *is)).await.is_ok();
+            let Some(asked) = self.attempt(parcel).await.retry_after else { return };
+            backoff = LONGEST_PAUSE.min(backoff * 3 / 2);
+            pause = asked.max(backoff);
+            if is_last && pause < time_left() {
+                let headers =
+                    parcel.headers.iter().map(|(n, v)| (n.to_string(), v.as_bytes().into()));
+                let (headers, body) = (headers.collect(), parcel.body.to_vec());
+                return self.account().unsent.push(Unsent {
+                    headers,
+                    body,
+                    pause,
+                    time_left: time_left(),
+                });
             }
         }
     }
 
-    async fn attempt(&self, export: &Pending) -> Attempt {
-        let attempt = match self.route.get_or_init(|| Route::to(&self.collector)) {
-            Ok(route) => route.send(&export.headers, export.body.clone()).await,
-            Err(cause) => Attempt::lost(&export.headers, cause.clone()),
+    async fn attempt(&self, Parcel { headers, body, deadline, .. }: &Parcel) -> Attempt {
+        let connect = || Connection::to(&self.collector).map_err(|error| error.to_string());
+        let attempt = match self.connection.get_or_init(connect) {
+            Ok(connection) => timeout_at(*deadline, connection.send(headers, body.clone())).await,
+            Err(cause) => Ok(Attempt::lost(headers, cause.clone())),
         };
-        match &attempt.outcome {
-            Fate::Taken => {
-                self.log().account.missing.remove(&export.hash);
-            }
-            Fate::Later { cause, .. } | Fate::Lost { cause } => {
-                self.log().account.last_failure = Some(cause.clone());
-            }
+        let Ok(attempt) = attempt else { return Attempt::default() };
+        match &attempt.failure {
+            None => _ = self.account().missing.remove(&xxh3_64(body)),
+            Some(cause) => self.account().last_failure = Some(cause.clone()),
         }
         attempt
     }
 
-    /// Returns the account as it stands when the receiver may stop.
-    pub async fn finish(&self, stop: Stop) -> Account {
-        self.stop.send_replace(Some(stop));
-        if stop == Stop::Exit {
-            let _ = timeout(self.time_at_exit(), self.idle()).await;
-            return self.log().account.clone();
-        }
-        // By then, each sender has its answer. What a slow collector is still working on is left
-        // to run its course here, since to send it again could count it twice.
-        let _ = timeout(PATIENCE, self.idle()).await;
-        self.stop.send_replace(None);
-        let Log { account, under_way, .. } = &mut *self.log();
-        account.missing.retain(|hash| !under_way.contains(hash));
-        account.clone()
-    }
-
-    pub async fn idle(&self) {
-        let _ = self.budget.acquire_many(BUDGET).await;
-    }
-
-    /// As long as the client would have waited.
-    fn time_at_exit(&self) -> Duration {
-        let waited = match self.log().waiting_since.map(|since| since.elapsed()) {
+    /// Waits as long as the client would have, and returns the account as it then stands.
+    pub async fn finish(self: Arc<Self>) -> Account {
+        self.is_stopping.send_replace(true);
+        let waited = match self.waiting_since.borrow().map(|since| since.elapsed()) {
             Some(waited) if waited < 3 * PATIENCE => waited,
             // An export that long ago was no part of the client's exit.
             _ => Duration::ZERO,
         };
-        EXIT_TIMEOUT - waited
+        let _ = timeout(EXIT_TIMEOUT - waited, self.budget.acquire_many(BUDGET)).await;
+        self.account().clone()
     }
 
-    fn log(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// A collector can ask for any pause.
-fn after(pause: Duration, deadline: Instant) -> Instant {
-    Instant::now().checked_add(pause).unwrap_or(deadline)
 }

@@ -39,8 +39,8 @@ impl Child {
         self.pid.as_raw().cast_unsigned()
     }
 
-    /// Each time that the child stops, `on_stop` is to call its argument, which stops us too.
-    pub fn wait(&self, mut on_stop: impl FnMut(&dyn Fn())) -> io::Result<ExitStatus> {
+    /// Each time that the child stops, we call `on_stop` and then stop too.
+    pub fn wait(&self, mut on_stop: impl FnMut()) -> io::Result<ExitStatus> {
         let mut is_stopped = false;
         loop {
             let change = match self.next_change()? {
@@ -52,10 +52,9 @@ impl Child {
                 Some(status) if status.continued() => is_stopped = false,
                 Some(status) => {
                     let Some(stop) = status.stopped_signal() else { return Ok(status) };
-                    on_stop(&|| {
-                        let _waker = Waker::start(self.pid);
-                        signals::stop_by(Signal::try_from(stop).unwrap_or(Signal::SIGSTOP));
-                    });
+                    on_stop();
+                    let _waker = Waker::start(self.pid);
+                    signals::stop_by(Signal::try_from(stop).unwrap_or(Signal::SIGSTOP));
                     is_stopped = true;
                 }
                 // `fg` continues the whole group, but `kill -CONT` only us.

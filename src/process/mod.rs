@@ -6,7 +6,6 @@
 
 mod child;
 pub mod detach;
-mod link;
 pub mod platform;
 mod signals;
 pub mod terminal;
@@ -25,7 +24,6 @@ use nix::sys::signal::{SigSet, SigmaskHow, kill};
 use nix::unistd::Pid;
 
 pub use child::{Child, exit_like};
-pub use link::Link;
 pub use signals::Signals;
 
 /// How long a helper program may take to answer.

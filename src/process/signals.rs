@@ -33,7 +33,7 @@ impl Signals {
     pub fn block() -> nix::Result<Self> {
         let awaited: SigSet =
             [&FROM_TERMINAL[..], &FORWARDED, &JOB_CONTROL].concat().into_iter().collect();
-        // Under `ulimit -f`, a write to history must fail instead of killing us.
+        // Under `ulimit -f`, a write of ours must fail instead of killing us.
         let inherited_mask = (awaited | SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
 
         // Without `SA_RESTART`, macOS's `sigwait` loses a signal that another follows closely.
@@ -48,7 +48,7 @@ impl Signals {
     }
 
     /// Undoes `block`. Safe to call between `fork` and `exec`.
-    pub(super) fn restore(&self) -> nix::Result<()> {
+    pub fn restore(&self) -> nix::Result<()> {
         for (signal, inherited) in HANDLED.into_iter().zip(&self.inherited_actions) {
             // SAFETY: this is the action that the process started with, so it has no handler.
             unsafe { sigaction(signal, inherited) }?;

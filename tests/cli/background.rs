@@ -37,7 +37,7 @@ fn each_background_session_is_a_row_of_its_own() {
     );
     assert_eq!(row(&sandbox, "moved"), "1 partial running");
 
-    // The very connection that the launcher had now leads to the keeper.
+    // The address that the launcher had now leads to the keeper.
     add_session(&sandbox, "spare", None);
     for (session, number) in [("moved", 0), ("moved", 1), ("cleared", 2), ("spare", 1)] {
         assert_eq!(connection.post(JSON, work(session, number)), 200);
@@ -236,4 +236,72 @@ fn a_late_ctrl_c_does_not_interrupt_our_question_to_the_client() {
     sandbox.write("pressed", "");
     assert!(terminal.finish().success());
     assert_eq!(standing(&sandbox.json("summary")), "complete");
+}
+
+#[test]
+fn a_port_is_kept_for_a_listed_session_even_if_the_service_has_moved_its_lock() {
+    let sandbox = Sandbox::new();
+    let launch = sandbox.hold(&["--bg", "a task"]);
+    add_session(&sandbox, "job", None);
+    let seen = launch.seen.clone();
+    assert_eq!(launch.finish().standing(), "partial background");
+    let keeper = the_keeper(&sandbox);
+    post(&seen, "job", 0);
+    sandbox.write("agents.json", "[]");
+    await_exit(keeper);
+    assert_eq!(row(&sandbox, "job"), "1 complete");
+
+    let (terminal, seen) = interactive(&sandbox, &[]);
+    add_session(&sandbox, "moved", Some("front"));
+    post(&seen, "moved", 0);
+    assert_eq!(standing(&leave(&sandbox, terminal)), "partial background");
+    post(&seen, "moved", 1);
+    let keeper = the_keeper(&sandbox);
+    sandbox.write("agents.json", "[]");
+    await_exit(keeper);
+    assert_eq!(row(&sandbox, "moved"), "2 complete");
+}
+
+#[test]
+fn a_question_about_one_session_holds_up_no_other() {
+    let mut sandbox = Sandbox::new();
+    let wait = "touch ~/asked; while [ -e ~/slow ]; do sleep 0.01; done; touch ~/answered";
+    let script =
+        format!("[ \"$1\" = agents -a -e ~/slow ] && {{ {wait}; }}\nexec ~/bin/claude \"$@\"");
+    let wrapper = sandbox.script("wrapper", &script);
+    sandbox.set("CLAUDE_METERED_CLAUDE", wrapper);
+    let (_, seen) = dispatch(&sandbox, "known");
+    post(&seen, "known", 0);
+    add_session(&sandbox, "new", None);
+    sandbox.write("slow", "");
+    std::thread::scope(|scope| {
+        let newcomer = scope.spawn(|| post(&seen, "new", 0));
+        eventually("the question", || sandbox.path("asked").exists().then_some(()));
+        post(&seen, "known", 1);
+        assert!(!newcomer.is_finished());
+        fs::remove_file(sandbox.path("slow")).unwrap();
+    });
+    stop_service(&sandbox);
+    assert_eq!([row(&sandbox, "known"), row(&sandbox, "new")], ["2 complete", "1 complete"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_config_folder_whose_name_is_not_utf8_is_metered_too() {
+    use std::os::unix::ffi::OsStrExt;
+    let sandbox = Sandbox::new();
+    let folder = sandbox.home.join(std::ffi::OsStr::from_bytes(b"caf\xe9"));
+    std::os::unix::fs::symlink(sandbox.path(".claude"), &folder).unwrap();
+    sandbox.write(".claude/settings.json", RIVAL);
+    sandbox.write(".claude/.claude.json", sandbox.read(".claude.json"));
+    let mut command = sandbox.metered(&["--bg", "a task"]);
+    command.env("CLAUDE_CONFIG_DIR", &folder).env("CLAUDE_METERED_LOG", folder.join("log"));
+    let launch = sandbox.hold_command(command);
+    start_service(&sandbox, launch.seen.pid);
+    add_session(&sandbox, "job", None);
+    let seen = launch.seen.clone();
+    assert_eq!(launch.finish().standing(), "partial background");
+    post(&seen, "job", 0);
+    stop_service(&sandbox);
+    assert_eq!(row(&sandbox, "job"), "1 complete");
 }

@@ -155,6 +155,37 @@ fn the_client_starts_even_if_the_receiver_cannot() {
 }
 
 #[test]
+fn a_call_that_the_client_refuses_gets_no_word_and_no_row_from_us() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.metered(&["--no-such-flag"]).env("STAND_IN", "exit 1").run();
+    assert_eq!((run.code(), &*run.stderr, sandbox.path("data").exists()), (1, "", false));
+
+    let body = sandbox.write("body", export("2.1.358", &[request("sdk", 1.0)]));
+    let failed = sandbox.metered(&["-p"]).env("STAND_IN", format!("post {body}; exit 1")).run();
+    assert_holds(&failed.stderr, &["agent_summary"]);
+    assert_eq!(sandbox.whole_report().requests(), 1);
+}
+
+#[test]
+fn a_launch_takes_waiting_journals_in_and_clears_up_after_a_killed_one() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&["-p"], &export("2.1.358", &[request("sdk", 1.0)]));
+    let mut killed = sandbox.hold(&["-p"]);
+    killed.launcher.kill().unwrap();
+    killed.launcher.wait().unwrap();
+    let launch = sandbox.hold(&["-p"]);
+    let has_journal = || {
+        let names = std::fs::read_dir(sandbox.path("data")).unwrap().flatten().map(|f| f.path());
+        names.into_iter().any(|name| name.extension().is_some_and(|ending| ending == "journal"))
+    };
+    eventually("the journal to go", || (!has_journal()).then_some(()));
+    let exists = |held: &Held| std::fs::exists(&held.seen.env["CLAUDE_ENV_FILE"]).unwrap();
+    assert_eq!((exists(&killed), exists(&launch)), (false, true));
+    launch.finish();
+    assert_eq!(sandbox.whole_report().requests(), 1);
+}
+
+#[test]
 fn an_unwritable_json_file_changes_nothing_else() {
     let sandbox = Sandbox::new();
     let run = sandbox.metered(&["--meter-json", "/no/such/file"]).env("STAND_IN", "exit 7").run();

@@ -83,25 +83,37 @@ fn a_collector_that_comes_back_gets_what_it_missed() {
     }
 }
 
+/// The collector says 429 only once we have answered in its place. Returns the launch's standing,
+/// and how many attempts the collector saw.
+fn refused_late(pause: &'static str, variables: &[(&str, &str)]) -> (String, usize) {
+    let (release, gate) = std::sync::mpsc::channel::<()>();
+    let gate = std::sync::Mutex::new(gate);
+    let collector = Server::start(move |_| {
+        let _ = gate.lock().unwrap().recv();
+        Reply::status(429).header("retry-after", pause)
+    });
+    let mut sandbox = Sandbox::exporting_to(&collector.url, "http/protobuf");
+    variables.iter().for_each(|(name, value)| _ = sandbox.set(name, value));
+    let launch = sandbox.hold(&[]);
+    let message = protobuf::as_protobuf(&[request("sdk", 1.0)]);
+    assert_eq!(launch.connect().post(PROTOBUF, message), 200);
+    drop(release);
+    eventually("the refusal", || (collector.received().len() == 1).then_some(()));
+    (launch.finish().standing(), collector.received().len())
+}
+
 #[test]
 fn a_late_refusal_that_asks_for_a_long_pause_is_not_retried() {
     for pause in ["60", "Fri, 01 Jan 2100 00:00:00 GMT", "18446744073709551615"] {
-        let collector =
-            Server::start(|_| Reply::status(429).header("retry-after", pause).after(0.7));
-        let standing = relay_message(&Sandbox::exporting_to(&collector.url, "http/protobuf"));
-        assert_eq!((&*standing, collector.received().len()), ("complete collector", 1));
+        assert_eq!(refused_late(pause, &[]), ("complete collector".into(), 1));
     }
 }
 
 #[test]
 fn the_users_timeout_decides_how_long_a_pause_may_be() {
-    let collector = Server::start(|_| Reply::status(429).header("retry-after", "60").after(0.7));
-    let mut sandbox = Sandbox::exporting_to(&collector.url, "http/protobuf");
-    sandbox.set("OTEL_EXPORTER_OTLP_TIMEOUT", "9e4").set("OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", 0);
-    let launch = sandbox.hold(&[]);
-    launch.connect().post(PROTOBUF, MESSAGE);
-    launch.finish();
-    assert_eq!(collector.received().len(), 2, "the last try at exit");
+    let timeouts =
+        [("OTEL_EXPORTER_OTLP_TIMEOUT", "9e4"), ("OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", "0")];
+    assert_eq!(refused_late("60", &timeouts).1, 2, "the last try at exit");
 }
 
 #[test]

@@ -7,22 +7,23 @@ use crate::support::http::JSON;
 use crate::support::stand_in::Seen;
 use crate::support::*;
 
-/// Returns the keeper that has the port meanwhile.
+/// Returns the keeper that has the port from then on.
 fn suspend(sandbox: &Sandbox, client: &Seen) -> u32 {
     signal(client.pid, SIGSTOP);
-    let launcher = client.parent.to_string();
-    eventually("the stop", || {
-        let state = sandbox.command("ps").args(["-o", "stat=", "-p", &launcher]).run().stdout;
-        state.trim().starts_with('T').then_some(())
-    });
+    eventually("the stop", || is_stopped(client.parent).then_some(()));
     let keeper = the_keeper(sandbox);
     assert_ne!(keeper, client.parent);
     keeper
 }
 
-fn resume(client: &Seen, keeper: u32) {
+fn resume(client: &Seen) {
     signal(client.pid, SIGCONT);
-    await_exit(keeper);
+    eventually("the launcher to go on", || (!is_stopped(client.parent)).then_some(()));
+}
+
+fn is_stopped(pid: u32) -> bool {
+    let mut ps = std::process::Command::new("ps");
+    ps.args(["-o", "stat=", "-p", &pid.to_string()]).run().stdout.trim().starts_with('T')
 }
 
 fn with_a_moved_session(sandbox: &Sandbox) -> (Terminal, Seen) {
@@ -33,11 +34,12 @@ fn with_a_moved_session(sandbox: &Sandbox) -> (Terminal, Seen) {
 }
 
 #[test]
-fn every_export_is_counted_and_relayed_on_the_same_connection() {
+fn every_export_is_counted_and_relayed_by_one_keeper() {
     let collector = Server::collector();
     let sandbox = Sandbox::exporting_to(&collector.url, "http/json");
     let (terminal, seen) = with_a_moved_session(&sandbox);
     let mut connection = http::Connection::to(&seen.endpoint().unwrap());
+    let mut first_keeper = None;
     for round in 0..3 {
         assert_eq!(connection.post(JSON, work("moved", 2 * round)), 200);
         let keeper = suspend(&sandbox, &seen);
@@ -45,8 +47,11 @@ fn every_export_is_counted_and_relayed_on_the_same_connection() {
         post(&seen, "front", round + 1);
         let running = format!("{} partial running", 2 * round + 2);
         assert_eq!(row(&sandbox, "moved"), running);
-        resume(&seen, keeper);
-        assert_eq!((row(&sandbox, "moved"), the_keeper(&sandbox)), (running, seen.parent));
+        resume(&seen);
+        assert_eq!(
+            (row(&sandbox, "moved"), the_keeper(&sandbox)),
+            (running, *first_keeper.get_or_insert(keeper))
+        );
     }
     let summary = leave(&sandbox, terminal);
     assert_eq!(summary["total"]["requests"], 4);
@@ -61,9 +66,9 @@ fn what_a_collector_is_still_owed_goes_along_with_the_port() {
     let port = Server::free_port();
     let sandbox = Sandbox::exporting_to(&format!("http://127.0.0.1:{port}"), "http/json");
     let (terminal, seen) = with_a_moved_session(&sandbox);
-    let keeper = suspend(&sandbox, &seen);
+    suspend(&sandbox, &seen);
     post(&seen, "moved", 0);
-    resume(&seen, keeper);
+    resume(&seen);
     post(&seen, "moved", 1);
     assert_eq!(sandbox::standing(&leave(&sandbox, terminal)), "partial background");
 
@@ -75,12 +80,12 @@ fn what_a_collector_is_still_owed_goes_along_with_the_port() {
 
 #[test]
 fn an_export_that_a_slow_collector_is_working_on_is_neither_lost_nor_sent_again() {
-    let collector = Server::start(|_| Reply::status(200).after(3.0));
+    let collector = Server::start(|_| Reply::status(200).after(1.0));
     let sandbox = Sandbox::exporting_to(&collector.url, "http/json");
     let (terminal, seen) = with_a_moved_session(&sandbox);
-    let keeper = suspend(&sandbox, &seen);
+    suspend(&sandbox, &seen);
     post(&seen, "moved", 0);
-    resume(&seen, keeper);
+    resume(&seen);
     assert_eq!(sandbox::standing(&leave(&sandbox, terminal)), "partial background");
     stop_service(&sandbox);
     assert_eq!((&*row(&sandbox, "moved"), collector.received().len()), ("1 complete", 2));
@@ -102,15 +107,18 @@ fn the_keeper_stays_if_the_suspended_launcher_is_killed() {
 }
 
 #[test]
-fn the_launcher_goes_on_if_the_keeper_is_killed() {
+fn the_launch_is_partial_if_its_keeper_is_killed() {
     let sandbox = Sandbox::new();
     let (terminal, seen) = with_a_moved_session(&sandbox);
     post(&seen, "moved", 0);
     let keeper = suspend(&sandbox, &seen);
     signal(keeper, SIGKILL);
-    resume(&seen, keeper);
-    post(&seen, "moved", 1);
-    leave(&sandbox, terminal);
-    stop_service(&sandbox);
-    assert_eq!(row(&sandbox, "moved"), "2 partial receiver_failed");
+    await_exit(keeper);
+    resume(&seen);
+    let summary = leave(&sandbox, terminal);
+    assert!(sandbox::standing(&summary).starts_with("partial receiver_failed"), "{summary}");
+    assert_eq!(
+        (&summary["total"]["requests"], &*row(&sandbox, "moved")),
+        (&1.into(), "1 partial launcher_killed")
+    );
 }

@@ -354,7 +354,7 @@ fn a_killed_full_screen_client_leaves_a_usable_terminal() {
 fn a_clean_exit_gets_no_reset_sequences() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.metered(&[]);
-    command.env("STAND_IN", "exit 1").env("NO_COLOR", "1");
+    command.env("STAND_IN", "exit 3").env("NO_COLOR", "1");
     let mut terminal = Terminal::start(command, 80);
     terminal.finish();
     assert_holds(&terminal.screen(), &["not measured"]);

@@ -12,6 +12,7 @@ pub struct Connection {
     pub path: String,
     /// The head and the body of the last answer.
     pub answer: String,
+    address: String,
 }
 
 impl Connection {
@@ -23,7 +24,12 @@ impl Connection {
         let (address, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
-        Ok(Self { stream: BufReader::new(stream), path: format!("/{path}"), answer: String::new() })
+        Ok(Self {
+            stream: BufReader::new(stream),
+            path: format!("/{path}"),
+            answer: String::new(),
+            address: address.into(),
+        })
     }
 
     pub fn send(&mut self, bytes: &[u8]) {
@@ -35,6 +41,9 @@ impl Connection {
     }
 
     pub fn post(&mut self, headers: &str, body: impl AsRef<[u8]>) -> u16 {
+        if self.answer.contains("connection: close") {
+            *self = Self::to(&format!("http://{}{}", self.address, self.path));
+        }
         self.send_head(&format!("{headers}content-length: {}\r\n", body.as_ref().len()));
         self.send(body.as_ref());
         self.status()

@@ -43,7 +43,9 @@ impl Seen {
                 pid: process::id(),
                 parent: libc::getppid() as u32,
                 arguments: env::args_os().map(OsStringExt::into_vec).collect(),
-                env: env::vars().collect(),
+                env: env::vars_os()
+                    .map(|(k, v)| (k.display().to_string(), v.display().to_string()))
+                    .collect(),
                 ignored: (1..32).filter(is_ignored).collect(),
                 blocked: SigSet::thread_get_mask().unwrap().iter().map(|s| s as i32).collect(),
                 descriptors: (0..64).filter(|fd| libc::fcntl(*fd, libc::F_GETFD) >= 0).collect(),

@@ -9,10 +9,10 @@ use flate2::read::GzDecoder;
 
 use crate::claude::arguments::Arguments;
 use crate::claude::client::Client;
-use crate::claude::variables::LOGS_ENDPOINT;
+use crate::claude::variables::{INTERNAL, LOGS_ENDPOINT};
 use crate::cli::{Options, SummaryMode};
-use crate::launch::{INTERNAL, Launcher};
-use crate::otlp::sender;
+use crate::launch::Metering;
+use crate::otlp;
 use crate::process::terminal;
 use crate::render::text::{DIM, Screen};
 
@@ -29,17 +29,15 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
     let summary =
         if options.summary == SummaryMode::Line { SummaryMode::Line } else { SummaryMode::Full };
-    let options = Options { summary, json: options.json, ..Options::default() };
+    let options =
+        Options { summary, json: options.json, metering: Metering::Demo, ..Options::default() };
     let arguments = Arguments::new(vec![INTERNAL.into(), "replay".into()]);
-    super::launch::carry_out(
-        Launcher::for_demo(Client::at(env::current_exe()?), arguments),
-        &options,
-    )
+    super::launch::start(Client::at(env::current_exe()?), arguments, &options)
 }
 
 pub fn replay() -> Result<ExitCode> {
     let mut recording = String::new();
     GzDecoder::new(RECORDING).read_to_string(&mut recording)?;
-    sender::post_json(&env::var(LOGS_ENDPOINT)?, recording.lines())?;
+    otlp::post_json(&env::var(LOGS_ENDPOINT)?, recording.lines())?;
     Ok(ExitCode::SUCCESS)
 }
