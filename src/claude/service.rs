@@ -36,12 +36,6 @@ impl Listed {
     pub fn is_background(&self) -> bool {
         self.kind == "background"
     }
-
-    /// Whether it is a background session that has a process, or is about to get one.
-    pub fn is_live(&self) -> bool {
-        let is_new = Timestamp::now().as_millisecond() - self.started_at < START_UP_MS;
-        self.is_background() && self.pid.map_or(is_new, process::is_alive)
-    }
 }
 
 /// Open and ended sessions, the oldest first. `None` unless the client answers in a known shape.
@@ -52,6 +46,14 @@ pub fn sessions(client: &Client) -> Option<Vec<Listed>> {
     sessions.sort_by_key(|session| session.started_at);
     // One odd entry is no change of shape.
     (all.is_empty() || !sessions.is_empty()).then_some(sessions)
+}
+
+/// Whether the client lists a background session that has a process, or is about to get one.
+pub fn has_live_session(client: &Client) -> bool {
+    let is_new =
+        |session: &Listed| Timestamp::now().as_millisecond() - session.started_at < START_UP_MS;
+    let is_live = |session: &Listed| session.pid.map_or(is_new(session), process::is_alive);
+    sessions(client).iter().flatten().any(|session| session.is_background() && is_live(session))
 }
 
 /// The process id and the session's name of each tmux pane whose command line mentions `text`.

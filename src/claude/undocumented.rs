@@ -171,7 +171,7 @@ impl Service {
 }
 
 /// Each new background session adds to the `jobs` folder.
-pub fn may_have_sessions_since(config_dir: &Path, time_ms: i64) -> bool {
+pub fn has_jobs_since(config_dir: &Path, time_ms: i64) -> bool {
     match config_dir.join("jobs").metadata().and_then(|jobs| jobs.modified()) {
         // Some file systems count in whole seconds.
         Ok(time) => Timestamp::try_from(time).is_ok_and(|t| t.as_millisecond() + 2000 >= time_ms),

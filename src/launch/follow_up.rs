@@ -10,30 +10,27 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
-use super::attribution::Foreground;
 use super::files::Mark;
 use super::keeper;
 use super::meter::Meter;
 use super::port::Port;
 use super::prepare::Prepared;
-use super::sessions::{self, Own, Sessions};
+use super::rows::Own;
+use super::sessions::Sessions;
 use crate::claude::arguments::Mode;
 use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::organisation;
 use crate::claude::service::{self, Listed, STOP};
-use crate::claude::settings::config_dir;
 use crate::claude::undocumented::{self, Job, Service};
+use crate::claude::{organisation, settings::config_dir};
 use crate::history;
-use crate::model::{Code, Coverage, Launch, Note, Progress, Summary, Work};
-use crate::process;
-use crate::process::detach::Link;
+use crate::model::{Code, Coverage, Note, Progress, Summary};
+use crate::process::{self, detach::Link};
 
 /// The agent view starts a spare session for its first task, a moment before or after the move.
 const SPARE_LEAD_MS: i64 = 500;
 /// A client that fails this soon, and without an event, has refused its arguments.
 const REFUSAL_MS: i64 = 5_000;
 const HISTORY_PATIENCE: Duration = Duration::from_secs(2);
-const OWN: &str = "a launcher has its own work";
 
 pub struct Outcome {
     pub summary: Summary,
@@ -43,6 +40,16 @@ pub struct Outcome {
     pub was_refused: bool,
 }
 
+/// Where the launch's work goes on.
+enum Onward {
+    Nowhere,
+    /// Background sessions, by their ids.
+    Sessions(Vec<String>),
+    /// tmux sessions, by their names.
+    Tmux(Vec<String>),
+    Unknown,
+}
+
 /// `keeper` has had the port since a Ctrl-Z.
 pub fn run(
     launch: &Prepared,
@@ -50,77 +57,87 @@ pub fn run(
     keeper: Option<Link>,
     status: ExitStatus,
 ) -> Outcome {
-    let panes = match (&launch.address_file, launch.setup.mode) {
+    let listener = meter.stop();
+    let sessions = &mut *meter.sessions();
+    let mut own = sessions.own.take().expect("a launcher has its own work");
+    let panes = match (&launch.address_file, own.mode) {
         (Some(file), Mode::Tmux) => service::tmux_panes(&file.to_string_lossy()),
         _ => Some(Vec::new()),
     };
-    let (pids, names): (Vec<u32>, Vec<String>) = panes.iter().flatten().cloned().unzip();
-    let listener = meter.stop();
-    let mut sessions = meter.sessions();
-    let has_workers = !sessions.workers.is_empty();
-    let own = sessions.own.as_mut().expect(OWN);
+    let pids: Vec<u32> = panes.iter().flatten().map(|(pid, _)| *pid).collect();
     if let Some(link) = keeper {
-        keeper::collect(link, own, &pids);
+        own = keeper::collect(link, own, &pids);
     }
-    if let Some(note) = killed(status).or(own.was_heard_late.then(|| Code::Stalled.into())) {
-        own.ledger.launch.add_note(note);
-    }
-    let was_refused = was_refused(launch, own, status);
-    let handed_on = match panes {
-        _ if was_refused => Some(Vec::new()),
-        Some(_) => handed_on(launch, &own.foreground, has_workers),
-        None => None,
-    };
-    let has_hint = own.foreground.was_used && launch.setup.mode != Mode::Print;
-    let has_handed_on = handed_on.as_ref().is_none_or(|ids| !ids.is_empty());
-    match &mut sessions.port {
-        Some(port) if has_handed_on && port.access.is_in_settings => port.confirm(),
-        Some(port) if has_handed_on || launch.setup.mode == Mode::Service => {
-            port.suspect_hidden_service()
-        }
-        _ => {}
-    }
-    drop(sessions);
 
-    let needs_keeper = !was_refused && (!pids.is_empty() || meter.is_needed());
-    meter.sessions().settle_accounts(needs_keeper);
-    add_notes(launch, &mut meter.sessions(), handed_on, &names);
-    if let (Some(listener), true) = (listener, needs_keeper)
-        && keeper::start(&meter, &listener, &pids).is_err()
-    {
-        meter.sessions().note_receiver_failure();
+    let was_refused = was_refused(launch, &own, status);
+    let onward = match panes {
+        _ if was_refused => Onward::Nowhere,
+        Some(panes) if panes.is_empty() => handed_on(launch, &own, !sessions.workers.is_empty()),
+        Some(panes) => Onward::Tmux(panes.into_iter().map(|(_, name)| name).collect()),
+        None => Onward::Unknown,
+    };
+    let has_handed_on = matches!(onward, Onward::Sessions(_) | Onward::Unknown);
+    if let Some(port) = &mut sessions.port {
+        port.after_exit(has_handed_on, own.mode == Mode::Service && !was_refused);
     }
-    let sessions = &mut *meter.sessions();
-    // Any port or session that is still here has no keeper.
-    let is_kept = sessions.port.take().inspect(Port::release).is_none();
-    for row in sessions.background(false) {
-        sessions.journal.save(row);
-    }
-    // The client's hint on how to resume names the file too.
-    if let (Some(file), false) = (&launch.address_file, has_hint || has_handed_on || is_kept) {
+    let has_live_session = || service::has_live_session(&launch.client);
+    let needs_keeper = !pids.is_empty() || sessions.is_needed().unwrap_or_else(has_live_session);
+    // The client's hint on how to resume names our settings file too.
+    let needs_file =
+        needs_keeper || has_handed_on || (own.heard.was_used && own.mode != Mode::Print);
+    if let (Some(file), false) = (&launch.address_file, needs_file) {
         let _ = fs::remove_file(file);
     }
 
-    let own = sessions.own.take().expect(OWN);
+    let mut notes =
+        Vec::from_iter(killed(status).or(own.heard.is_late.then(|| Code::Stalled.into())));
+    notes.extend(mitigation_notes(launch, &own, has_handed_on));
+    notes.extend(onward_note(launch, sessions, onward));
+    notes.into_iter().for_each(|note| own.ledger.launch.add_note(note));
+    sessions.own = Some(own);
+    sessions.settle_accounts(needs_keeper);
+    if let (Some(listener), true) = (listener, needs_keeper)
+        && keeper::start(&launch.client, sessions, &listener, &pids).is_err()
+    {
+        sessions.note_receiver_failure();
+    }
+
+    // Any port or session that is still here has no keeper.
+    let is_kept = sessions.port.take().inspect(Port::release).is_none();
+    sessions.save_workers(false);
     let progress =
         if is_kept && !pids.is_empty() { Progress::running_here() } else { Progress::Ended };
     if !was_refused && progress == Progress::Ended {
-        sessions.save_own(&own, progress);
+        sessions.save_own(progress);
     }
-    let row = own.standing(progress);
+    sum_up(launch, sessions, progress, was_refused)
+}
+
+fn sum_up(
+    launch: &Prepared,
+    sessions: &mut Sessions,
+    progress: Progress,
+    was_refused: bool,
+) -> Outcome {
+    let own = sessions.own.take().expect("a launcher has its own work");
+    let (row, work) = (own.standing(progress), Arc::new(own.work));
     // New settings of the organisation may be why no event came, so the next launch is to ask.
-    if !was_refused
-        && row.notes.contains(&Code::NoEvents.into())
-        && organisation::may_matter(&launch.setup)
-    {
+    let was_silent = !was_refused && row.notes.contains(&Code::NoEvents.into());
+    if was_silent && organisation::may_matter(&launch.setup) {
         Mark::NoEvents.set();
     }
-    let mut summary = summarise(row, own.work, sessions.journal.is_on);
-    let stored = sessions
-        .journal
-        .close()
-        .inspect_err(|error| summary.launch.add_note(history::as_note(error)));
-    Outcome { summary, stored_in: stored.unwrap_or_default(), was_refused }
+
+    // History adds to the figures, unless its disk does not answer.
+    let path = if sessions.journal.is_on && row.counted > 0 { history::path().ok() } else { None };
+    let (same_row, same_work) = (row.clone(), work.clone());
+    let with_history = move || history::summarise(path.as_deref(), same_row, &same_work);
+    let summary = process::within(HISTORY_PATIENCE, with_history);
+    let mut summary = summary.unwrap_or_else(|| history::summarise(None, row, &work));
+    let stored_in = sessions.journal.close().unwrap_or_else(|error| {
+        summary.launch.add_note(history::as_note(&error));
+        None
+    });
+    Outcome { summary, stored_in, was_refused }
 }
 
 fn was_refused(launch: &Prepared, own: &Own, status: ExitStatus) -> bool {
@@ -141,121 +158,100 @@ fn killed(status: ExitStatus) -> Option<Note> {
     Some(Note::new(Code::Killed, text))
 }
 
-/// History adds to the figures, unless its disk does not answer.
-fn summarise(row: Launch, work: Work, has_history: bool) -> Summary {
-    let path = if has_history && row.counted > 0 { history::path().ok() } else { None };
-    let (same_row, work) = (row.clone(), Arc::new(work));
-    let same_work = work.clone();
-    let with_history = move || history::summarise(path.as_deref(), same_row, &same_work);
-    process::within(HISTORY_PATIENCE, with_history)
-        .unwrap_or_else(|| history::summarise(None, row, &work))
-}
-
-/// The background sessions that got work from this launch. `None` if the client won't tell.
-fn handed_on(launch: &Prepared, own: &Foreground, has_workers: bool) -> Option<Vec<String>> {
+/// The background sessions that got work from this launch.
+fn handed_on(launch: &Prepared, own: &Own, has_workers: bool) -> Onward {
     let (config_dir, started_ms) = (config_dir(), launch.started_ms);
     let may_have_any = match own.mode {
         _ if launch.plan.unmetered.is_some() && !launch.plan.is_stuck_in_service => false,
         Mode::Print | Mode::Tmux => false,
         // That runs a shell command, and no session.
         Mode::Service => !launch.setup.arguments.has(&["--exec"]),
-        Mode::Interactive => {
-            has_workers || undocumented::may_have_sessions_since(&config_dir, started_ms)
-        }
+        Mode::Interactive => has_workers || undocumented::has_jobs_since(&config_dir, started_ms),
     };
     if !may_have_any {
-        return Some(Vec::new());
+        return Onward::Nowhere;
     }
+    let Some(listed) = service::sessions(&launch.client) else { return Onward::Unknown };
     let job = |session: &Listed| Job::read(&session.id, &config_dir);
-    let listed = service::sessions(&launch.client)?.into_iter();
-    let (restarted, created): (Vec<Listed>, _) = listed
+    let (restarted, created): (Vec<Listed>, _) = (listed.into_iter())
         .filter(|session| session.is_background() && session.started_at >= started_ms)
         .partition(|session| job(session).created_ms().is_some_and(|time| time < started_ms));
     let new = if created.is_empty() { restarted } else { created };
     // A session that was used gets to the agent view only by moving there itself.
-    let is_own_id = |id: &str| own.sessions.contains(id) || own.sessions.contains("");
-    let first = new.iter().find(|session| !own.was_used || job(session).may_come_from(is_own_id));
-    let since = first.map_or(i64::MAX, |first| first.started_at - SPARE_LEAD_MS);
-    Some(new.into_iter().filter(|s| s.started_at >= since).map(|s| s.id).collect())
+    let is_own_id = |id: &str| own.heard.sessions.contains(id) || own.heard.sessions.contains("");
+    let is_ours = |session: &&Listed| !own.heard.was_used || job(session).may_come_from(is_own_id);
+    let Some(first) = new.iter().find(is_ours) else { return Onward::Nowhere };
+    let since = first.started_at - SPARE_LEAD_MS;
+    Onward::Sessions(new.into_iter().filter(|s| s.started_at >= since).map(|s| s.id).collect())
 }
 
-fn add_notes(
-    launch: &Prepared,
-    sessions: &mut Sessions,
-    handed_on: Option<Vec<String>>,
-    panes: &[String],
-) {
-    let (plan, running) = (&launch.plan, Service::running(&config_dir()));
-    let has_handed_on = handed_on.as_ref().is_none_or(|ids| !ids.is_empty());
-    let own = sessions.own.as_mut().expect(OWN);
-    let is_service_metered = || {
-        plan.has_endpoint_in_settings()
-            || Port::held().iter().chain(&sessions.port).any(|port| port.meters(running))
+fn onward_note(launch: &Prepared, sessions: &Sessions, onward: Onward) -> Option<Note> {
+    let meters_service = |port: &Port| port.meters(Service::running(&config_dir()));
+    let is_metered = || {
+        launch.plan.has_endpoint_in_settings()
+            || Port::held().iter().chain(&sessions.port).any(meters_service)
     };
-    let note = match handed_on.unwrap_or_default() {
-        _ if !has_handed_on && panes.is_empty() => None,
-        _ if plan.is_stuck_in_service => Some(Note::new(
-            Code::TelemetryStuck,
-            format!(
-                "The background service still has our telemetry variables from an earlier launch, and \
-             they don't suit these settings. To clear them, which also ends its sessions: {STOP}"
-            ),
-        )),
-        ids if !ids.is_empty() && !is_service_metered() => Some(Note::new(
-            Code::Unreached,
-            format!(
-                "Work went to background session {}, which is not metered: the background service \
-             started without claude-metered. To meter later sessions, end it and all of its \
-             sessions: {STOP}",
-                ids.join(", "),
-            ),
-        )),
-        ids => Some(sessions::background_note(
-            &ids,
-            panes,
-            &own.ledger.launch.id,
-            sessions.journal.is_on,
-        )),
+    let (work, rows) = match onward {
+        Onward::Nowhere => return None,
+        _ if launch.plan.is_stuck_in_service => {
+            let text = "The background service still has our telemetry variables from an earlier \
+                launch, and they don't suit these settings. To clear them, which also ends its sessions:";
+            return Some(Note::new(Code::TelemetryStuck, format!("{text} {STOP}")));
+        }
+        Onward::Unknown => {
+            let text = "Work may have gone to the background: we got no list of the sessions.";
+            return Some(Note::new(Code::Background, text));
+        }
+        Onward::Tmux(names) => {
+            let own_row = vec![launch.setup.launch_id.clone()];
+            (format!("Still running: tmux session {}", names.join(" and ")), own_row)
+        }
+        Onward::Sessions(ids) => {
+            (format!("Work went to background session {}", ids.join(" and ")), ids)
+        }
     };
-    for note in mitigation_notes(launch, own, running, has_handed_on).into_iter().chain(note) {
-        own.ledger.launch.add_note(note);
+    if !is_metered() {
+        let why = "which is not metered: the background service started without claude-metered";
+        let remedy = "To meter later sessions, end it and all of its sessions";
+        return Some(Note::new(Code::Unreached, format!("{work}, {why}. {remedy}: {STOP}")));
     }
+    let commands = rows.iter().map(|id| format!("`claude-metered meter last --launch {id}`"));
+    let figures = if sessions.journal.is_on {
+        format!("For the figures: {}", Vec::from_iter(commands).join(" and "))
+    } else {
+        "History is off, so the figures are not kept.".to_owned()
+    };
+    Some(Note::new(Code::Background, format!("{work}. {figures}")))
 }
 
 /// A mitigation in the environment stays with a service or a tmux server that this launch started,
 /// and does not reach one that ran before.
-fn mitigation_notes(
-    launch: &Prepared,
-    own: &Own,
-    running: Option<Service>,
-    has_handed_on: bool,
-) -> Vec<Note> {
-    let mode = launch.setup.mode;
-    let started_service = mode != Mode::Print
-        && running.is_some_and(|service| own.starter.may_have_started(service, process::is_alive));
+fn mitigation_notes(launch: &Prepared, own: &Own, has_handed_on: bool) -> Vec<Note> {
+    let is_ours = |service| own.starter.may_have_started(service, process::is_alive);
+    let started_service =
+        own.mode != Mode::Print && Service::running(&config_dir()).is_some_and(is_ours);
+    let stuck_to = |names: &str, place: &str, remedy: &str| {
+        let text =
+            format!("Mitigation {names} stuck to {place}, and applies to its later sessions.");
+        Note::new(Code::MitigationStuck, format!("{text} To clear it{remedy}"))
+    };
     let (mut notes, mut stuck) = (Vec::new(), Vec::new());
     for mitigation @ &&Mitigation { name, variable, sticks, .. } in &launch.setup.mitigations {
         let follows = launch.plan.settings.contains_key(variable);
-        if started_service && sticks && (!follows || own.foreground.has_restarted) {
+        if started_service && sticks && (!follows || own.heard.has_restarted) {
             stuck.push(*mitigation);
         } else if has_handed_on && !follows {
             notes.push(mitigation.overridden_by("the background service"));
         }
-        if mode == Mode::Tmux && !follows && service::tmux_has_variable(variable) {
-            let text = format!(
-                "Mitigation {name} stuck to the tmux server, and applies to its later sessions. \
-                 To clear it: `tmux set-environment -gu {variable}`"
-            );
-            notes.push(Note::new(Code::MitigationStuck, text));
+        if own.mode == Mode::Tmux && !follows && service::tmux_has_variable(variable) {
+            let remedy = format!(": `tmux set-environment -gu {variable}`");
+            notes.push(stuck_to(name, "the tmux server", &remedy));
         }
     }
     if !stuck.is_empty() {
-        let text = format!(
-            "Mitigation {} stuck to the background service that this launch started, and applies \
-             to its later sessions. To clear it, which also ends those sessions: {STOP}",
-            mitigations::names(stuck)
-        );
-        notes.push(Note::new(Code::MitigationStuck, text));
+        let place = "the background service that this launch started";
+        let remedy = format!(", which also ends those sessions: {STOP}");
+        notes.push(stuck_to(&mitigations::names(stuck), place, &remedy));
     }
     notes
 }

@@ -7,7 +7,6 @@
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{self, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 use std::{env, mem, thread};
 
@@ -16,15 +15,16 @@ use anyhow::{Context, Result};
 use super::log;
 use super::meter::Meter;
 use super::port::{self, Port};
-use super::sessions::{Own, Sessions};
+use super::rows::Own;
+use super::sessions::Sessions;
 use crate::claude::arguments::Mode;
 use crate::claude::client::Client;
+use crate::claude::service;
 use crate::claude::variables::{CONFIG_DIR, INTERNAL, is_telemetry};
 use crate::history::History;
-use crate::model::{Code, Progress, Work};
+use crate::model::{Code, Note, Progress, Work};
 use crate::otlp::Collector;
-use crate::process;
-use crate::process::detach::{self, Link};
+use crate::process::{self, detach, detach::Link};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// A keeper may have to wait for the client's answers, a collector and the disk.
@@ -32,182 +32,156 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// The variables that may hold a relative path.
 const PATHS: [&str; 3] = [CONFIG_DIR, "CLAUDE_METERED_DATA_DIR", log::VARIABLE];
 
-/// Moves the port to a keeper, and returns that one's process id and the link to it. The launch's
-/// own work goes on in `own_processes`.
+/// Moves the port to a keeper, and returns once that has taken over. The launch's own work goes on
+/// in the processes `pids`.
 pub(super) fn start(
-    meter: &Meter,
-    listener: &TcpListener,
-    own_processes: &[u32],
-) -> Result<(u32, Link)> {
-    let sessions = &mut *meter.sessions();
-    let started = spawn(command(&meter.client)?, listener, sessions, own_processes);
-    log::write(format_args!("keeper: {:?}", started.as_ref().map(|(pid, _)| pid)));
-    if started.is_ok() {
-        (sessions.port, sessions.workers, sessions.accounts) = Default::default();
-    }
-    started
-}
-
-/// At Ctrl-Z. Sessions that go on meanwhile would drop their events if nobody answered.
-pub(super) fn start_if_shared(meter: &mut Meter, client: u32) -> Option<Link> {
-    let is_tmux = meter.sessions().own.as_ref()?.foreground.mode == Mode::Tmux;
-    if !is_tmux && !meter.sessions().port.as_mut()?.is_shared() {
-        return None;
-    }
-    let listener = meter.stop()?;
-    let started = start(meter, &listener, &[client]);
-    if started.is_err() {
-        meter.resume(listener);
-    }
-    started.ok().map(|(_, link)| link)
-}
-
-/// After `start_if_shared`, fetches what the launch's own client has done since.
-pub(super) fn collect(mut link: Link, own: &mut Own, own_processes: &[u32]) {
-    match link.send(&own_processes).and_then(|()| link.receive::<(Own, Work)>(PATIENCE)) {
-        Ok((newer, more_work)) => {
-            *own = Own { work: mem::take(&mut own.work), ..newer };
-            own.work.append(more_work);
-        }
-        Err(_) => own.ledger.launch.add_note(Code::ReceiverFailed.into()),
-    }
-}
-
-/// Finds a new keeper for each port that has lost its holder while its service runs.
-pub(super) fn recover(client: &Client, relay: Option<&Collector>) {
-    for port in Port::abandoned().into_iter().filter(Port::is_of_our_config) {
-        let relay = if port.relay.is_empty() { None } else { relay };
-        if !port.serves_running_service() {
-            port.release();
-        // Only a launch with the same collector can pass the logs on as before.
-        } else if port.relay == port::fingerprint(relay) {
-            let started = take_over(port, client, relay);
-            log::write(format_args!("a new keeper for an abandoned port: {started:?}"));
-        }
-    }
-}
-
-fn take_over(port: Port, client: &Client, relay: Option<&Collector>) -> Result<u32> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port))?;
-    let mut command = command(client)?;
-    // The service knows nothing of a collector that only this launch's shell names.
-    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    for name in names.filter(|name| relay.is_none() && is_telemetry(name)) {
-        command.env_remove(name);
-    }
-    let sessions = Sessions::new(Some(port), None, relay.cloned());
-    Ok(spawn(command, &listener, &sessions, &[])?.0)
-}
-
-/// Our environment tells the keeper what the service's would be without us.
-fn command(client: &Client) -> Result<Command> {
+    client: &Client,
+    sessions: &mut Sessions,
+    port: &TcpListener,
+    pids: &[u32],
+) -> Result<Link> {
+    // Our environment tells the keeper what the service's would be without us.
     let mut command = detach::command(&[INTERNAL, "keep"])?;
     command.arg(&client.path);
     for name in PATHS {
         command.envs(env::var_os(name).and_then(|path| Some((name, path::absolute(path).ok()?))));
     }
-    Ok(command)
+    // But the service of another launch knows nothing of a collector that only our shell names.
+    if sessions.own.is_none() && sessions.collector.is_none() {
+        let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        names.filter(|name| is_telemetry(name)).for_each(|name| _ = command.env_remove(name));
+    }
+    let mut link = detach::spawn(command, port.try_clone()?.into())?;
+    let answer = link.send(&(&*sessions, pids)).and_then(|()| link.receive::<u32>(PATIENCE));
+    log::write(format_args!("keeper: {answer:?}"));
+    answer?;
+    (sessions.port, sessions.workers, sessions.accounts) = Default::default();
+    Ok(link)
 }
 
-/// Returns once the keeper has taken over.
-fn spawn(
-    command: Command,
-    listener: &TcpListener,
-    sessions: &Sessions,
-    own_processes: &[u32],
-) -> Result<(u32, Link)> {
-    let (pid, mut link) = detach::spawn(command, listener.try_clone()?.into())?;
-    link.send(&(sessions, own_processes))?;
-    link.receive::<()>(PATIENCE)?;
-    Ok((pid, link))
+/// At Ctrl-Z. Sessions that go on meanwhile would drop their events if nobody answered.
+pub(super) fn start_if_shared(meter: &mut Meter, client: u32) -> Option<Link> {
+    let is_tmux = meter.sessions().own.as_ref()?.mode == Mode::Tmux;
+    if !is_tmux && !meter.sessions().port.as_mut()?.is_shared() {
+        return None;
+    }
+    let listener = meter.stop()?;
+    let started = start(&meter.client, &mut meter.sessions(), &listener, &[client]);
+    started.inspect_err(|_| meter.resume(listener)).ok()
+}
+
+/// After `start_if_shared`, fetches what the launch's own client has done since.
+pub(super) fn collect(mut link: Link, mut own: Own, pids: &[u32]) -> Own {
+    let answer = link.send(&pids).and_then(|()| link.receive::<(Own, Work)>(PATIENCE));
+    let Ok((newer, more_work)) = answer else {
+        own.ledger.launch.add_note(Code::ReceiverFailed.into());
+        return own;
+    };
+    own.work.append(more_work);
+    Own { work: own.work, ..newer }
+}
+
+/// Finds a new keeper for each port that has lost its holder while its service runs.
+pub(super) fn recover(client: &Client, relay: Option<&Collector>) {
+    for port in Port::abandoned().into_iter().filter(Port::is_of_our_config) {
+        // Only a launch with the same collector can pass the logs on as before.
+        let collector = if port.relay.is_empty() { None } else { relay.cloned() };
+        if !port.serves_running_service() {
+            port.release();
+        } else if port.relay == port::fingerprint(collector.as_ref())
+            && let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port))
+        {
+            let mut sessions = Sessions { port: Some(port), collector, ..Sessions::default() };
+            let _ = start(client, &mut sessions, &listener, &[]);
+        }
+    }
 }
 
 /// The keeper's life.
 pub fn run(client: PathBuf) -> Result<()> {
     process::platform::show_as(c"claude-metered");
     let (listener, mut link) = detach::attach()?;
-    let (mut sessions, own_processes): (Sessions, Vec<u32>) = link.receive(PATIENCE)?;
+    let (mut sessions, mut pids): (Sessions, Vec<u32>) = link.receive(PATIENCE)?;
     log::start();
     sessions.port.as_mut().context("no port")?.save();
-    sessions.own.take_if(|_| own_processes.is_empty());
-    let meter = Meter::new(sessions, Client::at(client), true);
-    let mut keeper = Keeper { meter, own_processes };
+    if pids.is_empty() {
+        sessions.own = None;
+    }
+    let mut meter = Meter::new(sessions, Client::at(client), true);
     // Before the launcher lets go of its journal, or its running rows would read as killed.
-    keeper.save_changes(true);
-    keeper.meter.resume(listener.into());
-    link.send(&())?;
+    meter.sessions().save_own(Progress::running_here());
+    meter.sessions().save_workers(true);
+    meter.resume(listener.into());
+    link.send(&std::process::id())?;
 
-    keeper.await_launcher(link);
-    keeper.stay_while_needed()
+    if let Some(later_pids) = await_launcher(&mut meter, link) {
+        pids = later_pids;
+    }
+    let mut is_needed = true;
+    while is_needed {
+        thread::sleep(CHECK_INTERVAL);
+        let has_own_work = pids.iter().any(|pid| process::is_alive(*pid));
+        let by_files = meter.sessions().is_needed();
+        is_needed =
+            has_own_work || by_files.unwrap_or_else(|| service::has_live_session(&meter.client));
+        if !is_needed {
+            meter.sessions().port.iter().for_each(Port::release);
+            meter.stop();
+            meter.sessions().settle_accounts(false);
+        }
+        if !has_own_work {
+            end_own_work(&mut meter.sessions());
+        }
+        meter.sessions().save_workers(is_needed);
+    }
+    let closed = meter.sessions().journal.close();
+    log::write(format_args!("the keeper ends: {closed:?}"));
+    closed?.map_or(Ok(()), |path| History::catch_up(&path))
 }
 
-struct Keeper {
-    meter: Meter,
-    own_processes: Vec<u32>,
-}
-
-impl Keeper {
-    /// A launcher that was only suspended asks for its own figures when its client has ended.
-    fn await_launcher(&mut self, mut link: Link) {
-        let asked = loop {
-            match link.receive::<Vec<u32>>(CHECK_INTERVAL) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => self.save_changes(true),
-                result => break result,
+/// A launcher that was only suspended asks for its own figures when its client has ended. Returns
+/// the processes in which its work goes on even then.
+fn await_launcher(meter: &mut Meter, mut link: Link) -> Option<Vec<u32>> {
+    let pids: Vec<u32> = loop {
+        match link.receive(CHECK_INTERVAL) {
+            Ok(pids) => break pids,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                meter.sessions().save_workers(true)
             }
-        };
-        let Ok(own_processes) = asked else {
-            if let Some(own) = self
-                .meter
-                .sessions()
-                .own
-                .as_mut()
-                .filter(|own| own.foreground.mode == Mode::Interactive)
-            {
+            Err(_) => {
+                let mut sessions = meter.sessions();
+                let own = sessions.own.as_mut().filter(|own| own.mode == Mode::Interactive)?;
                 own.ledger.launch.add_note(Code::LauncherKilled.into());
+                return None;
             }
-            return;
-        };
-        // As at the exit of a launcher, so that the figures have every export and its fate.
-        let listener = self.meter.stop();
-        self.meter.sessions().settle_accounts(true);
-        self.own_processes = own_processes;
-        let mut own = self.meter.sessions().own.take();
-        let work = own.as_mut().map(|own| mem::take(&mut own.work));
-        if self.own_processes.is_empty() {
-            own.iter().for_each(|own| self.meter.sessions().save_own(own, Progress::Ended));
         }
-        let _ = link.send(&(&own, work));
-        self.meter.sessions().own = if self.own_processes.is_empty() { None } else { own };
-        listener.into_iter().for_each(|listener| self.meter.resume(listener));
+    };
+    // As at the exit of a launcher, so that the figures have every export and its fate.
+    let listener = meter.stop();
+    let mut sessions = meter.sessions();
+    sessions.settle_accounts(true);
+    let work = sessions.own.as_mut().map(|own| mem::take(&mut own.work));
+    if pids.is_empty() {
+        sessions.save_own(Progress::Ended);
     }
+    let _ = link.send(&(&sessions.own, work));
+    sessions.own.take_if(|_| pids.is_empty());
+    drop(sessions);
+    meter.resume(listener?);
+    Some(pids)
+}
 
-    fn stay_while_needed(mut self) -> Result<()> {
-        let mut is_needed = true;
-        while is_needed {
-            thread::sleep(CHECK_INTERVAL);
-            let has_own_work = self.own_processes.iter().any(|pid| process::is_alive(*pid));
-            is_needed = has_own_work || self.meter.is_needed();
-            if !is_needed {
-                self.meter.sessions().port.iter().for_each(Port::release);
-                self.meter.stop();
-                self.meter.sessions().settle_accounts(false);
-            }
-            if !has_own_work {
-                self.meter.sessions().end_own_work();
-            }
-            self.save_changes(is_needed);
-        }
-        let closed = self.meter.sessions().journal.close();
-        log::write(format_args!("the keeper ends: {closed:?}"));
-        closed?.map_or(Ok(()), |path| History::catch_up(&path))
-    }
-
-    fn save_changes(&mut self, goes_on: bool) {
-        let mut sessions = self.meter.sessions();
-        let own = sessions.own.iter().filter(|own| own.foreground.runs_session());
-        let own = own.map(|own| own.ledger.standing(Progress::running_here()));
-        for row in Vec::from_iter(own.chain(sessions.background(goes_on))) {
-            sessions.journal.save(row);
+fn end_own_work(sessions: &mut Sessions) {
+    let has_file = sessions.port.as_ref().is_some_and(|port| port.access.is_in_settings);
+    let has_moved = sessions.workers.values().any(|w| w.for_history(Progress::Ended).is_some());
+    if let Some(Own { ledger, .. }) = &mut sessions.own {
+        ledger.launch.remove_notes(|note| note.code == Code::Background);
+        // Only this launch's client has the port's settings file, so any session with it is its.
+        if has_file && has_moved {
+            let text = "Work went on in background sessions. `claude-metered meter list` has them.";
+            ledger.launch.add_note(Note::new(Code::Background, text));
         }
     }
+    sessions.save_own(Progress::Ended);
+    sessions.own = None;
 }

@@ -6,7 +6,6 @@ use std::{io, mem};
 
 use hyper::HeaderMap;
 
-use super::port::Port;
 use super::routing::{self, First};
 use super::sessions::Sessions;
 use crate::claude::client::Client;
@@ -58,17 +57,6 @@ impl Meter {
         self.sessions().accounts = accounts;
         Some(listener)
     }
-
-    /// Whether background work may still report. A session can outlive its service.
-    pub fn is_needed(&self) -> bool {
-        let mut sessions = self.sessions();
-        let has_worker = sessions.workers.values().any(|worker| worker.is_alive() == Some(true));
-        let is_needed = sessions.port.as_mut().map_or(Some(false), Port::is_needed);
-        drop(sessions);
-        let has_live_session =
-            || service::sessions(&self.client).is_some_and(|all| all.iter().any(|s| s.is_live()));
-        has_worker || is_needed.unwrap_or_else(has_live_session)
-    }
 }
 
 /// A panic while counting is reported as a lost export, and the ledgers stay usable.
@@ -113,7 +101,7 @@ fn ask_and_count(
     sessions.count(delivery, &listing);
     let own = sessions.collector.clone();
     let row = match sessions.worker(&first.session) {
-        Some(worker) if worker.target.is_none() => worker.ledger.launch.id.clone(),
+        Some(worker) if !worker.is_routed => worker.ledger.launch.id.clone(),
         _ => return sessions.target_of(Some(&first.session)),
     };
     drop(sessions);
@@ -121,10 +109,11 @@ fn ask_and_count(
     let found = routing::find(&row, first, headers, own.as_ref(), client);
     let mut sessions = lock(shared);
     let worker = sessions.worker(&first.session)?;
-    let target = found.unwrap_or_else(|note| {
+    worker.is_routed = true;
+    worker.target = found.unwrap_or_else(|note| {
         worker.ledger.launch.remove_notes(|old| old.code == Code::Bypassed);
         worker.ledger.launch.add_note(note);
         None
     });
-    worker.target.insert(target).clone()
+    worker.target.clone()
 }

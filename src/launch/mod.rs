@@ -1,6 +1,5 @@
 //! One launch from start to end, and the keeper that can outlive it.
 
-pub mod attribution;
 mod files;
 mod follow_up;
 pub mod keeper;
@@ -9,6 +8,7 @@ mod meter;
 pub mod port;
 mod prepare;
 mod routing;
+pub mod rows;
 mod sessions;
 
 use std::ffi::OsString;

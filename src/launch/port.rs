@@ -192,9 +192,12 @@ impl Port {
         self.set(self.access.confirmed(running_service()));
     }
 
-    /// The client lists sessions that this launch started, and the service's files show no service.
-    pub(super) fn suspect_hidden_service(&mut self) {
-        if self.access.senders == Senders::Client && running_service().is_none() {
+    /// The client may have started a service that its files don't show.
+    pub(super) fn after_exit(&mut self, has_handed_on: bool, has_used_service: bool) {
+        let is_unseen = || self.access.senders == Senders::Client && running_service().is_none();
+        if has_handed_on && self.access.is_in_settings {
+            self.confirm();
+        } else if (has_handed_on || has_used_service) && is_unseen() {
             self.set(Access { senders: Senders::PerhapsService, ..self.access });
         }
     }

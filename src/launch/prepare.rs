@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::attribution::Foreground;
 use super::files::{self, Mark};
 use super::log;
 use super::meter::Meter;
 use super::port::{self, Port, Senders, Starter};
-use super::sessions::{self, Own, Sessions};
+use super::rows::{self, Heard, Own};
+use super::sessions::Sessions;
 use crate::analysis::Ledger;
 use crate::claude::arguments::{Arguments, Mode};
 use crate::claude::client::{self, Client};
@@ -28,7 +28,7 @@ use crate::claude::settings;
 use crate::claude::undocumented::Service;
 use crate::claude::variables::ENV_FILE;
 use crate::claude::wrapper::{Kind, Program};
-use crate::model::{Code, Launch, LaunchKind, Note};
+use crate::model::{Code, Launch, LaunchKind, Note, Work};
 use crate::otlp::{Address, Server};
 
 /// To have the client fetch its organisation's settings is too slow for every launch.
@@ -207,22 +207,19 @@ impl Prepared {
             row.add_note(reason.clone());
         }
         if let Ok(folder) = env::current_dir() {
-            sessions::set_folder(&mut row, &folder);
+            rows::set_folder(&mut row, &folder);
         }
-        let starter =
-            Starter { pid, is_exact: setup.program.kind == Kind::Client, earlier: self.service };
+        let is_exact = setup.program.kind == Kind::Client;
+        let (starter, mode) = (Starter { pid, is_exact, earlier: self.service }, setup.mode);
+        let ledger = Ledger::new(row, plan.choices.clone());
         let own =
-            Own::new(Ledger::new(row, plan.choices.clone()), Foreground::new(setup.mode), starter);
+            Some(Own { ledger, mode, starter, heard: Heard::default(), work: Work::default() });
         let port = self.server.as_mut().map(|server| {
-            server.may_move = setup.mode != Mode::Print;
-            Port::new(
-                server.address.clone(),
-                &setup.launch_id,
-                plan,
-                server.may_move.then_some(starter),
-            )
+            server.may_move = mode != Mode::Print;
+            let starter = server.may_move.then_some(starter);
+            Port::new(server.address.clone(), &setup.launch_id, plan, starter)
         });
-        let sessions = Sessions::new(port, Some(own), plan.relay.clone());
+        let sessions = Sessions { port, own, collector: plan.relay.clone(), ..Sessions::default() };
         let mut meter = Meter::new(sessions, self.client.clone(), self.metering == Metering::On);
         if let Some(server) = self.server.take() {
             meter.start(Ok(server));

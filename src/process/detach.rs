@@ -23,11 +23,10 @@ pub fn command(arguments: &[&str]) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Returns the copy's process id, and the link to it.
-pub fn spawn(mut command: Command, socket: OwnedFd) -> io::Result<(u32, Link)> {
+pub fn spawn(mut command: Command, socket: OwnedFd) -> io::Result<Link> {
     let (ours, theirs) = UnixStream::pair()?;
     command.stdin(OwnedFd::from(theirs)).stdout(socket).stderr(Stdio::null());
-    Ok((off_the_terminal(&mut command).spawn()?.id(), Link(BufReader::new(ours))))
+    off_the_terminal(&mut command).spawn().map(|_| Link(BufReader::new(ours)))
 }
 
 /// Gives the process a session of its own, and none of our blocked signals.

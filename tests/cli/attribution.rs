@@ -3,9 +3,8 @@
 use claude_metered::claude::arguments::Mode;
 use claude_metered::claude::service::Listed;
 use claude_metered::claude::undocumented::Service;
-use claude_metered::launch::attribution::{Evidence, Foreground, Owner, owner};
 use claude_metered::launch::port::{Access, Senders, Starter};
-use claude_metered::model::{Event, Kind};
+use claude_metered::launch::rows::{Evidence, Owner};
 
 const CLIENT: u32 = 10;
 
@@ -60,29 +59,19 @@ fn a_new_session_id_is_the_launchs_only_on_evidence() {
         (Some(Mode::Service), false, None, 7, false, &new),
         (None, true, Some(("interactive", "")), 0, false, &new),
     ] {
-        let event = Event {
-            session: "new".into(),
-            time_ms: None,
-            sequence: Some(sequence),
-            fingerprint: 0,
-            is_flawed: false,
-            kind: Kind::Other,
-        };
-        let own = mode
-            .map(|mode| Foreground { sessions: ["front".into()].into(), ..Foreground::new(mode) });
         let session = listed.map(|(kind, id)| Listed {
             kind: kind.into(),
             id: id.into(),
             ..Listed::default()
         });
-        let rows = &[("old-1", is_continued)];
         let evidence = Evidence {
-            event: &event,
-            own: own.as_ref(),
+            session: "new",
+            mode,
+            is_second_process: sequence == 0,
             is_shared,
             listed: session.as_ref(),
-            rows,
+            workers: vec![("old-1", is_continued)],
         };
-        assert_eq!(owner(evidence), *expected, "{mode:?} {is_shared} {listed:?} {sequence}");
+        assert_eq!(evidence.owner(), *expected, "{mode:?} {is_shared} {listed:?} {sequence}");
     }
 }

@@ -164,6 +164,7 @@ fn tmux_sees_claude_in_the_pane_after_the_shell_set_up() {
             tmux(&["capture-pane", "-p"]).contains("for shortcuts").then_some(())
         });
         assert_eq!(tmux(&["display", "-p", "#{pane_current_command}"]), "claude\n");
-        assert_eq!(rig.meter("report --format json").json["launches"]["total"], 1);
+        let launches = || rig.meter("report --format json").json["launches"]["total"].as_u64();
+        eventually("its row", || (launches() == Some(1)).then_some(()));
     });
 }
