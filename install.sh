@@ -39,7 +39,9 @@ get() {
             fi
             ;;
         *://*) fail "$release is neither an https address nor a folder" ;;
-        *) cp -- "$release/$1" "$scratch/$1" ;;
+        # Not cp: on macOS it would copy a download's quarantine flag, and tar would hand that on to
+        # the program, which Gatekeeper then blocks.
+        *) cat -- "$release/$1" >"$scratch/$1" ;;
     esac || fail "could not get $release/$1"
 }
 
@@ -51,13 +53,15 @@ checksum() {
 # shellcheck disable=SC2016,SC2088
 advise() {
     path_line="export PATH=\"$folder:\$PATH\""
-    case ${SHELL:-} in
+    case $target:${SHELL:-} in
         */fish)
             file='~/.config/fish/config.fish'
             path_line="fish_add_path \"$folder\""
             line='claude-metered meter init fish | source'
             ;;
-        */zsh) file='~/.zshrc' line='eval "$(claude-metered meter init zsh)"' ;;
+        # On macOS a terminal starts bash as a login shell, and the default shell is zsh.
+        *darwin:*/bash) file='~/.bash_profile' line='eval "$(claude-metered meter init bash)"' ;;
+        */zsh | *darwin:*) file='~/.zshrc' line='eval "$(claude-metered meter init zsh)"' ;;
         *) file='~/.bashrc' line='eval "$(claude-metered meter init bash)"' ;;
     esac
     printf '\nTo meter every session, add this to the end of %s and open a new terminal:\n\n' "$file"

@@ -77,6 +77,15 @@ fn it_prints_the_lines_for_the_users_shell() {
 }
 
 #[test]
+fn on_macos_it_names_the_file_that_the_shell_reads_and_copies_no_attribute() {
+    let mut sandbox = with_release("Darwin", "arm64");
+    sandbox.script("bin/cp", "exit 1");
+    for (shell, file) in [("", "~/.zshrc"), ("/bin/bash", "~/.bash_profile")] {
+        assert_holds(&install(sandbox.set("SHELL", shell)).stdout, &[file]);
+    }
+}
+
+#[test]
 fn a_wrong_checksum_leaves_the_old_program() {
     let sandbox = with_release("Linux", "x86_64");
     install(&sandbox);
