@@ -34,11 +34,11 @@ jobs:
           sudo apt-get update -qq
           sudo apt-get install -y -qq musl-tools
           echo "CC_${TARGET//-/_}=musl-gcc" >> "$GITHUB_ENV"
-      - run: cargo build --release --locked --target "$TARGET"
+      - run: cargo build --profile dist --locked --target "$TARGET"
       - name: Pack
         run: |
           mkdir "$NAME"
-          cp -R "target/$TARGET/release/claude-metered" README.md CHANGELOG.md LICENSE docs "$NAME"
+          cp -R "target/$TARGET/dist/claude-metered" README.md CHANGELOG.md LICENSE docs "$NAME"
           "$NAME/claude-metered" meter demo
           tar czf "$NAME.tar.gz" "$NAME"
       - uses: actions/upload-artifact@v7
