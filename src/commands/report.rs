@@ -46,7 +46,7 @@ pub fn run(options: &ReportOptions, chosen: &[&Mitigation]) -> Result<ExitCode> 
     };
     let printed = match options.format {
         ReportFormat::Table if is_empty => super::print_prose(&absence()?),
-        ReportFormat::Table => super::print(&text::table(&report, screen)),
+        ReportFormat::Table => super::print(&text::text(&report, screen)),
         ReportFormat::Json => super::write_stdout(|out| json::report(out, &report)),
         ReportFormat::Html => super::print(&html::report(&page(report)?)),
         ReportFormat::Markdown => super::print(&markdown::report(&page(report)?)),

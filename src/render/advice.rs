@@ -34,12 +34,8 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
         let start =
             screen.paint(style, format!("  {:NAME_WIDTH$}  {amount:>width$}", rating.mitigation));
         let sentence = screen.prose(&sentence(rating, total.cost));
-        items += &match screen.is_narrow() {
-            true => format!("{start}\n{}", screen.wrap(&sentence, "    ", "    ")),
-            false => {
-                screen.wrap(&sentence, &format!("{start}  "), &" ".repeat(NAME_WIDTH + width + 6))
-            }
-        };
+        items +=
+            &screen.wrap(&sentence, &format!("{start}  "), &" ".repeat(NAME_WIDTH + width + 6));
     }
     let ending = match export_line(advice) {
         Some(line) => {

@@ -83,40 +83,33 @@ fn dearest(detail: &Detail, time_zone: &TimeZone, screen: Screen) -> String {
         false => times::day_and_time(time_ms, time_zone),
     };
 
-    let mut rows = Vec::new();
+    let mut table = Table::new(&["dearest", ""], &["tokens", "cost"], &["tokens"]);
+    let mut add = |kind: &str, what: String, count: u64, cost| {
+        table.add(vec![kind.to_owned(), what, tokens(count), money_if_known(cost)], PLAIN, 0.0);
+    };
     let mut large = rebuilds.iter().filter(|(_, rebuild)| rebuild.tokens >= LARGE_REBUILD_TOKENS);
     for (time_ms, rebuild) in large.by_ref().take(MAX_REBUILDS) {
         let Rebuilds { thread, cause, .. } = rebuild;
         let kind = if *thread == Thread::Main { "rebuild" } else { "agent rebuild" };
         let what = format!("{} {}", when(*time_ms), names::cause(cause));
-        rows.push((kind, what, rebuild.tokens, rebuild.known_cost()));
+        add(kind, what, rebuild.tokens, rebuild.known_cost());
     }
     let rest: Vec<&Rebuilds> = large.map(|(_, rebuild)| rebuild).collect();
     if !rest.is_empty() {
         let (count, cost) = (rest.iter().map(|r| r.tokens), rest.iter().map(|r| r.known_cost()));
-        rows.push(("rebuilds", format!("{} more", rest.len()), count.sum(), cost.sum()));
+        add("rebuilds", format!("{} more", rest.len()), count.sum(), cost.sum());
     }
     for turn in turns.iter().take(MAX_DEAREST).filter(|_| turns.len() > 1) {
         let what =
             format!("{} {}", when(turn.started_ms), counted(turn.totals.requests, "request"));
-        rows.push(("turn", what, turn.totals.tokens(), Some(turn.totals.cost)));
+        add("turn", what, turn.totals.tokens(), Some(turn.totals.cost));
     }
     for agent in agents.iter().take(MAX_DEAREST) {
         let id = &agent.id[..agent.id.floor_char_boundary(7)];
         let what = format!("{} {id}", agent.type_name).trim_start().to_owned();
-        rows.push(("agent", what, agent.totals.tokens(), Some(agent.totals.cost)));
+        add("agent", what, agent.totals.tokens(), Some(agent.totals.cost));
     }
-    if rows.is_empty() {
-        return String::new();
-    }
-    let mut table = Table::new(&["dearest", ""], &["tokens", "cost"]);
-    for (kind, what, count, cost) in rows {
-        table.add(vec![kind.to_owned(), what, tokens(count), money_if_known(cost)], PLAIN, 0.0);
-    }
-    if screen.is_narrow() {
-        table.leave_out("tokens");
-    }
-    table.render(screen, screen.prose_width())
+    table.render(screen)
 }
 
 fn footer(launch: &Launch, launches: Option<usize>, time_zone: &TimeZone) -> String {

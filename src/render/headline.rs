@@ -33,16 +33,6 @@ impl Headline<'_> {
         }
     }
 
-    /// With both shares near the start, for a narrow screen.
-    pub fn short(self) -> String {
-        let (summaries, total) = (self.summaries(), self.total());
-        format!(
-            "hidden {}, {AGENT_SUMMARY} {summaries} {}",
-            self.hidden(),
-            unbroken(&format!("of {total}"))
-        )
-    }
-
     /// On its own.
     pub fn line(self) -> String {
         let (summaries, total) = (self.summaries(), self.total());

@@ -4,9 +4,10 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::figures::{counted, money};
 use super::page::Page;
-use super::text::inert;
+use super::table::{Line, Table};
+use super::text::{BOLD, inert};
 use super::{advice, chart, hidden, report, times};
-use crate::model::report::{Dimension, Grouping, Report};
+use crate::model::report::{Dimension, Report};
 
 /// What a page shows besides the grouping that was asked for.
 pub const SECTIONS: [Dimension; 4] =
@@ -70,48 +71,41 @@ fn lead(page: &Page) -> Markup {
 }
 
 fn sections(report: &Report) -> Markup {
-    let total = report.tally.total.cost;
-    let findings = report.findings.iter().map(|finding| hidden::cells(finding, total));
     let (asked, standard) = report.groupings.split_first().expect("a report has a grouping");
+    let groups = |grouping| table(&report::table(report, grouping));
     html! {
         @if !report.findings.is_empty() {
             h2 { "Where the hidden cost went" }
-            (table(hidden::TITLES.map(String::from).into(), findings, None))
+            (table(&hidden::table(&report.findings, report.tally.total.cost)))
         }
         @for grouping in standard {
             @match grouping.by {
                 Dimension::Day => { h2 { "Days" } (chart::days(&grouping.groups)) }
                 by if by == asked.by => {}
-                Dimension::Project => { h2 { "Projects" } (groups(report, grouping)) }
-                Dimension::Model => { h2 { "Models" } (groups(report, grouping)) }
-                _ => { h2 { "The dearest sessions" } (groups(report, grouping)) }
+                Dimension::Project => { h2 { "Projects" } (groups(grouping)) }
+                Dimension::Model => { h2 { "Models" } (groups(grouping)) }
+                _ => { h2 { "The dearest sessions" } (groups(grouping)) }
             }
         }
-        h2 { "By " (report::titles(asked.by)[0]) }
-        (groups(report, asked))
+        h2 { "By " (report::dimension_name(asked.by).replace('-', " ")) }
+        (groups(asked))
     }
 }
 
-fn groups(report: &Report, grouping: &Grouping) -> Markup {
-    let rows = report::rows(report, grouping).map(|(cells, _)| cells);
-    table(report::titles(grouping.by), rows, Some(report::total_row(report, grouping.by)))
-}
-
 /// A phone leaves out the minor columns.
-fn table(
-    titles: Vec<String>,
-    rows: impl Iterator<Item = Vec<String>>,
-    total: Option<Vec<String>>,
-) -> Markup {
-    let is_minor = |title: &String| ["requests", "tokens", "summaries"].contains(&title.as_str());
-    let row = |cells: Vec<String>| {
-        html! { tr { @for (cell, title) in cells.iter().zip(&titles) { td.minor[is_minor(title)] { (inert(cell)) } } } }
-    };
+fn table(Table { lines, minor, .. }: &Table) -> Markup {
+    let titles = &lines[0].cells;
+    let is_minor = |title: &String| minor.contains(&title.as_str());
     html! {
         table {
-            thead { tr { @for title in &titles { th.minor[is_minor(title)] { (title) } } } }
-            tbody { @for cells in rows { (row(cells)) } }
-            @if let Some(cells) = total { tfoot { (row(cells)) } }
+            thead { tr { @for title in titles { th.minor[is_minor(title)] { (title) } } } }
+            tbody {
+                @for Line { cells, style, .. } in &lines[1..] {
+                    tr.total[*style == BOLD] {
+                        @for (cell, title) in cells.iter().zip(titles) { td.minor[is_minor(title)] { (cell) } }
+                    }
+                }
+            }
         }
     }
 }

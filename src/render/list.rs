@@ -42,21 +42,16 @@ pub fn text(
     let mut lines = lines(&ended, !shows_all && ended.len() > MAX_LINES);
     let left_out = if shows_all { Vec::new() } else { lines.split_off(MAX_LINES.min(lines.len())) };
 
-    let mut now =
-        Table::new(&["running", "started", "project"], &["length", "cost", "hidden", "10 min"]);
+    let (figures, minor) = (["length", "cost", "hidden", "10 min"], &["length", "started"]);
+    let mut now = Table::new(&["running", "started", "project"], &figures, minor);
     for listed in &running {
-        let mut cells = cells(&line(listed), now_ms, &scope.time_zone, screen);
+        let mut cells = cells(&line(listed), now_ms, &scope.time_zone);
         cells.push(money(listed.lately.unwrap_or_default()));
         now.add(cells, GOOD, 0.0);
     }
-    let mut past = Table::new(&["launch", "started", "project"], &["length", "cost", "hidden"]);
+    let mut past = Table::new(&["launch", "started", "project"], &figures[..3], minor);
     for line in &lines {
-        past.add(cells(line, now_ms, &scope.time_zone, screen), PLAIN, 0.0);
-    }
-    if screen.is_narrow() {
-        now.leave_out("started");
-        now.leave_out("length");
-        past.leave_out("length");
+        past.add(cells(line, now_ms, &scope.time_zone), PLAIN, 0.0);
     }
 
     let mut hints = Vec::new();
@@ -79,14 +74,10 @@ pub fn text(
         None => counted(list.len() as u64, "launch"),
     };
     let title = format!("{launches} {}", inert(&times::scope(scope)));
-    let render = |table: Table, is_empty: bool| match is_empty {
-        true => String::new(),
-        false => table.render(screen, screen.columns.unwrap_or(usize::MAX)),
-    };
     sections([
         screen.paint(DIM, screen.headline(&title)),
-        render(now, running.is_empty()),
-        render(past, lines.is_empty()),
+        now.render_wide(screen),
+        past.render_wide(screen),
         hints.iter().map(|hint| screen.paragraph(&screen.prose(hint))).collect(),
     ])
 }
@@ -123,13 +114,10 @@ fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<ListRow<'a>> {
     lines
 }
 
-fn cells(line: &ListRow, now_ms: i64, time_zone: &TimeZone, screen: Screen) -> Vec<String> {
+fn cells(line: &ListRow, now_ms: i64, time_zone: &TimeZone) -> Vec<String> {
     let ListRow { launch, runs, tally, .. } = line;
-    let id = names::short_id(&launch.id);
     let name = match runs {
-        1 if screen.is_narrow() => id[..id.floor_char_boundary(6)].to_owned(),
-        1 => id.to_owned(),
-        _ if screen.is_narrow() => format!("{} -p", grouped(*runs)),
+        1 => names::short_id(&launch.id).to_owned(),
         _ => format!("{} -p runs", grouped(*runs)),
     };
     let project = match &launch.project {

@@ -2,6 +2,7 @@
 
 use super::figures::money;
 use super::page::Page;
+use super::table::{Line, Table};
 use super::text::{inert, sections};
 use super::{advice, hidden, report, times};
 
@@ -21,28 +22,26 @@ pub fn report(page: &Page) -> String {
         advice::best(&page.advice),
     );
 
-    let grouping = &report.groupings[0];
-    let groups = report::rows(report, grouping).map(|(cells, _)| cells);
-    let groups = groups.chain([report::total_row(report, grouping.by)]).collect();
-    let findings = report.findings.iter().map(|finding| hidden::cells(finding, total)).collect();
     let remarks = report::launches(&report.launches).into_iter().chain(report::cautions(report));
     sections([
         lead,
-        table(hidden::TITLES.map(String::from).into(), findings),
-        table(report::titles(grouping.by), groups),
+        table(&hidden::table(&report.findings, total)),
+        table(&report::table(report, &report.groupings[0])),
         remarks.map(|remark| escaped(&remark) + "\n").collect(),
     ])
 }
 
-fn table(titles: Vec<String>, rows: Vec<Vec<String>>) -> String {
-    if rows.is_empty() {
+fn table(table: &Table) -> String {
+    let [titles, lines @ ..] = &table.lines[..] else { return String::new() };
+    if lines.is_empty() {
         return String::new();
     }
-    let line = |cells: &Vec<String>| {
-        format!("| {} |\n", cells.iter().map(|cell| escaped(cell)).collect::<Vec<_>>().join(" | "))
+    let row = |line: &Line| {
+        let cells: Vec<String> = line.cells.iter().map(|cell| escaped(cell)).collect();
+        format!("| {} |\n", cells.join(" | "))
     };
-    let rule = format!("| --- |{}\n", " ---: |".repeat(titles.len() - 1));
-    line(&titles) + &rule + &rows.iter().map(line).collect::<String>()
+    let rule = format!("| --- |{}\n", " ---: |".repeat(titles.cells.len() - 1));
+    row(titles) + &rule + &lines.iter().map(row).collect::<String>()
 }
 
 /// So that a name makes no link, tag, mention or cell. Inside a word, `_` is plain already.

@@ -43,16 +43,6 @@ pub fn subject(subject: &Subject) -> String {
     }
 }
 
-/// For a narrow screen.
-pub fn short_subject(finding: &Subject) -> String {
-    match finding {
-        Subject::Requests(_) | Subject::Rebuilds(_, Cause::Uncached) => subject(finding),
-        Subject::Rebuilds(Thread::Main, Cause::Other(name)) => name.replace('_', " "),
-        Subject::Rebuilds(Thread::Main, why) => format!("rebuild {}", cause(why)),
-        Subject::Rebuilds(Thread::Subagent, why) => format!("agent rebuild, {}", why.code()),
-    }
-}
-
 pub fn cause(cause: &Cause) -> String {
     match cause {
         Cause::Expired => "after a pause".to_owned(),

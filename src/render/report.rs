@@ -14,20 +14,8 @@ use crate::analysis::report::NO_KEY;
 use crate::model::Tally;
 use crate::model::report::{Dimension, Group, Grouping, Launches, Report};
 
-pub fn table(report: &Report, screen: Screen) -> String {
+pub fn text(report: &Report, screen: Screen) -> String {
     let grouping = &report.groupings[0];
-    let titles = titles(grouping.by);
-    let titles: Vec<&str> = titles.iter().map(String::as_str).collect();
-    let mut table = Table::new(&titles[..1], &titles[1..]);
-    for (cells, tally) in rows(report, grouping) {
-        let style = if grouping.by == Dimension::Source { source_style(&cells[0]) } else { PLAIN };
-        table.add(cells, style, tally.total.cost.dollars());
-    }
-    table.add(total_row(report, grouping.by), BOLD, 0.0);
-    if screen.is_narrow() {
-        ["tokens", "summaries", "requests"].into_iter().for_each(|title| table.leave_out(title));
-    }
-
     let figures = Headline { tally: &report.tally, findings: &report.findings, screen };
     let scope = screen.paint(DIM, screen.wrap(&inert(&times::scope(&report.scope)), "", ""));
     let hidden = match grouping.by {
@@ -38,7 +26,6 @@ pub fn table(report: &Report, screen: Screen) -> String {
     let facts =
         shares.into_iter().chain(launches(&report.launches)).map(|fact| screen.paragraph(&fact));
     let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
-    let width = screen.columns.unwrap_or_else(|| table.full_width().max(screen.prose_width()));
     let headline =
         match findings::guesses_matter(report.guessed.values().copied().sum(), &report.tally) {
             true => figures.in_tokens(),
@@ -46,7 +33,7 @@ pub fn table(report: &Report, screen: Screen) -> String {
         };
     sections([
         screen.headline(&headline) + &scope,
-        table.render(screen, width),
+        table(report, grouping).render_wide(screen),
         hidden,
         facts.chain(cautions).collect(),
     ])
@@ -56,32 +43,34 @@ pub fn dimension_name(by: Dimension) -> String {
     by.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-pub(super) fn titles(by: Dimension) -> Vec<String> {
-    let figures = ["requests", "tokens", "cost", "share", "hidden", "summaries"].map(String::from);
-    let mut titles: Vec<String> =
-        [dimension_name(by).replace('-', " ")].into_iter().chain(figures).collect();
-    // By source, the summaries have a row of their own.
-    titles.truncate(titles.len() - usize::from(by == Dimension::Source));
-    titles
-}
-
-/// The cells of each group, and then of those that were left out.
-pub(super) fn rows<'a>(
-    report: &'a Report,
-    grouping: &'a Grouping,
-) -> impl Iterator<Item = (Vec<String>, &'a Tally)> {
-    let groups = grouping.groups.iter().map(|group| (name(grouping.by, group), &group.tally));
-    let (count, tally) = &grouping.others;
-    let others = (*count > 0).then(|| (counted(*count, "other"), tally));
-    groups.chain(others).map(|(name, tally)| (cells(report, grouping.by, name, tally), tally))
-}
-
-pub(super) fn total_row(report: &Report, by: Dimension) -> Vec<String> {
-    cells(report, by, "total".to_owned(), &report.tally)
+/// A line for each group, one for those that were left out, and the total.
+pub(super) fn table(report: &Report, Grouping { by, groups, others }: &Grouping) -> Table {
+    // By source, the summaries have a line of their own.
+    let is_by_source = *by == Dimension::Source;
+    let titles = ["requests", "tokens", "cost", "share", "hidden", "summaries"];
+    let titles = &titles[..titles.len() - usize::from(is_by_source)];
+    let minor = &["tokens", "requests", "summaries"];
+    let mut table = Table::new(&[&dimension_name(*by).replace('-', " ")], titles, minor);
+    let cells = |name: String, tally: &Tally| {
+        let mut cells = vec![name];
+        cells.extend(figure_cells(&tally.total, &report.tally.total));
+        cells.push(hidden_share(tally));
+        cells.extend((!is_by_source).then(|| percent(tally.share().cost)));
+        cells
+    };
+    for group in groups {
+        let style = if is_by_source { source_style(&group.key) } else { PLAIN };
+        table.add(cells(name(*by, group), &group.tally), style, group.tally.total.cost.dollars());
+    }
+    if let (count @ 1.., tally) = others {
+        table.add(cells(counted(*count, "other"), tally), PLAIN, tally.total.cost.dollars());
+    }
+    table.add(cells("total".to_owned(), &report.tally), BOLD, 0.0);
+    table
 }
 
 fn name(by: Dimension, Group { key, context, .. }: &Group) -> String {
-    let name = match (by, context.first()) {
+    match (by, context.first()) {
         (Dimension::Mitigation, _) if key == NO_KEY => "(unknown)".to_owned(),
         (Dimension::Agent | Dimension::AgentType, _) if key == NO_KEY => "(no agent)".to_owned(),
         _ if key == NO_KEY => key.clone(),
@@ -92,14 +81,7 @@ fn name(by: Dimension, Group { key, context, .. }: &Group) -> String {
             format!("{} {}", names::short_id(key), project.rsplit('/').next().unwrap_or(project))
         }
         _ => key.clone(),
-    };
-    inert(&name).into_owned()
-}
-
-fn cells(report: &Report, by: Dimension, name: String, tally: &Tally) -> Vec<String> {
-    let summaries = (by != Dimension::Source).then(|| percent(tally.share().cost));
-    let figures = figure_cells(&tally.total, &report.tally.total);
-    [name].into_iter().chain(figures).chain([hidden_share(tally)]).chain(summaries).collect()
+    }
 }
 
 pub fn launches(&Launches { total, partial, unmeasured, running }: &Launches) -> Option<String> {

@@ -38,7 +38,7 @@ pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
     }
     let table = match lead(summary) {
         Lead::Nothing | Lead::Summaries => by_source(summary, screen),
-        _ => hidden::table(&summary.findings, summary.tally.total.cost, screen),
+        _ => hidden::table(&summary.findings, summary.tally.total.cost).render(screen),
     };
     let remarks = held(&summary.launch, screen) + &notes(summary, screen);
     let pointer = if is_stored { pointer(&summary.launch, screen) } else { String::new() };
@@ -47,9 +47,8 @@ pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
 }
 
 fn pointer(launch: &Launch, screen: Screen) -> String {
-    let start = if screen.is_narrow() { &launch.id[..6] } else { &launch.id };
-    screen
-        .paint(DIM, screen.paragraph(&format!("More: claude-metered meter last --launch {start}")))
+    let command = format!("claude-metered meter last --launch {}", launch.id);
+    screen.paint(DIM, screen.paragraph(&format!("More: {}", unbroken(&command))))
 }
 
 /// One short segment for Claude Code's status line.
@@ -78,13 +77,7 @@ fn lead(summary: &Summary) -> Lead {
 /// The first line above a table. `whole` names what the summary is of.
 pub(super) fn title(summary: &Summary, whole: &str, screen: Screen) -> String {
     let whole = if summary.launch.coverage == Coverage::Complete { whole } else { "what we saw" };
-    let long = headline(summary, screen, |headline| headline.long(whole));
-    match lead(summary) {
-        Lead::HiddenCost if screen.columns.is_some() && !screen.fits(&long) => {
-            screen.headline(&headline(summary, screen, |headline| headline.short()))
-        }
-        _ => first_line(&long, screen),
-    }
+    first_line(&headline(summary, screen, |headline| headline.long(whole)), screen)
 }
 
 /// In a file or a pipe it stays one line, for `head` and `grep`.
@@ -163,23 +156,19 @@ pub(super) fn source_style(source: &str) -> Style {
 pub(super) fn by_source(summary: &Summary, screen: Screen) -> String {
     let mut sums = BTreeMap::<(&str, &str), Totals>::new();
     for row in &summary.rows {
-        let model = if screen.is_narrow() { "" } else { &row.model };
-        *sums.entry((sources::label(&row.source), model)).or_default() += row.totals;
+        *sums.entry((sources::label(&row.source), &row.model)).or_default() += row.totals;
     }
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|(_, totals)| Reverse(totals.cost));
 
-    let requests = if screen.is_narrow() { "reqs" } else { "requests" };
-    let mut table = Table::new(&["source", "model"], &[requests, "tokens", "cost", "share"]);
+    let figures = ["requests", "tokens", "cost", "share"];
+    let mut table = Table::new(&["source", "model"], &figures, &["tokens", "requests"]);
     for ((source, model), totals) in sums {
         let mut cells = vec![source.to_owned(), names::marked_model(model)];
         cells.extend(figure_cells(&totals, &summary.tally.total));
         table.add(cells, source_style(source), totals.cost.dollars());
     }
-    if screen.is_narrow() {
-        table.leave_out("model");
-    }
-    table.render(screen, screen.prose_width())
+    table.render(screen)
 }
 
 /// Requests, tokens, cost and the share of the whole's cost.

@@ -9,6 +9,8 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use super::text::{DIM, PLAIN, Screen, inert};
 
 const GAP: usize = 2;
+/// A name is shortened to this before a column goes, and to the minimum once none can.
+const GOOD_NAME_WIDTH: usize = 34;
 const MIN_NAME_WIDTH: usize = 6;
 const BAR_WIDTHS: std::ops::RangeInclusive<usize> = 5..=12;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
@@ -16,20 +18,24 @@ const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"]
 pub struct Table {
     /// How many of the leading columns hold names.
     name_columns: usize,
-    lines: Vec<TableRow>,
+    /// The titles of the columns that may be left out, the least useful first.
+    pub minor: &'static [&'static str],
+    /// The first holds the titles.
+    pub lines: Vec<Line>,
 }
 
-struct TableRow {
-    cells: Vec<String>,
-    style: Style,
+pub struct Line {
+    pub cells: Vec<String>,
+    pub style: Style,
     /// The length of its bar, relative to the others.
     weight: f64,
 }
 
 impl Table {
-    pub fn new(names: &[&str], figures: &[&str]) -> Self {
+    pub fn new(names: &[&str], figures: &[&str], minor: &'static [&'static str]) -> Self {
         let cells = names.iter().chain(figures).map(|title| (*title).to_owned()).collect();
-        Self { name_columns: names.len(), lines: vec![TableRow { cells, style: DIM, weight: 0.0 }] }
+        let titles = Line { cells, style: DIM, weight: 0.0 };
+        Self { name_columns: names.len(), minor, lines: vec![titles] }
     }
 
     pub fn add(&mut self, mut cells: Vec<String>, style: Style, weight: f64) {
@@ -38,27 +44,31 @@ impl Table {
                 *name = safe;
             }
         }
-        self.lines.push(TableRow { cells, style, weight });
+        self.lines.push(Line { cells, style, weight });
     }
 
-    pub fn leave_out(&mut self, title: &str) {
-        let Some(column) = self.lines[0].cells.iter().position(|cell| cell == title) else {
-            return;
-        };
-        self.name_columns -= usize::from(column < self.name_columns);
-        for line in &mut self.lines {
-            line.cells.remove(column);
+    /// As wide as the text around it.
+    pub fn render(self, screen: Screen) -> String {
+        self.render_within(screen.prose_width(), screen)
+    }
+
+    /// As wide as the terminal. In a file or a pipe, nothing is shortened or left out.
+    pub fn render_wide(self, screen: Screen) -> String {
+        let whole = || span(&self.widths()).max(screen.prose_width());
+        let limit = screen.columns.unwrap_or_else(whole);
+        self.render_within(limit, screen)
+    }
+
+    fn render_within(mut self, limit: usize, screen: Screen) -> String {
+        if self.lines.len() == 1 {
+            return String::new();
         }
-    }
-
-    /// Shortens names, and then leaves out the bars, to stay within `limit`.
-    pub fn render(&self, screen: Screen, limit: usize) -> String {
-        let widths = self.widths(limit);
+        let widths = self.fit(limit);
         let bar_width = limit.saturating_sub(span(&widths) + GAP).min(*BAR_WIDTHS.end());
         let heaviest = self.lines.iter().map(|line| line.weight).fold(0.0, f64::max);
 
         let mut out = String::new();
-        for TableRow { cells, style, weight } in &self.lines {
+        for Line { cells, style, weight } in &self.lines {
             let style = if screen.has_colour { *style } else { PLAIN };
             let _ = write!(out, "{style}");
             for (column, (cell, width)) in cells.iter().zip(&widths).enumerate() {
@@ -82,14 +92,19 @@ impl Table {
         out
     }
 
-    /// The width at which no name is shortened.
-    pub fn full_width(&self) -> usize {
-        span(&self.widths(usize::MAX))
-    }
-
-    fn widths(&self, limit: usize) -> Vec<usize> {
-        let widest = |column: usize| self.lines.iter().map(|line| line.cells[column].width()).max();
-        let mut widths: Vec<usize> = (0..self.lines[0].cells.len()).filter_map(widest).collect();
+    /// Leaves out minor columns and shortens names, and returns the widths of what is left.
+    fn fit(&mut self, limit: usize) -> Vec<usize> {
+        let mut widths = self.widths();
+        for title in self.minor {
+            let excess = widths.iter().map(|width| width.saturating_sub(GOOD_NAME_WIDTH));
+            if span(&widths) - excess.sum::<usize>() > limit
+                && let Some(column) = self.lines[0].cells.iter().position(|cell| cell == title)
+            {
+                self.name_columns -= usize::from(column < self.name_columns);
+                self.lines.iter_mut().for_each(|line| drop(line.cells.remove(column)));
+                widths.remove(column);
+            }
+        }
         while span(&widths) > limit
             && let Some(name) = widths[..self.name_columns].iter_mut().max()
             && *name > MIN_NAME_WIDTH
@@ -97,6 +112,11 @@ impl Table {
             *name -= 1;
         }
         widths
+    }
+
+    fn widths(&self) -> Vec<usize> {
+        let widest = |column: usize| self.lines.iter().map(|line| line.cells[column].width()).max();
+        (0..self.lines[0].cells.len()).filter_map(widest).collect()
     }
 }
 

@@ -21,7 +21,6 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 const PROSE_WIDTH: usize = 80;
-const NARROW: usize = 70;
 const MIN_WIDTH: usize = 30;
 
 /// What a stream can show.
@@ -33,20 +32,12 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// For text that goes into another format.
-    pub const NONE: Self = Self { columns: None, has_colour: false };
-
     pub fn of(stream: &(impl RawStream + AsFd)) -> Self {
         let size = terminal_size::terminal_size_of(stream);
         Self {
             columns: size.map(|(width, _)| usize::from(width.0).max(MIN_WIDTH)),
             has_colour: stream.is_terminal() && AutoStream::choice(stream) != ColorChoice::Never,
         }
-    }
-
-    /// Whether tables must leave columns out.
-    pub fn is_narrow(self) -> bool {
-        self.prose_width() < NARROW
     }
 
     pub fn fits(self, line: &str) -> bool {

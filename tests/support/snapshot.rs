@@ -40,7 +40,6 @@ impl Sandbox {
         settings.set_omit_expression(true);
         settings.add_filter(r"(^|[^-.\w])[0-9a-f]{12}\b", "${1}[launch  id]");
         settings.add_filter(r"\d{4}-\d\d-\d\d(\s+)\d\d:\d\d(\s+)UTC", "YYYY-MM-DD${1}hh:mm${2}UTC");
-        settings.add_filter(r"--launch [0-9a-f]{6}\b", "--launch [ id ]");
         let text = text.replace(self.home.to_str().unwrap(), "/HOME");
         settings.bind(|| insta::assert_snapshot!(name, text));
     }
