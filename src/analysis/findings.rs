@@ -49,28 +49,16 @@ pub fn sort_rebuilds(rebuilds: &mut [Rebuilds]) {
     rebuilds.sort_by_cached_key(|r| (Reverse((r.cost, r.tokens)), r.thread, r.cause.clone()));
 }
 
-/// What a headline is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lead {
-    /// Hidden cost is too small to matter.
-    Nothing,
-    Summaries,
-    HiddenCost,
-    /// This many tokens were sent again, at a cost that we can't tell.
-    UnpricedTokens(u64),
+/// Whether hidden cost is worth a table and advice. Any that can't be priced is.
+pub fn matters(tally: &Tally, findings: &[Finding]) -> bool {
+    tally.share().cost >= Some(SUMMARIES_MATTER)
+        || tally.hidden_share() >= Some(HIDDEN_COST_MATTERS)
+        || findings.iter().any(|finding| finding.cost.is_none())
 }
 
-pub fn lead(tally: &Tally, findings: &[Finding]) -> Lead {
-    let unpriced: u64 = findings.iter().filter(|f| f.cost.is_none()).map(|f| f.tokens).sum();
-    let matters = tally.share().cost >= Some(SUMMARIES_MATTER)
-        || tally.hidden_share() >= Some(HIDDEN_COST_MATTERS);
-    match findings.first() {
-        Some(Finding { cost: None, .. }) => Lead::UnpricedTokens(unpriced),
-        Some(first) if matters && is_summaries(first) => Lead::Summaries,
-        Some(_) if matters => Lead::HiddenCost,
-        _ if unpriced > 0 => Lead::UnpricedTokens(unpriced),
-        _ => Lead::Nothing,
-    }
+/// Whether summaries matter, and are the largest hidden cost.
+pub fn summaries_lead(tally: &Tally, findings: &[Finding]) -> bool {
+    tally.share().cost >= Some(SUMMARIES_MATTER) && findings.first().is_some_and(is_summaries)
 }
 
 pub fn is_summaries(finding: &Finding) -> bool {
@@ -83,7 +71,7 @@ pub fn has_nothing_to_fix(summary: &Summary) -> bool {
     launch.coverage == Coverage::Complete
         && tally.rebuilt.unknown == 0
         && tally.total.cost.0 > 0
-        && lead(tally, findings) == Lead::Nothing
+        && !matters(tally, findings)
         && !rows.iter().any(|row| is_guessed(&row.model))
         && !launch.verdicts.iter().any(|judgement| launch.has_failed(&judgement.name))
 }

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use super::advice::hour_cache_counsel;
-use super::findings::{self, Lead, SUMMARIES_MATTER};
+use super::findings::{self, SUMMARIES_MATTER};
 use crate::claude::mitigations::{self, Effect};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
 use crate::model::advice::{Counsel, Outlook, Step, TranscriptCause};
@@ -15,7 +15,7 @@ pub fn for_findings(
     findings: &[Finding],
     outlook: impl FnOnce() -> Option<Outlook>,
 ) -> Vec<Step> {
-    if findings::lead(tally, findings) == Lead::Nothing {
+    if !findings::matters(tally, findings) {
         return Vec::new();
     }
     let outlook = LazyCell::new(outlook);

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::figures::{counted, money, money_if_known, tokens};
 use super::table::Table;
 use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
-use super::{hidden, names, summary, times};
+use super::{names, steps, summary, times};
 use crate::model::{Detail, Launch, Rebuilds, Split, Summary, Thread};
 
 const MAX_REBUILDS: usize = 8;
@@ -29,15 +29,14 @@ pub fn last(
             footer,
         ]);
     }
-    let hidden = hidden::beside_sources(&summary.tally, &summary.findings, screen);
-    let whole = if launches.is_some() { "the session" } else { "this launch" };
+    let hidden = summary::beside_sources(&summary.tally, &summary.findings, screen);
     sections([
-        summary::title(summary, whole, screen),
+        summary::first_line(summary, screen),
         hidden,
-        summary::by_source(summary, screen),
+        summary::source_table(summary).render(screen),
         tokens_paragraph(summary, detail, screen) + &failures(&summary.launch, screen),
         dearest(detail, time_zone, screen),
-        summary::advice(summary, screen),
+        steps::text(summary, screen),
         summary::held(&summary.launch, screen) + &summary::notes(summary, screen),
         footer,
     ])

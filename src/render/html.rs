@@ -6,7 +6,7 @@ use super::figures::{counted, money};
 use super::page::Page;
 use super::table::{Line, Table};
 use super::text::{BOLD, inert};
-use super::{advice, chart, hidden, report, times};
+use super::{advice, chart, report, summary, times};
 use crate::model::report::{Dimension, Report};
 
 /// What a page shows besides the grouping that was asked for.
@@ -76,7 +76,7 @@ fn sections(report: &Report) -> Markup {
     html! {
         @if !report.findings.is_empty() {
             h2 { "Where the hidden cost went" }
-            (table(&hidden::table(&report.findings, report.tally.total.cost)))
+            (table(&summary::hidden_table(&report.findings, report.tally.total.cost)))
         }
         @for grouping in standard {
             @match grouping.by {

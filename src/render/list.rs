@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 
 use super::figures::{counted, grouped, money, money_if_known};
-use super::headline::hidden_share;
+use super::summary::hidden_share;
 use super::table::Table;
 use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
 use super::{names, times};

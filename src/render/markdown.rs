@@ -4,7 +4,7 @@ use super::figures::money;
 use super::page::Page;
 use super::table::{Line, Table};
 use super::text::{inert, sections};
-use super::{advice, hidden, report, times};
+use super::{advice, report, summary, times};
 
 pub fn report(page: &Page) -> String {
     let report = &page.report;
@@ -25,7 +25,7 @@ pub fn report(page: &Page) -> String {
     let remarks = report::launches(&report.launches).into_iter().chain(report::cautions(report));
     sections([
         lead,
-        table(&hidden::table(&report.findings, total)),
+        table(&summary::hidden_table(&report.findings, total)),
         table(&report::table(report, &report.groupings[0])),
         remarks.map(|remark| escaped(&remark) + "\n").collect(),
     ])

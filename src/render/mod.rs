@@ -6,8 +6,6 @@ mod chart;
 pub mod csv;
 mod detail;
 pub mod doctor;
-mod headline;
-mod hidden;
 pub mod html;
 pub mod json;
 pub mod list;

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::figures::{money, money_if_known, percent};
-use super::headline::hidden_share;
+use super::summary::hidden_share;
 use super::times;
 use crate::model::Usd;
 use crate::model::advice::Advice;

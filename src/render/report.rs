@@ -4,11 +4,11 @@ use clap::ValueEnum;
 use jiff::{Timestamp, ToSpan};
 
 use super::figures::{counted, percent};
-use super::headline::{Headline, hidden_share, what_is_unknown};
-use super::summary::{caution, figure_cells, other_shares, source_style};
+use super::summary::{beside_sources, caution, figure_cells, headline, hidden_share};
+use super::summary::{source_style, what_is_unknown};
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
-use super::{hidden, names, times};
+use super::{names, steps, times};
 use crate::analysis::findings;
 use crate::analysis::report::NO_KEY;
 use crate::model::Tally;
@@ -16,21 +16,17 @@ use crate::model::report::{Dimension, Group, Grouping, Launches, Report};
 
 pub fn text(report: &Report, screen: Screen) -> String {
     let grouping = &report.groupings[0];
-    let figures = Headline { tally: &report.tally, findings: &report.findings, screen };
     let scope = screen.paint(DIM, screen.wrap(&inert(&times::scope(&report.scope)), "", ""));
     let hidden = match grouping.by {
-        Dimension::Source => hidden::beside_sources(&report.tally, &report.findings, screen),
+        Dimension::Source => beside_sources(&report.tally, &report.findings, screen),
         _ => String::new(),
     };
-    let shares = (report.tally.summaries.requests > 0).then(|| other_shares(&report.tally));
+    let shares = (report.tally.summaries.requests > 0).then(|| steps::other_shares(&report.tally));
     let facts =
         shares.into_iter().chain(launches(&report.launches)).map(|fact| screen.paragraph(&fact));
     let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
-    let headline =
-        match findings::guesses_matter(report.guessed.values().copied().sum(), &report.tally) {
-            true => figures.in_tokens(),
-            false => figures.long("the cost"),
-        };
+    let is_guess = findings::guesses_matter(report.guessed.values().copied().sum(), &report.tally);
+    let headline = headline(&report.tally, &report.findings, is_guess, screen);
     sections([
         screen.headline(&headline) + &scope,
         table(report, grouping).render_wide(screen),

@@ -3,15 +3,19 @@
 use super::figures::{money, percent, tokens};
 use super::text::{COMMAND, DIM, Screen, inert, unbroken};
 use crate::analysis::advice::DAYS;
+use crate::analysis::findings::summaries_lead;
 use crate::analysis::steps::transcript_cause;
 use crate::claude::mitigations::{self, Effect};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
 use crate::model::advice::{Step, TranscriptCause};
-use crate::model::{Cause, Form, Launch, Summary, Thread, Usd};
+use crate::model::{Cause, Form, Launch, Summary, Tally, Thread, Usd};
 
 /// The best step. If that is only a habit, the best switch follows it.
-pub(super) fn best(summary: &Summary, screen: Screen) -> String {
+pub(super) fn text(summary: &Summary, screen: Screen) -> String {
     let mut out = String::new();
+    if summaries_lead(&summary.tally, &summary.findings) {
+        out += &screen.paragraph(&(other_shares(&summary.tally) + " " + &about_summaries(summary)));
+    }
     for (rank, step) in summary.steps.iter().enumerate() {
         let Some(action) = action(step, &summary.launch) else {
             if rank == 0 {
@@ -118,8 +122,13 @@ pub(super) fn habit(thread: Thread, cause: &Cause) -> &'static str {
     }
 }
 
+pub(super) fn other_shares(tally: &Tally) -> String {
+    let (requests, tokens) = (percent(tally.share().requests), percent(tally.share().tokens));
+    format!("Summaries were {requests} of requests and {tokens} of tokens.")
+}
+
 /// What summaries sent, and why. There must be some.
-pub(super) fn about_summaries(Summary { launch, tally, .. }: &Summary) -> String {
+fn about_summaries(Summary { launch, tally, .. }: &Summary) -> String {
     let size = tokens(tally.summaries.sent_tokens() / tally.summaries.requests);
     if tally.form() == Some(Form::Short) {
         return format!(

@@ -1,54 +1,53 @@
-//! The summary of one launch, as text.
+//! The summary of one launch as text, and the parts of it that `last` and `report` share.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anstyle::Style;
 
-use super::figures::{grouped, money, percent, tokens};
-use super::headline::{Headline, hidden_share, what_is_unknown};
+use super::figures::{counted, grouped, money, money_if_known, percent, tokens};
 use super::table::Table;
 use super::text::{BAD, BOLD, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen};
 use super::text::{breakable, inert, sections, unbroken};
-use super::{hidden, names, steps};
-use crate::analysis::findings::{self, Lead, has_nothing_to_fix};
-use crate::claude::sources;
-use crate::model::{Code, Coverage, Launch, Note, Purpose, Summary, Tally, Totals, Verdict};
+use super::{names, steps};
+use crate::analysis::findings::{self, has_nothing_to_fix, is_summaries, matters, summaries_lead};
+use crate::claude::sources::{self, AGENT_SUMMARY};
+use crate::model::{Code, Coverage, Finding, Launch, Note, Purpose, Subject, Summary};
+use crate::model::{Tally, Totals, Usd, Verdict};
+
+/// Past this many lines of hidden cost, the small ones share one.
+const MAX_LINES: usize = 6;
 
 /// A table if hidden cost matters, and otherwise a line.
 pub fn auto(summary: &Summary, is_stored: bool, screen: Screen) -> String {
-    match lead(summary) {
-        Lead::Nothing => line(summary, screen) + &held(&summary.launch, screen),
-        _ => full(summary, is_stored, screen),
+    if matters(&summary.tally, &summary.findings) {
+        return full(summary, is_stored, screen);
     }
+    line(summary, screen) + &held(&summary.launch, screen)
 }
 
 pub fn line(summary: &Summary, screen: Screen) -> String {
-    let mut out = headline(summary, screen, |headline| headline.line());
-    if has_nothing_to_fix(summary) {
-        out += &format!(" {}", unbroken("Nothing to fix."));
-    }
-    first_line(&out, screen) + &notes(summary, screen)
+    first_line(summary, screen) + &notes(summary, screen)
 }
 
 /// The table names its launch, if history has that.
 pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
-    if summary.rows.is_empty() {
+    let Summary { launch, tally, findings, rows, .. } = summary;
+    if rows.is_empty() {
         return line(summary, screen);
     }
-    let table = match lead(summary) {
-        Lead::Nothing | Lead::Summaries => by_source(summary, screen),
-        _ => hidden::table(&summary.findings, summary.tally.total.cost).render(screen),
+    let table = if matters(tally, findings) && !summaries_lead(tally, findings) {
+        hidden_table(findings, tally.total.cost)
+    } else {
+        source_table(summary)
     };
-    let remarks = held(&summary.launch, screen) + &notes(summary, screen);
-    let pointer = if is_stored { pointer(&summary.launch, screen) } else { String::new() };
-    let words = sections([advice(summary, screen), remarks]) + &pointer;
-    sections([title(summary, "this launch", screen), table, words])
-}
-
-fn pointer(launch: &Launch, screen: Screen) -> String {
-    let command = format!("claude-metered meter last --launch {}", launch.id);
-    screen.paint(DIM, screen.paragraph(&format!("More: {}", unbroken(&command))))
+    let remarks = held(launch, screen) + &notes(summary, screen);
+    let mut words = sections([steps::text(summary, screen), remarks]);
+    if is_stored {
+        let command = unbroken(&format!("claude-metered meter last --launch {}", launch.id));
+        words += &screen.paint(DIM, screen.paragraph(&format!("More: {command}")));
+    }
+    sections([first_line(summary, screen), table.render(screen), words])
 }
 
 /// One short segment for Claude Code's status line.
@@ -70,22 +69,7 @@ pub fn remarks<'a>(notes: impl Iterator<Item = &'a Note>, screen: Screen) -> Str
     notes.map(remark).collect()
 }
 
-fn lead(summary: &Summary) -> Lead {
-    findings::lead(&summary.tally, &summary.findings)
-}
-
-/// The first line above a table. `whole` names what the summary is of.
-pub(super) fn title(summary: &Summary, whole: &str, screen: Screen) -> String {
-    let whole = if summary.launch.coverage == Coverage::Complete { whole } else { "what we saw" };
-    first_line(&headline(summary, screen, |headline| headline.long(whole)), screen)
-}
-
-/// In a file or a pipe it stays one line, for `head` and `grep`.
-fn first_line(text: &str, screen: Screen) -> String {
-    if screen.columns.is_some() { screen.headline(text) } else { breakable(text) + "\n" }
-}
-
-fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String) -> String {
+pub(super) fn first_line(summary: &Summary, screen: Screen) -> String {
     let Summary { launch, tally, findings, rows, .. } = summary;
     let label = match launch.coverage {
         Coverage::None => screen.paint(OVERHEAD, "not measured:") + " ",
@@ -93,7 +77,6 @@ fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String
         Coverage::Complete if launch.is_running() => screen.paint(GOOD, "running:") + " ",
         Coverage::Complete => String::new(),
     };
-    let figures = Headline { tally, findings, screen };
     let statement = match launch.coverage {
         Coverage::None => {
             let reason = launch.notes.first().map_or("", |note| &note.text);
@@ -103,31 +86,57 @@ fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String
             "no request was made.".into()
         }
         _ if rows.is_empty() => "no request was seen.".to_owned(),
-        _ if findings::rests_on_guesses(summary) => figures.in_tokens(),
-        _ => form(figures),
+        _ => headline(tally, findings, findings::rests_on_guesses(summary), screen),
     };
-    format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"))
-}
-
-pub(super) fn advice(summary: &Summary, screen: Screen) -> String {
-    let Summary { tally, .. } = summary;
-    let mut sentences = Vec::new();
-    if lead(summary) == Lead::Summaries {
-        sentences.extend([other_shares(tally), steps::about_summaries(summary)]);
-        if tally.hidden() > tally.summaries.cost {
-            sentences.push(format!("All hidden cost was {}.", hidden_share(tally)));
-        }
-    }
+    let mut text = format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"));
     if has_nothing_to_fix(summary) {
-        sentences.push("Nothing to fix.".to_owned());
+        text += &format!(" {}", unbroken("Nothing to fix."));
     }
-    let paragraph = (!sentences.is_empty()).then(|| screen.paragraph(&sentences.join(" ")));
-    paragraph.unwrap_or_default() + &steps::best(summary, screen)
+    // In a file or a pipe it stays one line, for `head` and `grep`.
+    if screen.columns.is_some() { screen.headline(&text) } else { breakable(&text) + "\n" }
 }
 
-pub(super) fn other_shares(tally: &Tally) -> String {
-    let (requests, tokens) = (percent(tally.share().requests), percent(tally.share().tokens));
-    format!("Summaries were {requests} of requests and {tokens} of tokens.")
+/// The first sentence of a summary or a report. Where prices are guesses, it counts tokens.
+pub(super) fn headline(
+    tally: &Tally,
+    findings: &[Finding],
+    is_guess: bool,
+    screen: Screen,
+) -> String {
+    let (summaries, hidden, whole) = if is_guess {
+        let total = tally.total.tokens();
+        let hidden: u64 = findings.iter().map(|finding| finding.tokens).sum();
+        let is_known = total > 0 && (hidden > 0 || tally.rebuilt.unknown == 0);
+        let hidden = is_known.then(|| hidden as f64 / total as f64);
+        (tally.share().tokens, hidden, format!("{} tokens", tokens(total)))
+    } else {
+        (tally.share().cost, tally.hidden_share(), format!("an est. {}", money(tally.total.cost)))
+    };
+    let style = |is_high: bool| if is_high { FOCUS } else { BOLD };
+    let summaries = screen.paint(style(summaries_lead(tally, findings)), percent(summaries));
+    let mut text = format!("{AGENT_SUMMARY} {summaries}");
+    if hidden.is_some() {
+        let hidden = screen.paint(style(matters(tally, findings)), at_least(hidden, tally));
+        text += &format!(", all hidden cost {hidden}");
+    }
+    format!("{text} of {}.", unbroken(&whole))
+}
+
+pub(super) fn hidden_share(tally: &Tally) -> String {
+    at_least(tally.hidden_share(), tally)
+}
+
+/// With a plus, where there may be more.
+fn at_least(share: Option<f64>, tally: &Tally) -> String {
+    percent(share) + if share.is_some() && tally.rebuilt.unknown > 0 { "+" } else { "" }
+}
+
+/// Why the hidden cost may be higher than we say.
+pub(super) fn what_is_unknown(tally: &Tally) -> Option<String> {
+    let requests = counted(tally.rebuilt.unknown, "request");
+    (tally.rebuilt.unknown > 0).then(|| {
+        format!("Hidden cost may be higher: what rebuilds cost is unknown for {requests}.")
+    })
 }
 
 /// Those that the headline has not used up.
@@ -153,7 +162,7 @@ pub(super) fn source_style(source: &str) -> Style {
     }
 }
 
-pub(super) fn by_source(summary: &Summary, screen: Screen) -> String {
+pub(super) fn source_table(summary: &Summary) -> Table {
     let mut sums = BTreeMap::<(&str, &str), Totals>::new();
     for row in &summary.rows {
         *sums.entry((sources::label(&row.source), &row.model)).or_default() += row.totals;
@@ -168,7 +177,7 @@ pub(super) fn by_source(summary: &Summary, screen: Screen) -> String {
         cells.extend(figure_cells(&totals, &summary.tally.total));
         table.add(cells, source_style(source), totals.cost.dollars());
     }
-    table.render(screen)
+    table
 }
 
 /// Requests, tokens, cost and the share of the whole's cost.
@@ -185,4 +194,40 @@ pub(super) fn held(launch: &Launch, screen: Screen) -> String {
         return String::new();
     }
     screen.paragraph(&format!("Mitigations: {} {}.", names.join(", "), screen.paint(GOOD, "held")))
+}
+
+/// The table of hidden cost, unless one by source says it all.
+pub(super) fn beside_sources(tally: &Tally, findings: &[Finding], screen: Screen) -> String {
+    let has_rebuilds = findings.iter().any(|f| matches!(f.subject, Subject::Rebuilds(..)));
+    if !matters(tally, findings) || (summaries_lead(tally, findings) && !has_rebuilds) {
+        return String::new();
+    }
+    hidden_table(findings, tally.total.cost).render(screen)
+}
+
+pub(super) fn hidden_table(findings: &[Finding], total: Usd) -> Table {
+    let figures = ["count", "tokens", "cost", "share"];
+    let mut table = Table::new(&["hidden cost"], &figures, &["count", "tokens"]);
+    let mut add = |name: String, findings: &[Finding], style| {
+        let count = grouped(findings.iter().map(|finding| finding.count).sum());
+        let size = tokens(findings.iter().map(|finding| finding.tokens).sum());
+        let cost = findings.iter().filter_map(|finding| finding.cost).reduce(|a, b| Usd(a.0 + b.0));
+        let share = percent(cost.and_then(|cost| cost.share_of(total)));
+        let weight = cost.unwrap_or_default().dollars();
+        table.add(vec![name, count, size, money_if_known(cost), share], style, weight);
+    };
+    let shown = if findings.len() > MAX_LINES { MAX_LINES - 1 } else { findings.len() };
+    let (large, small) = findings.split_at(shown);
+    for (rank, finding) in large.iter().enumerate() {
+        let style = match rank {
+            0 => FOCUS,
+            _ if is_summaries(finding) => OVERHEAD,
+            _ => PLAIN,
+        };
+        add(names::subject(&finding.subject), &large[rank..=rank], style);
+    }
+    if !small.is_empty() {
+        add(counted(small.len() as u64, "smaller one"), small, PLAIN);
+    }
+    table
 }

@@ -158,7 +158,7 @@ fn the_demo_needs_no_client_and_touches_nothing_of_the_users() {
     demo.env("PATH", "").env("CLAUDE_CODE_ENABLE_TELEMETRY", "1").env("OTEL_LOGS_EXPORTER", "otlp");
     let run = demo.env("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", &collector.url).run();
     assert_eq!(run.code(), 0);
-    assert_holds(&run.stderr, &["This is a recording", "was hidden cost"]);
+    assert_holds(&run.stderr, &["This is a recording", "hidden cost"]);
     assert!(collector.received().is_empty() && !sandbox.path("data").exists());
 }
 

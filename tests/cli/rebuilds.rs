@@ -148,7 +148,10 @@ fn costs_that_fit_no_rates_give_tokens_alone() {
     assert!(
         run.json["rebuilds"][0]["cost_usd"].is_null() && run.json["hidden"]["cost_usd"].is_null()
     );
-    assert_holds(&run.stderr, &["52.0k tokens were paid for again"]);
+    assert_holds(
+        &run.stderr,
+        &["agent_summary 0.0% of an est. $9.00.", "52.0k", "unknown for 1 request"],
+    );
 }
 
 #[test]

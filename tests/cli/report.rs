@@ -272,6 +272,9 @@ fn a_wrong_clock_and_guessed_prices_are_pointed_out() {
     let sandbox = Sandbox::new();
     let mut conversation = Conversation::recent("s", -400 * 24 * 60);
     sandbox.launch(&[], &conversation.switch_to("local-coder:30b").hits(3, 100).export());
-    assert_holds(&sandbox.meter("report").stdout, &["tokens were hidden", "a wrong clock"]);
+    assert_holds(
+        &sandbox.meter("report").stdout,
+        &["all hidden cost 0.0% of 909 tokens", "a wrong clock"],
+    );
     assert_holds(&sandbox.meter("list").stdout, &["? Claude Code may have guessed"]);
 }

@@ -89,7 +89,7 @@ fn advice_follows_the_data_and_the_version() {
             "2.1.358",
             "",
             request("prompt_suggestion", 1.0),
-            &["10.0% of an est. $10.00 was hidden cost", "--mitigate suggestions"],
+            &["all hidden cost 10.0% of an est. $10.00", "--mitigate suggestions"],
         ),
     ];
     for (version, pin, record, phrases) in cases {
