@@ -10,9 +10,9 @@ use super::steps::transcript_cause;
 use super::track_record::{Spending, TrackRecord};
 use crate::claude::mitigations::{self, Effect, Mitigation};
 use crate::claude::sources::AGENT_SUMMARY;
-use crate::model::advice::{Advice, Counsel, Rating, Reason, TranscriptCause};
-use crate::model::report::Scope;
-use crate::model::{Launch, LaunchKind, Totals, Usd};
+use crate::model::advice::{Advice, Counsel, Rating, Reason, Step, TranscriptCause};
+use crate::model::report::{Report, Scope};
+use crate::model::{Cause, Finding, Launch, LaunchKind, Subject, Totals, Usd};
 
 /// How far back advice looks, today included, unless it is told otherwise.
 pub const DAYS: u16 = 30;
@@ -106,7 +106,8 @@ impl Adviser {
             ratings.push(Rating { mitigation: record.switch.name, saves, has_saved, counsel });
         }
         ratings.sort_by_key(|rating| Reverse(rating.saves.unwrap_or_default()));
-        Advice { report: self.reporter.finish(None), ratings }
+        let report = self.reporter.finish(None);
+        Advice { steps: steps(&report, &ratings), report, ratings }
     }
 
     /// Why the switch does no good where it is in use.
@@ -142,4 +143,34 @@ impl Adviser {
         };
         Counsel::Leave(reason)
     }
+}
+
+/// An update, each switch to take up, and the largest hidden cost that none of them would stop.
+fn steps(report: &Report, ratings: &[Rating]) -> Vec<Step> {
+    let is = |switch: &Mitigation, test: fn(Counsel) -> bool| {
+        ratings.iter().any(|rating| rating.mitigation == switch.name && test(rating.counsel))
+    };
+    let mut steps = Vec::new();
+    if ratings.iter().any(|rating| rating.counsel == Counsel::Leave(Reason::UpdateInstead)) {
+        steps.push(Step::Update);
+    }
+    let list =
+        mitigations::names(mitigations::ALL.iter().filter(|m| is(m, Counsel::is_recommended)));
+    for rating in ratings.iter().filter(|rating| rating.counsel == Counsel::Use) {
+        let (saves, list) = (rating.saves.unwrap_or_default(), Some(list.clone()));
+        steps.push(Step::Switch { mitigation: rating.mitigation, saves, days: None, list });
+    }
+    let has_switch = |finding: &Finding| {
+        mitigations::ALL.iter().any(|switch| match (&finding.subject, switch.effect) {
+            (Subject::Requests(source), Effect::Stops(stopped)) => source == stopped,
+            (Subject::Rebuilds(thread, Cause::Expired), Effect::Lengthens(lengthened)) => {
+                *thread == lengthened && is(switch, |counsel| counsel == Counsel::Use)
+            }
+            _ => false,
+        })
+    };
+    let share = |finding: &Finding| finding.cost?.share_of(report.tally.total.cost);
+    let largest = report.findings.iter().find(|f| share(f) >= Some(MIN_SHARE) && !has_switch(f));
+    steps.extend(largest.cloned().map(Step::Habit));
+    steps
 }

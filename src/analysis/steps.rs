@@ -2,9 +2,9 @@
 
 use std::cell::LazyCell;
 
-use super::advice::hour_cache_counsel;
+use super::advice::{DAYS, hour_cache_counsel};
 use super::findings::{self, SUMMARIES_MATTER};
-use crate::claude::mitigations::{self, Effect};
+use crate::claude::mitigations::{self, Effect, Mitigation};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
 use crate::model::advice::{Counsel, Outlook, Step, TranscriptCause};
 use crate::model::{Cause, Finding, Form, Launch, Subject, Tally, Thread, Usd, Version};
@@ -20,7 +20,7 @@ pub fn for_findings(
     }
     let outlook = LazyCell::new(outlook);
     let mut steps = Vec::new();
-    for Finding { subject, cost, .. } in findings {
+    for finding @ Finding { subject, cost, .. } in findings {
         if cost.is_some_and(|cost| cost.share_of(tally.total.cost) < Some(SUMMARIES_MATTER)) {
             continue;
         }
@@ -30,11 +30,11 @@ pub fn for_findings(
             }
             Subject::Rebuilds(thread, Cause::Expired) => {
                 let step = outlook.as_ref().and_then(|outlook| lengthen(*thread, launch, outlook));
-                let helps = matches!(step, Some(Step::Lengthen { is_recommended: true, .. }));
-                steps.extend((!helps).then_some(Step::Habit(*thread, Cause::Expired)));
+                let helps = matches!(step, Some(Step::Switch { list: Some(_), .. }));
+                steps.extend((!helps).then(|| Step::Habit(finding.clone())));
                 steps.extend(step);
             }
-            Subject::Rebuilds(thread, cause) => steps.push(Step::Habit(*thread, cause.clone())),
+            Subject::Rebuilds(..) => steps.push(Step::Habit(finding.clone())),
         }
     }
     steps
@@ -66,7 +66,12 @@ fn against_requests(source: &str, saves: Usd, launch: &Launch, tally: &Tally) ->
         return None;
     }
     let mildest = switches.find(|switch| switch.is_honoured_by(version))?;
-    Some(Step::Stop { mitigation: mildest.name, saves })
+    Some(Step::Switch {
+        mitigation: mildest.name,
+        saves,
+        days: None,
+        list: Some(list_with(mildest, launch)),
+    })
 }
 
 fn lengthen(thread: Thread, launch: &Launch, outlook: &Outlook) -> Option<Step> {
@@ -76,10 +81,19 @@ fn lengthen(thread: Thread, launch: &Launch, outlook: &Outlook) -> Option<Step> 
     if launch.has_chosen(switch.name) || hour_cache.priced == 0 {
         return None;
     }
-    Some(Step::Lengthen {
+    let pays = hour_cache_counsel(hour_cache.would_save, &outlook.total) == Counsel::Use;
+    let list = pays.then(|| list_with(switch, launch));
+    Some(Step::Switch {
         mitigation: switch.name,
         saves: hour_cache.would_save,
-        of: outlook.total.cost,
-        is_recommended: hour_cache_counsel(hour_cache.would_save, &outlook.total) == Counsel::Use,
+        days: Some(DAYS),
+        list,
     })
+}
+
+/// The flag replaces the variable, so it repeats what is chosen.
+fn list_with(switch: &Mitigation, launch: &Launch) -> String {
+    mitigations::names(
+        mitigations::ALL.iter().filter(|m| *m == switch || launch.has_chosen(m.name)),
+    )
 }

@@ -1,19 +1,23 @@
 //! What the user could do about hidden cost.
 
 use super::report::Report;
-use super::{Cause, HourCache, Thread, Totals, Usd, Version};
+use super::{Finding, HourCache, Totals, Usd, Version};
 
-/// Something to do after one launch.
+/// Something that would help.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// A newer client sends shorter summaries.
     Update,
-    /// The mitigation of this name would have saved this much of the launch's cost.
-    Stop { mitigation: &'static str, saves: Usd },
-    /// The mitigation of this name would have saved this much of what recent history cost.
-    Lengthen { mitigation: &'static str, saves: Usd, of: Usd, is_recommended: bool },
-    /// No switch helps against this cause.
-    Habit(Thread, Cause),
+    Switch {
+        mitigation: &'static str,
+        saves: Usd,
+        /// The days of history that it was weighed on, in place of the launch.
+        days: Option<u16>,
+        /// What to give `--mitigate`. `None` if the switch would not pay.
+        list: Option<String>,
+    },
+    /// No switch helps against this.
+    Habit(Finding),
 }
 
 /// Why summaries send whole transcripts.
@@ -46,6 +50,8 @@ pub struct Advice {
     pub report: Report,
     /// The largest saving first.
     pub ratings: Vec<Rating>,
+    /// What is worth doing, the best first.
+    pub steps: Vec<Step>,
 }
 
 #[derive(Debug)]

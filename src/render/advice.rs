@@ -4,11 +4,10 @@ use super::figures::{counted, money, money_if_known, percent};
 use super::summary::caution;
 use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{names, report, steps, times};
-use crate::analysis::advice::{MIN_REQUESTS, MIN_SHARE};
-use crate::claude::mitigations::{self, Effect, NONE};
-use crate::claude::sources::SHORT_SUMMARIES;
-use crate::model::advice::{Advice, Counsel, Rating, Reason};
-use crate::model::{Cause, Finding, Subject, Usd};
+use crate::analysis::advice::MIN_REQUESTS;
+use crate::claude::mitigations::{self, NONE};
+use crate::model::advice::{Advice, Counsel, Rating, Reason, Step};
+use crate::model::{Finding, Usd};
 
 const NAME_WIDTH: usize = 11;
 
@@ -43,13 +42,14 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
                 + &screen.paint(COMMAND, line)
                 + "\n"
         }
-        None if update(advice).is_some() => {
+        None if advice.steps.contains(&Step::Update) => {
             screen.headline("Update, and leave the switches as they are.")
         }
         None => screen.headline("No switch would pay, so leave it as it is."),
     };
-    let others = update(advice).into_iter().chain(beyond_switches(advice));
-    let others = others.map(|text| screen.paragraph(&screen.prose(&text)));
+    // The switches have their lines above.
+    let others = advice.steps.iter().filter(|step| !matches!(step, Step::Switch { .. }));
+    let others = others.map(|step| screen.paragraph(&screen.prose(&with_cost(step, total.cost))));
     let cautions = report::gaps_and_cautions(&advice.report);
     let cautions = cautions.iter().map(|text| caution(text, OVERHEAD, screen));
     sections([title, items, others.chain(cautions).collect(), ending])
@@ -69,56 +69,22 @@ pub(super) fn export_line(advice: &Advice) -> Option<String> {
     Some(format!("export CLAUDE_METERED_MITIGATE={names}"))
 }
 
-/// What would help most, for a page or a message. Backticks mark commands.
-pub(super) fn best(advice: &Advice) -> String {
-    let first = |test: fn(Counsel) -> bool| advice.ratings.iter().find(|r| test(r.counsel));
+/// What would help most, for a page or a message.
+pub(super) fn best(advice: &Advice) -> Vec<String> {
     let total = advice.report.tally.total.cost;
-    let to_use = first(|counsel| counsel == Counsel::Use).map(|rating| {
-        let (name, saves) = (rating.mitigation, money_if_known(rating.saves));
-        format!("The switch `{name}` saves {saves}, net. {}", sentence(rating, total))
-    });
-    let to_drop = first(|counsel| matches!(counsel, Counsel::Drop(_))).map(|rating| {
-        format!("The switch `{}` is in use. {}", rating.mitigation, sentence(rating, total))
-    });
-    let habit = beyond_switches(advice).filter(|_| to_use.is_none());
-    let change = update(advice).or(to_use).or(to_drop);
-    let change = change.unwrap_or_else(|| "No new switch would pay.".to_owned());
+    let first = advice.steps.first().map(|step| with_cost(step, total));
+    let to_drop = advice.ratings.iter().filter(|rating| matches!(rating.counsel, Counsel::Drop(_)));
+    let to_drop = to_drop
+        .map(|rating| format!("`{}` is in use. {}", rating.mitigation, sentence(rating, total)));
     let line = export_line(advice).map(|line| format!("The line to keep: `{line}`"));
-    [Some(change), habit, line].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    let ending = line.unwrap_or_else(|| "Leave the switches as they are.".to_owned());
+    first.into_iter().chain(to_drop).chain([ending]).collect()
 }
 
-fn update(advice: &Advice) -> Option<String> {
-    let helps = advice.ratings.iter().any(|r| r.counsel == Counsel::Leave(Reason::UpdateInstead));
-    helps.then(|| {
-        format!(
-            "Run `claude update`: from {SHORT_SUMMARIES} on, a summary sends only a short note."
-        )
-    })
-}
-
-/// The largest hidden cost that no switch, or none that pays, would stop.
-fn beyond_switches(advice: &Advice) -> Option<String> {
-    let share = |finding: &Finding| finding.cost?.share_of(advice.report.tally.total.cost);
-    let is_recommended = |name: &str| {
-        advice.ratings.iter().any(|r| r.mitigation == name && r.counsel == Counsel::Use)
-    };
-    let has_switch = |finding: &Finding| {
-        mitigations::ALL.iter().any(|switch| match (&finding.subject, switch.effect) {
-            (Subject::Requests(source), Effect::Stops(stopped)) => source == stopped,
-            (Subject::Rebuilds(thread, Cause::Expired), Effect::Lengthens(lengthened)) => {
-                *thread == lengthened && is_recommended(switch.name)
-            }
-            _ => false,
-        })
-    };
-    let mut findings = advice.report.findings.iter();
-    let largest = findings.find(|f| share(f) >= Some(MIN_SHARE) && !has_switch(f))?;
-    let remedy = match &largest.subject {
-        Subject::Requests(_) => "No switch stops these requests.",
-        Subject::Rebuilds(thread, cause) => steps::habit(*thread, cause),
-    };
-    let subject = names::subject(&largest.subject);
-    Some(format!("{} went on {}. {remedy}", percent(share(largest)), inert(&subject)))
+fn with_cost(step: &Step, total: Usd) -> String {
+    let Step::Habit(Finding { subject, cost, .. }) = step else { return steps::sentence(step) };
+    let share = percent(cost.and_then(|cost| cost.share_of(total)));
+    format!("{share} went on {}. {}", inert(&names::subject(subject)), steps::sentence(step))
 }
 
 pub(super) fn sentence(rating: &Rating, total: Usd) -> String {

@@ -64,7 +64,7 @@ fn lead(page: &Page) -> Markup {
             }
             section.wide {
                 h2 { "Advice" }
-                p { (prose(&advice::best(&page.advice))) }
+                @for sentence in advice::best(&page.advice) { p { (prose(&sentence)) } }
             }
         }
     }

@@ -99,7 +99,7 @@ pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
         "failed_requests": launch.failed,
         "hidden": hidden,
         "rebuilds": rebuilds(&summary.rebuilds, tally),
-        "advice": Value::from_iter(summary.steps.iter().map(|each| step(each, launch))),
+        "advice": Value::from_iter(summary.steps.iter().map(step)),
     });
     pretty(out, &document)
 }
@@ -124,20 +124,15 @@ fn rebuilds(all: &[Rebuilds], tally: &Tally) -> Option<Value> {
     (!all.is_empty() || tally.rebuilt.unknown == 0).then(|| each.collect())
 }
 
-fn step(step: &Step, launch: &Launch) -> Value {
-    let (mitigation, saves, is_recommended) = match *step {
-        Step::Update | Step::Habit(..) => (None, None, true),
-        Step::Stop { mitigation, saves } => (Some(mitigation), Some(saves), true),
-        Step::Lengthen { mitigation, saves, is_recommended, .. } => {
-            (Some(mitigation), Some(saves), is_recommended)
+fn step(step: &Step) -> Value {
+    let (mitigation, saves, is_recommended) = match step {
+        Step::Update | Step::Habit(_) => (None, None, true),
+        Step::Switch { mitigation, saves, list, .. } => {
+            (Some(mitigation), Some(saves.dollars()), list.is_some())
         }
     };
-    json!({
-        "mitigation": mitigation,
-        "saves_usd": saves.map(Usd::dollars),
-        "recommended": is_recommended,
-        "text": steps::sentence(step, launch),
-    })
+    let text = steps::sentence(step);
+    json!({"mitigation": mitigation, "saves_usd": saves, "recommended": is_recommended, "text": text})
 }
 
 pub fn report(mut out: impl Write, report: &Report) -> io::Result<()> {

@@ -19,7 +19,7 @@ pub fn report(page: &Page) -> String {
          **Hidden cost: {hidden_cost} ({share}).** {}\n\n{}\n",
         money(total),
         page.hidden_parts(),
-        advice::best(&page.advice),
+        advice::best(&page.advice).join("\n\n"),
     );
 
     let remarks = report::launches(&report.launches).into_iter().chain(report::cautions(report));

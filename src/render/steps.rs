@@ -1,105 +1,60 @@
-//! What to do after a launch, in words.
+//! What would help, in the same words for every output. Backticks mark commands.
 
 use super::figures::{money, percent, tokens};
-use super::text::{COMMAND, DIM, Screen, inert, unbroken};
-use crate::analysis::advice::DAYS;
+use super::text::{Screen, inert};
 use crate::analysis::findings::summaries_lead;
 use crate::analysis::steps::transcript_cause;
 use crate::claude::mitigations::{self, Effect};
-use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
+use crate::claude::sources::SHORT_SUMMARIES;
 use crate::model::advice::{Step, TranscriptCause};
-use crate::model::{Cause, Form, Launch, Summary, Tally, Thread, Usd};
+use crate::model::{Cause, Form, Subject, Summary, Tally, Thread, Usd};
 
-/// The best step. If that is only a habit, the best switch follows it.
+/// The best step after a launch. If that is only a habit, the best switch follows it.
 pub(super) fn text(summary: &Summary, screen: Screen) -> String {
+    let Summary { tally, findings, steps, .. } = summary;
     let mut out = String::new();
-    if summaries_lead(&summary.tally, &summary.findings) {
-        out += &screen.paragraph(&(other_shares(&summary.tally) + " " + &about_summaries(summary)));
+    if summaries_lead(tally, findings) {
+        out += &screen.paragraph(&format!("{} {}", other_shares(tally), about_summaries(summary)));
     }
-    for (rank, step) in summary.steps.iter().enumerate() {
-        let Some(action) = action(step, &summary.launch) else {
-            if rank == 0 {
-                out += &screen.paragraph(&screen.prose(&reason(step)));
-            }
-            continue;
-        };
-        if matches!(step, Step::Lengthen { .. }) {
-            out += &screen.paragraph(&reason(step));
-        }
-        return out + &action.text(screen);
+    let has_command =
+        |step: &&Step| matches!(step, Step::Update | Step::Switch { list: Some(_), .. });
+    let habit = steps.first().filter(|step| !has_command(step));
+    for step in habit.into_iter().chain(steps.iter().find(has_command)) {
+        out += &screen.paragraph(&screen.prose(&sentence(step)));
     }
     out
 }
 
-/// The whole of a step, for JSON.
-pub(super) fn sentence(step: &Step, launch: &Launch) -> String {
-    match action(step, launch) {
-        Some(Action { aim, command, price }) => {
-            format!("{} To {aim}: {command} ({price}).", reason(step))
-        }
-        None => reason(step),
-    }
-}
-
-struct Action {
-    aim: String,
-    command: String,
-    price: &'static str,
-}
-
-impl Action {
-    fn text(&self, screen: Screen) -> String {
-        let command = screen.paint(COMMAND, unbroken(&self.command));
-        let price = format!("({})", self.price);
-        // Where the price fits on a line, it moves to the next one whole.
-        let price = if screen.fits(&format!("  {price}")) { unbroken(&price) } else { price };
-        screen.paragraph(&format!("To {}: {command}   {}", self.aim, screen.paint(DIM, price)))
-    }
-}
-
-fn action(step: &Step, launch: &Launch) -> Option<Action> {
-    let switch = match step {
+pub(super) fn sentence(step: &Step) -> String {
+    let (mitigation, saves, days, list) = match step {
         Step::Update => {
-            let (aim, command) = ("shrink summaries".to_owned(), "claude update".to_owned());
-            return Some(Action { aim, command, price: "you lose nothing" });
+            return "An update would shrink summaries: `claude update` (you lose nothing)".into();
         }
-        Step::Stop { mitigation, .. } | Step::Lengthen { mitigation, is_recommended: true, .. } => {
-            mitigations::named(mitigation)?
-        }
-        Step::Lengthen { .. } | Step::Habit(..) => return None,
+        Step::Habit(finding) => return habit(&finding.subject).to_owned(),
+        Step::Switch { mitigation, saves, days, list } => (mitigation, saves, days, list),
     };
-    let aim = match switch.effect {
-        Effect::Stops(AGENT_SUMMARY) => "stop summaries".to_owned(),
-        Effect::Stops(source) => format!("stop {source}"),
-        Effect::Lengthens(_) => "use it".to_owned(),
+    let switch = mitigations::named(mitigation).expect("a step names a switch of ours");
+    let change = match switch.effect {
+        Effect::Stops(source) => &format!("Stopping {source}"),
+        Effect::Lengthens(Thread::Main) => "A one-hour cache",
+        Effect::Lengthens(Thread::Subagent) => "A one-hour cache for subagents",
     };
-    // The flag replaces the variable, so it repeats what is chosen.
-    let chosen = mitigations::ALL.iter().filter(|m| *m == switch || launch.has_chosen(m.name));
-    let command = format!("claude --mitigate {}", mitigations::names(chosen));
-    Some(Action { aim, command, price: switch.price })
+    let outcome = match saves.0 {
+        ..0 => format!("cost {} more", money(Usd(-saves.0))),
+        _ => format!("saved {}", money(*saves)),
+    };
+    let period = days.map(|days| format!(" in the last {days} days")).unwrap_or_default();
+    let command =
+        list.as_ref().map(|list| format!(": `claude --mitigate {list}` ({})", switch.price));
+    format!("{change} would have {outcome}{period}{}", command.as_deref().unwrap_or("."))
 }
 
-fn reason(step: &Step) -> String {
-    match step {
-        Step::Update => format!("From {SHORT_SUMMARIES} on, a summary sends only a short note."),
-        Step::Stop { saves, .. } => format!("These requests cost {}.", money(*saves)),
-        Step::Lengthen { mitigation, saves, of, .. } => {
-            let effect = mitigations::named(mitigation).map(|switch| switch.effect);
-            let is_main = effect == Some(Effect::Lengthens(Thread::Main));
-            let whose = if is_main { "" } else { " for subagents" };
-            let outcome = match saves.0 {
-                ..0 => format!("cost you {} more", money(Usd(-saves.0))),
-                _ => format!("saved you {} ({})", money(*saves), percent(saves.share_of(*of))),
-            };
-            format!("A one-hour cache{whose} would have {outcome} in the last {DAYS} days.")
-        }
-        Step::Habit(thread, cause) => habit(*thread, cause).to_owned(),
-    }
-}
-
-pub(super) fn habit(thread: Thread, cause: &Cause) -> &'static str {
+fn habit(subject: &Subject) -> &'static str {
+    let Subject::Rebuilds(thread, cause) = subject else {
+        return "No switch stops these requests.";
+    };
     match cause {
-        Cause::Expired if thread == Thread::Subagent => {
+        Cause::Expired if *thread == Thread::Subagent => {
             "An agent's cache expires while it waits, so answer its questions promptly, and keep \
              commands of over five minutes out of agents."
         }

@@ -40,10 +40,6 @@ impl Screen {
         }
     }
 
-    pub fn fits(self, line: &str) -> bool {
-        textwrap::core::display_width(line) <= self.prose_width()
-    }
-
     pub fn prose_width(self) -> usize {
         self.columns.map_or(PROSE_WIDTH, |columns| columns.min(PROSE_WIDTH))
     }

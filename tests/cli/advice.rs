@@ -51,7 +51,7 @@ fn the_promised_saving_is_the_real_difference_and_shows_afterwards() {
     assert_eq!((&promised["recommended"], &promised["in_use"]), (&json!(true), &json!(false)));
     assert_holds(
         &before.stderr,
-        &["A one-hour cache would have saved you $", "claude --mitigate cache"],
+        &["A one-hour cache would have saved $", "in the last 30 days", "claude --mitigate cache"],
     );
     assert!(plain.meter("advice").stdout.ends_with("\nexport CLAUDE_METERED_MITIGATE=cache\n"));
 
@@ -166,7 +166,10 @@ fn on_an_old_client_the_update_comes_before_any_switch() {
     sandbox.launch(&[], &with_summaries("s", 0.2).export_as("2.1.312"));
     assert_eq!(sandbox.meter("advice --format json").json["export"], json!(null));
     for command in ["advice", "report --format markdown"] {
-        assert_holds(&sandbox.meter(command).stdout, &["Run `claude update`"]);
+        assert_holds(
+            &sandbox.meter(command).stdout,
+            &["An update would shrink summaries: `claude update`"],
+        );
     }
 }
 

@@ -69,7 +69,7 @@ fn advice_follows_the_data_and_the_version() {
             "2.1.358",
             "ANTHROPIC_DEFAULT_HAIKU_MODEL",
             transcript(1.0),
-            &["HAIKU_MODEL is set", "--mitigate summaries   (you lose the live labels)"],
+            &["HAIKU_MODEL is set", "--mitigate summaries`", "(you lose the live labels)"],
         ),
         (
             "2.1.312",
@@ -81,7 +81,10 @@ fn advice_follows_the_data_and_the_version() {
             "2.1.358",
             "",
             transcript(1.0),
-            &["status label.\n  To stop summaries: claude --mitigate summaries"],
+            &[
+                "status label.\n  Stopping agent_summary would have saved $1.00:",
+                "--mitigate summaries",
+            ],
         ),
         ("2.1.358", "", short, &["Each one sent a short", "--mitigate summaries"]),
         ("", "", transcript(1.0), &["--mitigate fork"]),
