@@ -82,7 +82,7 @@ impl Adviser {
         };
         let mut ratings = Vec::<Rating>::new();
         for record in &self.records {
-            let (saves, has_saved) = record.savings();
+            let (saves, has_saved) = record.savings(self.newest.as_ref());
             let covers = |other: &&TrackRecord| {
                 let is_advised = |rating: &Rating| {
                     rating.mitigation == other.switch.name && rating.counsel.is_recommended()
@@ -119,7 +119,9 @@ impl Adviser {
             }
             _ if record.has_failed_lately(version) => Some(Reason::Failed),
             _ if record.is_needless() => Some(Reason::HasAnHour),
-            _ if record.savings().0.is_some_and(|saves| saves.0 < 0) => Some(Reason::CostsMore),
+            _ if record.savings(self.newest.as_ref()).0.is_some_and(|saves| saves.0 < 0) => {
+                Some(Reason::CostsMore)
+            }
             _ => None,
         }
     }

@@ -132,7 +132,7 @@ impl TrackRecord {
     }
 
     /// What it would save in all launches, and the part of that which it has saved.
-    pub fn savings(&self) -> (Option<Usd>, Option<Usd>) {
+    pub fn savings(&self, newest: Option<&Launch>) -> (Option<Usd>, Option<Usd>) {
         if let Effect::Lengthens(_) = self.switch.effect {
             let HourCache { would_save, has_saved, priced, unpriced } = self.hour_cache;
             if priced == 0 && unpriced > 0 {
@@ -141,11 +141,10 @@ impl TrackRecord {
             let has_saved = (self.launches > 0 && !self.had_an_hour_anyway).then_some(has_saved);
             return (Some(Usd(would_save.0 + has_saved.unwrap_or_default().0)), has_saved);
         }
-        // At the rate that such launches paid without it.
-        let estimates = self.like_launches.iter().filter_map(|like| {
-            Some(like.with_switch?.dollars() * like.source.share_of(like.rest)?)
-        });
-        let has_saved = estimates.reduce(|a, b| a + b).map(Usd::from_dollars);
+        // At the rate that launches like the newest paid without it.
+        let like = &self.like_launches[newest.map_or(0, |l| form_in(l, self.switch) as usize)];
+        let estimate = like.with_switch.zip(like.source.share_of(like.rest));
+        let has_saved = estimate.map(|(cost, rate)| Usd::from_dollars(cost.dollars() * rate));
         let has_worked = self.like_launches.iter().any(|like| like.with_switch.is_some());
         let is_known = !has_worked || has_saved.is_some() || self.spent.0 > 0;
         (is_known.then_some(Usd(self.spent.0 + has_saved.unwrap_or_default().0)), has_saved)
