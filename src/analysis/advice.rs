@@ -2,177 +2,260 @@
 
 use std::cmp::Reverse;
 
-use jiff::{ToSpan, ZonedDateTime};
-
-use super::findings::SUMMARIES_MATTER;
-use super::report::Reporter;
-use super::steps::transcript_cause;
-use super::track_record::{Spending, TrackRecord};
+use super::report::Report;
+use super::spending::Spending;
 use crate::claude::mitigations::{self, Effect, Mitigation};
-use crate::claude::sources::AGENT_SUMMARY;
-use crate::model::advice::{Advice, Counsel, Rating, Reason, Step, TranscriptCause};
-use crate::model::report::{Report, Scope};
-use crate::model::{Cause, Finding, Launch, LaunchKind, Subject, Totals, Usd};
+use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
+use crate::model::{Cause, Finding, Launch, LaunchKind, Step, Subject, Totals, Usd, Version};
 
 /// How far back advice looks, today included, unless it is told otherwise.
 pub const DAYS: u16 = 30;
 
 /// A longer lifetime often costs more, so it takes this much history, and this net share of cost.
 pub const MIN_REQUESTS: u64 = 100;
-pub const MIN_SHARE: f64 = 0.02;
+const MIN_SHARE: f64 = 0.02;
+/// Summaries are worth a remark from a smaller share on.
+pub const SUMMARIES_MATTER: f64 = 0.01;
 
-pub fn first_day_ms(now: &ZonedDateTime) -> i64 {
-    let first_day = now.saturating_sub((i32::from(DAYS) - 1).days());
-    first_day.start_of_day().unwrap_or(first_day).timestamp().as_millisecond()
+pub struct Advice {
+    /// The history that the mitigations were weighed on.
+    pub report: Report,
+    /// The largest saving first.
+    pub ratings: Vec<Rating>,
 }
 
-/// `total` is that of the requests that could be examined for rebuilds.
-pub fn hour_cache_counsel(saves: Usd, total: &Totals) -> Counsel {
-    match saves.share_of(total.cost) {
-        _ if saves.0 < 0 => Counsel::Leave(Reason::CostsMore),
-        share if share < Some(MIN_SHARE) => Counsel::Leave(Reason::SavesLittle),
-        _ if total.requests < MIN_REQUESTS => Counsel::Leave(Reason::TooFewRequests),
-        _ => Counsel::Use,
-    }
+pub struct Rating {
+    pub switch: &'static Mitigation,
+    /// Net, had every launch used it. `None` where that can't be priced.
+    pub saves: Option<Usd>,
+    /// An estimate for the launches that did use it.
+    pub has_saved: Option<Usd>,
+    pub is_in_use: bool,
+    /// `None` if it is recommended.
+    pub objection: Option<Objection>,
 }
 
-pub struct Adviser {
-    /// Takes the same launches, for what no switch reaches.
-    pub reporter: Reporter,
-    now_ms: i64,
-    examined: Totals,
-    records: Vec<TrackRecord>,
-    /// The user's newest launch, which shows the client and the mitigations that are in use.
-    newest: Option<Launch>,
+/// What speaks against a mitigation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objection {
+    SavesLittle,
+    CostsMore,
+    TooFewRequests,
+    Unpriced,
+    Failed,
+    NeedsVersion(Version),
+    /// A newer client does nearly as much, and takes nothing away.
+    UpdateInstead,
+    /// The cache lasts an hour without it, as with a subscription.
+    HasAnHour,
+    /// This other mitigation stops the same requests.
+    Covered(&'static str),
+    /// The requests were dear only on a client or a set-up that is no longer in use.
+    Outdated,
 }
 
-impl Adviser {
-    pub fn new(scope: &Scope, now_ms: i64) -> Self {
-        Self {
-            reporter: Reporter::new(scope, &[]),
-            now_ms,
-            examined: Totals::default(),
-            records: mitigations::ALL.iter().map(TrackRecord::new).collect(),
-            newest: None,
-        }
-    }
-
-    pub fn add(&mut self, launch: &Launch, spending: &Spending) {
-        self.examined += spending.examined;
-        for record in &mut self.records {
-            record.add(launch, spending);
-        }
-        let recency =
-            |l: &Launch| (l.started_ms <= self.now_ms, l.kind == LaunchKind::Direct, l.started_ms);
-        if spending.total.requests > 0 && self.newest.as_ref().map(recency) < Some(recency(launch))
-        {
-            self.newest = Some(launch.clone());
-        }
-    }
-
-    /// `chosen` are the mitigations that a launch would use now.
-    pub fn finish(self, chosen: &[&Mitigation]) -> Advice {
-        let is_in_use = |record: &TrackRecord| {
-            let was_given = self.newest.iter().any(|launch| launch.has_chosen(record.switch.name));
-            chosen.contains(&record.switch) || was_given
-        };
-        // A flag that was given once is only a trial, and has yet to earn its place.
-        let is_settled = |record: &TrackRecord| {
-            chosen.contains(&record.switch) || (is_in_use(record) && record.launches > 1)
-        };
-        let mut ratings = Vec::<Rating>::new();
-        for record in &self.records {
-            let (saves, has_saved) = record.savings(self.newest.as_ref());
-            let covers = |other: &&TrackRecord| {
-                let is_advised = |rating: &Rating| {
-                    rating.mitigation == other.switch.name && rating.counsel.is_recommended()
-                };
-                other.switch.effect == record.switch.effect
-                    && (ratings.iter().any(is_advised)
-                        || (is_settled(other) && self.fault(other).is_none()))
+impl Advice {
+    /// `launches` are those of the report, and `chosen` lists what a launch would use now.
+    pub fn new(report: Report, launches: &[(Launch, Spending)], chosen: &str, now_ms: i64) -> Self {
+        let active = launches.iter().filter(|(_, spending)| spending.bill.total.requests > 0);
+        let newest = active.map(|(launch, _)| launch).max_by_key(|launch| {
+            (launch.started_ms <= now_ms, launch.kind == LaunchKind::Direct, launch.started_ms)
+        });
+        let past =
+            Past { launches, all: &report.spending, newest: newest.cloned().unwrap_or_default() };
+        let mut ratings =
+            Vec::from_iter(mitigations::ALL.iter().map(|switch| past.rate(switch, chosen)));
+        // Of switches with one effect, one in use is enough, or else the mildest that would pay.
+        for index in 0..ratings.len() {
+            let Rating { switch, is_in_use, saves, .. } = ratings[index];
+            let covers = |(place, other): &(usize, &Rating)| {
+                other.switch.effect == switch.effect
+                    && other.objection.is_none()
+                    && (*place < index || other.is_in_use)
             };
-            let counsel = match (self.fault(record), saves) {
-                (Some(fault), _) if is_in_use(record) => Counsel::Drop(fault),
-                _ if is_settled(record) => Counsel::Keep,
-                (_, None) => Counsel::Leave(Reason::Unpriced),
-                (_, Some(saves)) => match self.records.iter().find(covers) {
-                    Some(other) => Counsel::Leave(Reason::Covered(other.switch.name)),
-                    None => match self.weigh(record, saves) {
-                        Counsel::Use if is_in_use(record) => Counsel::Keep,
-                        counsel => counsel,
-                    },
-                },
-            };
-            ratings.push(Rating { mitigation: record.switch.name, saves, has_saved, counsel });
+            let cover = ratings.iter().enumerate().find(covers).map(|(_, other)| other.switch.name);
+            if let (Some(name), Some(_), false) = (cover, saves, is_in_use) {
+                ratings[index].objection = Some(Objection::Covered(name));
+            }
+        }
+        for rating in ratings.iter_mut().filter(|rating| rating.objection.is_none()) {
+            rating.is_in_use |= past.newest.has_chosen(rating.switch.name);
         }
         ratings.sort_by_key(|rating| Reverse(rating.saves.unwrap_or_default()));
-        let report = self.reporter.finish(None);
-        Advice { steps: steps(&report, &ratings), report, ratings }
+        Self { report, ratings }
     }
 
-    /// Why the switch does no good where it is in use.
-    fn fault(&self, record: &TrackRecord) -> Option<Reason> {
-        let version = self.newest.as_ref().and_then(Launch::client_version);
-        match record.switch.since {
-            Some(since) if record.switch.is_ignored_by(version) => {
-                Some(Reason::NeedsVersion(since))
-            }
-            _ if record.has_failed_lately(version) => Some(Reason::Failed),
-            _ if record.is_needless() => Some(Reason::HasAnHour),
-            _ if record.savings(self.newest.as_ref()).0.is_some_and(|saves| saves.0 < 0) => {
-                Some(Reason::CostsMore)
-            }
-            _ => None,
+    /// As a list that `--mitigate` accepts.
+    pub fn recommended(&self) -> String {
+        let is_good = |switch: &&Mitigation| {
+            self.ratings.iter().any(|r| r.switch == *switch && r.objection.is_none())
+        };
+        mitigations::names(mitigations::ALL.iter().filter(is_good))
+    }
+
+    /// An update, each switch to take up, and the largest hidden cost that none of them would stop.
+    pub fn steps(&self) -> Vec<Step> {
+        let helps = self.ratings.iter().any(|r| r.objection == Some(Objection::UpdateInstead));
+        let mut steps = Vec::from_iter(helps.then_some(Step::Update));
+        let new = self.ratings.iter().filter(|r| r.objection.is_none() && !r.is_in_use);
+        for Rating { switch, saves, .. } in new.clone() {
+            let (saves, list) = (saves.unwrap_or_default(), Some(self.recommended()));
+            steps.push(Step::Switch { mitigation: switch.name, saves, days: None, list });
         }
-    }
-
-    /// Whether the switch is worth taking up.
-    fn weigh(&self, record: &TrackRecord, saves: Usd) -> Counsel {
-        let (Effect::Stops(source), Some(newest)) = (record.switch.effect, &self.newest) else {
-            return match record.is_needless() {
-                true => Counsel::Leave(Reason::HasAnHour),
-                false => hour_cache_counsel(saves, &self.examined),
-            };
+        let has_switch = |finding: &Finding| match &finding.subject {
+            Subject::Requests(source) => mitigations::ALL.iter().any(|m| m.stops() == Some(source)),
+            Subject::Rebuilds(thread, cause) => {
+                *cause == Cause::Expired
+                    && new.clone().any(|r| r.switch.effect == Effect::Lengthens(*thread))
+            }
         };
-        let least = if source == AGENT_SUMMARY { SUMMARIES_MATTER } else { MIN_SHARE };
-        let matters = |cost: Usd| cost.share_of(self.reporter.cost()) >= Some(least);
-        let cause = transcript_cause(newest.client_version(), newest.model_pin.as_deref());
-        let reason = match cause {
-            _ if !matters(saves) => Reason::SavesLittle,
-            _ if !matters(Usd(saves.0 - record.spent_unlike(newest).0)) => Reason::Outdated,
-            Some(TranscriptCause::OldClient(_)) if source == AGENT_SUMMARY => Reason::UpdateInstead,
-            _ => return self.fault(record).map_or(Counsel::Use, Counsel::Leave),
-        };
-        Counsel::Leave(reason)
+        let share =
+            |finding: &Finding| finding.cost?.share_of(self.report.spending.bill.total.cost);
+        let mut findings = self.report.spending.findings().into_iter();
+        steps.extend(
+            findings.find(|f| share(f) >= Some(MIN_SHARE) && !has_switch(f)).map(Step::Habit),
+        );
+        steps
     }
 }
 
-/// An update, each switch to take up, and the largest hidden cost that none of them would stop.
-fn steps(report: &Report, ratings: &[Rating]) -> Vec<Step> {
-    let is = |switch: &Mitigation, test: fn(Counsel) -> bool| {
-        ratings.iter().any(|rating| rating.mitigation == switch.name && test(rating.counsel))
-    };
-    let mut steps = Vec::new();
-    if ratings.iter().any(|rating| rating.counsel == Counsel::Leave(Reason::UpdateInstead)) {
-        steps.push(Step::Update);
+struct Past<'a> {
+    launches: &'a [(Launch, Spending)],
+    all: &'a Spending,
+    /// The user's newest launch, which shows the client and the mitigations that are in use.
+    newest: Launch,
+}
+
+impl Past<'_> {
+    fn rate(&self, switch: &'static Mitigation, chosen: &str) -> Rating {
+        let (saves, has_saved, drawback) = match switch.effect {
+            Effect::Stops(source) => self.weigh_requests(switch, source),
+            Effect::Lengthens(thread) => self.weigh_hour_cache(switch, thread as usize),
+        };
+        let is_needless = matches!(drawback, Some(Objection::HasAnHour | Objection::CostsMore));
+        let fault = self.failure(switch).or(if is_needless { drawback } else { None });
+        let is_given = self.newest.has_chosen(switch.name);
+        // A flag that was given once is only a trial, and has yet to earn its place.
+        let is_settled = chosen.split(',').any(|name| name == switch.name)
+            || (is_given && self.uses(switch).count() > 1);
+        let is_in_use = is_settled || (is_given && fault.is_some());
+        let objection = if is_in_use { fault } else { drawback.or(fault) };
+        Rating { switch, saves, has_saved, is_in_use, objection }
     }
-    let list =
-        mitigations::names(mitigations::ALL.iter().filter(|m| is(m, Counsel::is_recommended)));
-    for rating in ratings.iter().filter(|rating| rating.counsel == Counsel::Use) {
-        let (saves, list) = (rating.saves.unwrap_or_default(), Some(list.clone()));
-        steps.push(Step::Switch { mitigation: rating.mitigation, saves, days: None, list });
+
+    fn uses(&self, switch: &Mitigation) -> impl Iterator<Item = &(Launch, Spending)> {
+        self.launches.iter().filter(|(launch, _)| launch.has_chosen(switch.name))
     }
-    let has_switch = |finding: &Finding| {
-        mitigations::ALL.iter().any(|switch| match (&finding.subject, switch.effect) {
-            (Subject::Requests(source), Effect::Stops(stopped)) => source == stopped,
-            (Subject::Rebuilds(thread, Cause::Expired), Effect::Lengthens(lengthened)) => {
-                *thread == lengthened && is(switch, |counsel| counsel == Counsel::Use)
+
+    /// Why the switch would have no effect now.
+    fn failure(&self, switch: &Mitigation) -> Option<Objection> {
+        let version = self.newest.client_version();
+        if switch.is_ignored_by(version) {
+            return switch.since.map(Objection::NeedsVersion);
+        }
+        let is_test = |(launch, spending): &&(Launch, Spending)| match switch.effect {
+            _ if launch.has_failed(switch.name) => true,
+            Effect::Stops(_) => spending.is_interactive(),
+            Effect::Lengthens(thread) => spending.hour_cache[thread as usize].priced > 0,
+        };
+        let (test, _) =
+            self.uses(switch).filter(is_test).max_by_key(|(launch, _)| launch.started_ms)?;
+        let is_mended =
+            !switch.is_honoured_by(test.client_version()) && switch.is_honoured_by(version);
+        (test.has_failed(switch.name) && !is_mended).then_some(Objection::Failed)
+    }
+
+    fn weigh_requests(&self, switch: &Mitigation, source: &str) -> Weight {
+        let cost_in =
+            |spending: &Spending| spending.by_source.get(source).map_or(0, |totals| totals.cost.0);
+        let cause = |launch: &Launch| {
+            transcript_cause(launch.client_version(), launch.model_pin.as_deref())
+        };
+        let is_summary = source == AGENT_SUMMARY;
+        let now = cause(&self.newest);
+        // In launches like the newest: the cost of those with the switch, and of those without it
+        // the cost of the source and of the rest. So an update is not taken for a saving.
+        let (mut with_switch, mut stoppable, mut rest, mut outdated) = (None, 0, 0, 0);
+        for (launch, spending) in self.launches {
+            let (cost, total) = (cost_in(spending), spending.bill.total.cost.0);
+            let stops_it =
+                |other: &Mitigation| other.effect == switch.effect && other.works_in(launch);
+            if is_summary && cause(launch).is_some() != now.is_some() {
+                outdated += cost;
+            } else if switch.works_in(launch) && spending.is_interactive() {
+                *with_switch.get_or_insert(0) += total - cost;
+            } else if (cost > 0 || spending.is_interactive())
+                && !mitigations::ALL.iter().any(stops_it)
+            {
+                (stoppable, rest) = (stoppable + cost, rest + total - cost);
             }
-            _ => false,
-        })
-    };
-    let share = |finding: &Finding| finding.cost?.share_of(report.tally.total.cost);
-    let largest = report.findings.iter().find(|f| share(f) >= Some(MIN_SHARE) && !has_switch(f));
-    steps.extend(largest.cloned().map(Step::Habit));
-    steps
+        }
+        let estimate = with_switch.zip(Usd(stoppable).share_of(Usd(rest)));
+        let has_saved = estimate.map(|(cost, rate)| Usd((cost as f64 * rate) as i128));
+        let saves = cost_in(self.all) + has_saved.unwrap_or_default().0;
+        let least = if is_summary { SUMMARIES_MATTER } else { MIN_SHARE };
+        let is_little = |cost: i128| Usd(cost).share_of(self.all.bill.total.cost) < Some(least);
+        let objection = match now {
+            _ if with_switch.is_some() && has_saved.is_none() && saves == 0 => {
+                return (None, None, Some(Objection::Unpriced));
+            }
+            _ if is_little(saves) => Some(Objection::SavesLittle),
+            _ if is_little(saves - outdated) => Some(Objection::Outdated),
+            Some(TranscriptCause::OldClient(_)) if is_summary => Some(Objection::UpdateInstead),
+            _ => None,
+        };
+        (Some(Usd(saves)), has_saved, objection)
+    }
+
+    fn weigh_hour_cache(&self, switch: &Mitigation, thread: usize) -> Weight {
+        let whole = self.all.hour_cache[thread];
+        if whole.priced == 0 && whole.unpriced > 0 {
+            return (None, None, Some(Objection::Unpriced));
+        }
+        let (mut has_saved, mut has_an_hour_anyway) = (None, false);
+        for (launch, spending) in self.launches {
+            let saved = spending.hour_cache[thread].has_saved;
+            if launch.has_chosen(switch.name) && !switch.is_ignored_by(launch.client_version()) {
+                *has_saved.get_or_insert_default() += saved;
+            } else {
+                // Only of the user's own launches do we know the switches.
+                has_an_hour_anyway |= saved.0 != 0 && launch.kind == LaunchKind::Direct;
+            }
+        }
+        let has_saved: Option<Usd> = if has_an_hour_anyway { None } else { has_saved };
+        let saves = Usd(whole.would_save.0 + has_saved.unwrap_or_default().0);
+        let is_needless = (has_an_hour_anyway && saves.0 == 0).then_some(Objection::HasAnHour);
+        (Some(saves), has_saved, is_needless.or(against_an_hour(saves, &self.all.examined)))
+    }
+}
+
+/// What a switch saves, what it has saved, and what speaks against taking it up.
+type Weight = (Option<Usd>, Option<Usd>, Option<Objection>);
+
+pub(super) fn against_an_hour(saves: Usd, examined: &Totals) -> Option<Objection> {
+    match saves.share_of(examined.cost) {
+        _ if saves.0 < 0 => Some(Objection::CostsMore),
+        share if share < Some(MIN_SHARE) => Some(Objection::SavesLittle),
+        _ => (examined.requests < MIN_REQUESTS).then_some(Objection::TooFewRequests),
+    }
+}
+
+/// Why summaries send whole transcripts.
+#[derive(Debug, PartialEq)]
+pub enum TranscriptCause {
+    OldClient(Version),
+    ModelPin(String),
+}
+
+/// Why this client, with this model variable set, would send whole transcripts.
+pub fn transcript_cause(
+    version: Option<Version>,
+    model_pin: Option<&str>,
+) -> Option<TranscriptCause> {
+    match (model_pin, version) {
+        // While the variable is set, an update does not help.
+        (Some(variable), _) => Some(TranscriptCause::ModelPin(variable.to_owned())),
+        (None, Some(old)) if old < SHORT_SUMMARIES => Some(TranscriptCause::OldClient(old)),
+        _ => None,
+    }
 }

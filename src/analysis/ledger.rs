@@ -1,40 +1,42 @@
 //! The running account of one launch: what arrived, what is missing, and what that shows.
 
+use std::collections::{BTreeMap, HashSet, btree_map};
+use std::mem;
+
 use serde::{Deserialize, Serialize};
 
-use super::sequences::Sequences;
-use super::verdict::Evidence;
-use crate::claude::sources::REPORTS_CLASSIFIER;
-use crate::model::figures::counted;
-use crate::model::{Choice, Code, Coverage, Event, Judgement, Kind, Launch, Note, Progress};
+use super::rates;
+use crate::claude::mitigations::{self, Effect};
+use crate::claude::sources::{self, AGENT_SUMMARY, AWAY_SUMMARY, REPORTS_CLASSIFIER};
+use crate::model::figures::{counted, tokens};
+use crate::model::{
+    Choice, Code, Coverage, Event, Judgement, Kind, Launch, Note, Progress, Verdict,
+};
 
-#[derive(Debug, Serialize, Deserialize)]
+/// An agent gets its first summary after this long.
+const SUMMARY_INTERVAL_MS: u64 = 30_000;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     /// Without what can be told only from all of the events.
     pub launch: Launch,
     choices: Vec<Choice>,
-    evidence: Evidence,
     sequences: Sequences,
     events: u64,
     unreadable_records: u64,
     refused_exports: u64,
     first_refusal: Option<String>,
-    classified_tools: u64,
+    has_classified_tools: bool,
+    requests_by_source: BTreeMap<String, u64>,
+    /// By `Thread`, the tokens that were written for five minutes and for an hour.
+    writes: [(u64, u64); 2],
+    longest_agent_ms: u64,
+    typed_recaps: u64,
 }
 
 impl Ledger {
     pub fn new(launch: Launch, choices: Vec<Choice>) -> Self {
-        Self {
-            launch: Launch { failed: Some(0), ..launch },
-            choices,
-            evidence: Evidence::default(),
-            sequences: Sequences::default(),
-            events: 0,
-            unreadable_records: 0,
-            refused_exports: 0,
-            first_refusal: None,
-            classified_tools: 0,
-        }
+        Self { launch: Launch { failed: Some(0), ..launch }, choices, ..Self::default() }
     }
 
     /// Counts an event, which must not be a resent copy.
@@ -47,11 +49,23 @@ impl Ledger {
         if let Some(number) = event.sequence {
             self.sequences.insert(number);
         }
-        self.evidence.add(&event.kind);
         match &event.kind {
-            Kind::Request(_) => self.launch.counted += 1,
+            Kind::Request(request) => {
+                self.launch.counted += 1;
+                let source = &request.tags.source;
+                *super::entry(&mut self.requests_by_source, source) += 1;
+                if let (Some(thread), Some(_)) = (sources::thread(source), request.hour_tokens) {
+                    let (short, hour) = rates::writes(request);
+                    let sums = &mut self.writes[thread as usize];
+                    *sums = (sums.0.saturating_add(short), sums.1.saturating_add(hour));
+                }
+            }
+            Kind::AgentFinished { duration_ms } => {
+                self.longest_agent_ms = self.longest_agent_ms.max(*duration_ms);
+            }
+            Kind::SlashCommand(name) => self.typed_recaps += u64::from(name == "recap"),
             Kind::RequestFailed => *self.launch.failed.get_or_insert(0) += 1,
-            Kind::Classified => self.classified_tools += 1,
+            Kind::Classified => self.has_classified_tools = true,
             _ => {}
         }
     }
@@ -77,7 +91,7 @@ impl Ledger {
             launch.add_note(loss);
         }
         for choice in &self.choices {
-            let (verdict, note) = self.evidence.judge(choice, &launch);
+            let (verdict, note) = self.judge(choice, &launch);
             launch.verdicts.push(Judgement { name: choice.name.clone(), verdict });
             if let Some(note) = note {
                 launch.add_note(note);
@@ -92,22 +106,147 @@ impl Ledger {
             return Vec::from_iter(was_expected.then(|| Code::NoEvents.into()));
         }
         let mut losses = Vec::new();
-        if let Some(cause) = self.first_refusal.clone() {
-            let exports = counted(self.refused_exports, "export");
-            losses
-                .push(Note::new(Code::BadExport, format!("{exports} could not be read: {cause}.")));
+        if let Some(cause) = &self.first_refusal {
+            let text =
+                format!("{} could not be read: {cause}.", counted(self.refused_exports, "export"));
+            losses.push(Note::new(Code::BadExport, text));
         }
         if self.unreadable_records > 0 {
-            let records = counted(self.unreadable_records, "record");
-            losses
-                .push(Note::new(Code::BadRecord, format!("{records} could not be read in full.")));
+            let text = format!(
+                "{} could not be read in full.",
+                counted(self.unreadable_records, "record")
+            );
+            losses.push(Note::new(Code::BadRecord, text));
         }
         if self.sequences.has_gap() {
             losses.push(Code::Gap.into());
         }
-        if self.classified_tools > 0 && self.launch.client_version() < Some(REPORTS_CLASSIFIER) {
+        if self.has_classified_tools && self.launch.client_version() < Some(REPORTS_CLASSIFIER) {
             losses.push(Code::UnreportedClassifier.into());
         }
         losses
+    }
+
+    /// Whether a mitigation worked. The switches fail silently, so only the data can tell.
+    fn judge(&self, choice: &Choice, launch: &Launch) -> (Verdict, Option<Note>) {
+        let Some(switch) = mitigations::named(&choice.name) else {
+            return (Verdict::Untested, None);
+        };
+        let name = switch.name;
+        if let Some(place) = &choice.overridden_by {
+            return (Verdict::Failed, Some(switch.overridden_by(place)));
+        }
+
+        let version = launch.client_version();
+        let too_old = switch.since.zip(version).filter(|(since, version)| version < since);
+        let too_old = too_old.map(|(since, version)| {
+            format!("it needs Claude Code {since}, and this is {version}.")
+        });
+        let why = match (self.failure(switch.effect), too_old) {
+            (None, Some(why)) => {
+                let text = format!("Mitigation `{name}` had no effect: {why}");
+                return (Verdict::Untested, Some(Note::new(Code::MitigationIgnored, text)));
+            }
+            (None, None) if self.proves(switch.effect, launch) => return (Verdict::Held, None),
+            (None, None) => return (Verdict::Untested, None),
+            (Some(_), Some(why)) | (Some(why), None) => why,
+        };
+        let mut text = format!("Mitigation `{name}` failed: {why}");
+        let mut others = mitigations::with_effect(switch.effect, version);
+        if let Some(other) = others.find(|other| !launch.has_chosen(other.name)) {
+            let kept = launch.mitigations.split(',').filter(|chosen| *chosen != name);
+            let list = kept.chain([other.name]).collect::<Vec<_>>().join(",");
+            text += &format!(" Try `--mitigate {list}` ({}).", other.price);
+        }
+        (Verdict::Failed, Some(Note::new(Code::MitigationFailed, text)))
+    }
+
+    fn failure(&self, effect: Effect) -> Option<String> {
+        match effect {
+            Effect::Stops(source) => {
+                let typed = if source == AWAY_SUMMARY { self.typed_recaps } else { 0 };
+                let requests = self.requests_by_source.get(source)?.saturating_sub(typed);
+                let made = counted(requests, &format!("{source} request"));
+                (requests > 0).then(|| format!("Claude Code still made {made}."))
+            }
+            Effect::Lengthens(thread) => {
+                let (short, _) = self.writes[thread as usize];
+                let cached = tokens(short);
+                (short > 0)
+                    .then(|| format!("Claude Code still cached {cached} tokens for five minutes."))
+            }
+        }
+    }
+
+    /// Of the requests that a switch stops, only summaries are sure to have been due.
+    fn proves(&self, effect: Effect, launch: &Launch) -> bool {
+        match effect {
+            Effect::Lengthens(thread) => self.writes[thread as usize].1 > 0,
+            Effect::Stops(source) => {
+                source == AGENT_SUMMARY
+                    && launch.coverage == Coverage::Complete
+                    && self.requests_by_source.keys().any(|source| sources::is_interactive(source))
+                    && self.longest_agent_ms > SUMMARY_INTERVAL_MS
+            }
+        }
+    }
+}
+
+/// Detects lost events.
+///
+/// Each client process numbers its events from 0 without gaps. However many processes export,
+/// number n therefore never arrives more often than n - 1, unless something was lost.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Sequences {
+    /// Arrivals of n minus arrivals of n - 1, where they differ: one entry for an unbroken run.
+    steps: BTreeMap<u64, i64>,
+}
+
+impl Sequences {
+    /// Past this many loose ends there is loss beyond doubt, and tracking stops.
+    const MAX_STEPS: usize = 100_000;
+
+    fn insert(&mut self, number: u64) {
+        if self.steps.len() < Self::MAX_STEPS {
+            self.step(number, 1);
+            self.step(number.saturating_add(1), -1);
+        }
+    }
+
+    fn step(&mut self, number: u64, change: i64) {
+        match self.steps.entry(number) {
+            btree_map::Entry::Occupied(step) if *step.get() == -change => _ = step.remove(),
+            entry => *entry.or_default() += change,
+        }
+    }
+
+    fn has_gap(&self) -> bool {
+        self.steps.range(1..).any(|(_, step)| *step > 0)
+    }
+
+    /// Whether some process would send this number next.
+    fn expects(&self, number: u64) -> bool {
+        self.steps.get(&number).is_some_and(|step| *step < 0)
+    }
+}
+
+/// Recognises resent events in bounded memory.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    newer: HashSet<u64>,
+    older: HashSet<u64>,
+}
+
+impl Seen {
+    /// The client resends within seconds, and so within far fewer events than this.
+    const GENERATION: usize = 200_000;
+
+    /// Remembers a fingerprint, and tells whether it is new.
+    pub fn insert(&mut self, fingerprint: u64) -> bool {
+        if self.newer.len() == Self::GENERATION {
+            mem::swap(&mut self.newer, &mut self.older);
+            self.newer.clear();
+        }
+        !self.older.contains(&fingerprint) && self.newer.insert(fingerprint)
     }
 }

@@ -1,22 +1,15 @@
 //! Totals, cache rebuilds, rates, findings, verdicts and advice. No I/O.
 
 pub mod advice;
-pub mod findings;
-mod least_squares;
 mod ledger;
-pub mod list;
 pub mod rates;
 pub mod rebuilds;
 pub mod report;
-mod seen;
-mod sequences;
-pub mod steps;
+pub mod spending;
 pub mod summary;
-pub mod track_record;
-mod verdict;
 
-pub use ledger::Ledger;
-pub use seen::Seen;
+pub use advice as steps;
+pub use ledger::{Ledger, Seen};
 
 use std::collections::BTreeMap;
 

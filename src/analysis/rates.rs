@@ -3,9 +3,9 @@
 //! We ship no price table, which would age. Rates count for a request only if they give its
 //! reported cost, so a price that we derive is always a part of one that the client stated.
 
+use std::array::from_fn;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::least_squares::solve;
 use crate::model::{Request, Usd};
 
 /// A kind of token.
@@ -38,6 +38,8 @@ const TOLERANCE: f64 = 2e6;
 const MIN_WRITE_RATE: f64 = 1e3;
 /// A session can pay several prices for one model: for a long context, or after an update.
 const MAX_PRICES: usize = 4;
+/// A pivot below this, with each unknown scaled to a weight of one, is rounding noise.
+const NOISE: f64 = 1e-10;
 
 /// In picodollars a token.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,8 +81,8 @@ impl Rates {
         let parts = |token: usize| (0..N).filter(move |part| shape[*part][token] > 0.0);
         let rate = |token: usize| parts(token).map(|p| shape[p][token] * values[p]).sum::<f64>();
         Self {
-            values: std::array::from_fn(|token| rate(token).round()),
-            is_known: std::array::from_fn(|token| parts(token).all(|part| known[part])),
+            values: from_fn(|token| rate(token).round()),
+            is_known: from_fn(|token| parts(token).all(|part| known[part])),
         }
     }
 
@@ -90,10 +92,8 @@ impl Rates {
 
     /// List prices are round. What a fee or a rounded cost makes of them is not.
     fn is_round(&self) -> bool {
-        [Token::Input, Token::Read]
-            .iter()
-            .filter_map(|t| self.of(*t))
-            .all(|rate| rate % 100.0 == 0.0)
+        let rates = [Token::Input, Token::Read].map(|token| self.of(token));
+        rates.into_iter().flatten().all(|rate| rate % 100.0 == 0.0)
     }
 
     fn is_plausible(&self) -> bool {
@@ -146,7 +146,7 @@ fn documented(input: i64, read: i64) -> Rates {
 }
 
 /// The rates that one session paid, by model and speed.
-pub struct SessionRates<'a>(Vec<(&'a Request, Vec<Rates>)>);
+pub struct SessionRates<'a>(BTreeMap<(&'a str, &'a str), Vec<Rates>>);
 
 impl<'a> SessionRates<'a> {
     pub fn new(requests: impl Iterator<Item = &'a Request>, known: &mut KnownRates) -> Self {
@@ -154,22 +154,19 @@ impl<'a> SessionRates<'a> {
         for request in requests {
             classes.entry((&request.tags.model, &request.tags.speed)).or_default().push(request);
         }
-        let mut solved = Vec::new();
-        for ((model, _), class) in classes {
-            let (example, is_confirmed) = (class[0], class.len() > DOCUMENTED.len());
-            let prices = prices_of(class);
-            for rates in prices.iter().filter(|_| is_confirmed) {
-                known.learn(model, rates);
+        let mut solved = BTreeMap::new();
+        for ((model, speed), class) in classes {
+            let is_confirmed = class.len() > DOCUMENTED.len();
+            let prices = solved.entry((model, speed)).or_insert(prices_of(class));
+            if is_confirmed {
+                prices.iter().for_each(|rates| known.learn(model, rates));
             }
-            solved.push((example, prices));
         }
         Self(solved)
     }
 
-    pub fn for_request(&self, request: &Request, known: &KnownRates) -> Option<Rates> {
-        let (model, speed) = (&request.tags.model, &request.tags.speed);
-        let (_, prices) =
-            self.0.iter().find(|(e, _)| e.tags.model == *model && e.tags.speed == *speed)?;
+    pub fn for_request(&self, request: &'a Request, known: &KnownRates) -> Option<Rates> {
+        let prices = self.0.get(&(&*request.tags.model, &*request.tags.speed))?;
         let fitting = prices.iter().filter(|rates| rates.fits(request)).copied();
         match fitting.max_by_key(|rates| rates.of(Token::Read).is_some()) {
             Some(rates) if rates.of(Token::Read).is_some() => Some(rates),
@@ -201,13 +198,49 @@ fn fit<const N: usize>(
     requests: &[&Request],
     trusts_round: bool,
 ) -> Option<Rates> {
-    let solution = solve(requests.iter().map(|request| {
+    let (values, is_known, rank) = solve(requests.iter().map(|request| {
         let tokens = tokens(request);
         (shape.map(|part| dot(&part, &tokens)), request.totals.cost.0 as f64)
     }));
-    let rates = Rates::from_shape(shape, solution.values, solution.is_determined);
+    let rates = Rates::from_shape(shape, values, is_known);
     // As many requests as unknowns always have a solution, so that alone proves nothing.
-    let is_confirmed = requests.len() > solution.rank || (trusts_round && rates.is_round());
+    let is_confirmed = requests.len() > rank || (trusts_round && rates.is_round());
     let is_sound = is_confirmed && rates.is_plausible();
     (is_sound && requests.iter().all(|request| rates.fits(request))).then_some(rates)
+}
+
+/// Least squares. Each equation is the factors of the unknowns, and what their products sum to.
+/// Returns values that fit best, which of them the equations determine, and how many that takes.
+fn solve<const N: usize>(
+    equations: impl Iterator<Item = ([f64; N], f64)>,
+) -> ([f64; N], [bool; N], usize) {
+    let (mut matrix, mut sums) = ([[0.0; N]; N], [0.0; N]);
+    for (factors, sum) in equations {
+        for row in 0..N {
+            sums[row] += factors[row] * sum;
+            for column in 0..N {
+                matrix[row][column] += factors[row] * factors[column];
+            }
+        }
+    }
+
+    let weights: [f64; N] = from_fn(|row| matrix[row][row]);
+    let mut is_pivot = [false; N];
+    for pivot in 0..N {
+        let (pivot_row, pivot_sum) = (matrix[pivot], sums[pivot]);
+        is_pivot[pivot] = pivot_row[pivot] > NOISE * weights[pivot];
+        for row in (0..N).filter(|row| *row != pivot && is_pivot[pivot]) {
+            let factor = matrix[row][pivot] / pivot_row[pivot];
+            sums[row] -= factor * pivot_sum;
+            matrix[row] = from_fn(|at| matrix[row][at] - factor * pivot_row[at]);
+        }
+    }
+
+    let leans_on = |row: usize, free: usize| {
+        let pull = matrix[row][free] / matrix[row][row];
+        !is_pivot[free] && pull * pull * weights[row] > NOISE * weights[free]
+    };
+    let values = from_fn(|i| if is_pivot[i] { sums[i] / matrix[i][i] } else { 0.0 });
+    let is_known = from_fn(|i| is_pivot[i] && !(0..N).any(|j| leans_on(i, j)));
+    (values, is_known, is_pivot.iter().filter(|is_pivot| **is_pivot).count())
 }

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::rates::{KnownRates, Rates, SessionRates, Token, writes};
 use crate::claude::cache::{self, HOUR_LIFETIME_MS, MIN_CACHED_TOKENS, SHORT_LIFETIME_MS};
 use crate::claude::sources;
-use crate::model::{Cause, HourCache, Rebuilds, Rebuilt, Request, Thread, Usd, Work};
+use crate::model::report::{Cell, quarter_of};
+use crate::model::{Cause, Finding, HourCache, Request, Subject, Tags, Thread, Usd, Work};
 
 /// The client moves its cache marks about, which rewrites a few tokens.
 const NOISE_TOKENS: u64 = 1_000;
@@ -17,18 +18,20 @@ const NOISE_TOKENS: u64 = 1_000;
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
     pub rates: Option<Rates>,
-    /// Whether it may hold a rebuild that can't be found.
-    is_unexamined: bool,
-    pub rebuild: Option<Rebuilds>,
+    /// Whether it may hold a rebuild that can't be found or priced.
+    pub is_unknown: bool,
+    pub rebuild: Option<Finding>,
     pub hour_cache: Option<(Thread, HourCache)>,
 }
 
 impl Assessment {
-    pub fn rebuilt(&self) -> Rebuilt {
-        match &self.rebuild {
-            Some(rebuild) => Rebuilt { cost: rebuild.cost, unknown: rebuild.unpriced },
-            None => Rebuilt { cost: Usd(0), unknown: u64::from(self.is_unexamined) },
-        }
+    /// The sum of this one request.
+    pub fn cell<'a>(&self, request: &'a Request) -> Cell<'a> {
+        let Tags { session, agent, source, model, .. } = &*request.tags;
+        let (quarter_ms, totals) = (quarter_of(request.time_ms), request.totals);
+        let rebuilds = self.rebuild.as_ref().and_then(|rebuild| rebuild.cost).unwrap_or_default();
+        let unknown = u64::from(self.is_unknown);
+        Cell { quarter_ms, session, agent, source, model, totals, rebuilds, unknown }
     }
 }
 
@@ -97,15 +100,16 @@ impl<'a> Cache<'a> {
         };
         // Without these ids, different conversations would look like one.
         if tags.session.is_empty() || (thread == Thread::Subagent && tags.agent.is_empty()) {
-            return Assessment { is_unexamined: true, ..assessment };
+            return Assessment { is_unknown: true, ..assessment };
         }
-        assessment.is_unexamined = tags.miss_cause.is_none();
-        if !assessment.is_unexamined {
+        assessment.is_unknown = tags.miss_cause.is_none();
+        if !assessment.is_unknown {
             let previous = self.previous.filter(|previous| !self.was_compacted(previous, request));
             let loss = previous.and_then(|previous| self.loss(previous, request));
             let hour_cache = self.hour_cache(previous, request, loss.as_ref(), rates);
             assessment.hour_cache = Some((thread, hour_cache));
             assessment.rebuild = loss.map(|loss| priced(loss, thread, request, rates));
+            assessment.is_unknown = assessment.rebuild.as_ref().is_some_and(|r| r.cost.is_none());
         }
         self.lifetime_ms = lifetime_of(request).or(self.lifetime_ms);
         self.last_used_ms = request.started_ms();
@@ -211,7 +215,7 @@ fn is_uncached(request: &Request) -> bool {
         && cache::is_claude(&request.tags.model)
 }
 
-fn priced(loss: (Cause, u64), thread: Thread, request: &Request, rates: Option<Rates>) -> Rebuilds {
+fn priced(loss: (Cause, u64), thread: Thread, request: &Request, rates: Option<Rates>) -> Finding {
     let (cause, tokens) = loss;
     let cost = rates.and_then(|rates| {
         if cause == Cause::Uncached {
@@ -221,7 +225,7 @@ fn priced(loss: (Cause, u64), thread: Thread, request: &Request, rates: Option<R
         let writing = rates.price_of_writes(request)?.0 * i128::from(tokens) / written;
         Some(Usd(writing - rates.price(Token::Read, tokens)?.0))
     });
-    let unpriced = u64::from(cost.is_none());
-    let cost = cost.unwrap_or_default().clamp(Usd(0), request.totals.cost);
-    Rebuilds { thread, cause, count: 1, tokens, cost, unpriced }
+    let cost = cost.map(|cost| cost.clamp(Usd(0), request.totals.cost));
+    let subject = Subject::Rebuilds(thread, cause);
+    Finding { subject, count: 1, tokens, cost, unpriced: u64::from(cost.is_none()) }
 }

@@ -1,83 +1,66 @@
 //! Groups the sums in history into a report, in one pass and with memory only for the groups.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
-use super::{findings, track_record};
-use crate::claude::agents::AgentTypes;
+use super::spending::Spending;
 use crate::claude::{mitigations, sources};
-use crate::model::report::{Cell, Dimension, Group, Grouping, Launches, QUARTER_MS, Report, Scope};
-use crate::model::{Coverage, Launch, LaunchKind, Purpose, Rebuilds, Tally, Totals, Usd, Version};
+use crate::model::report::{Cell, Dimension, QUARTER_MS, Scope};
+use crate::model::{Bill, Coverage, Launch, LaunchKind, Thread, Version};
 
-pub const NO_KEY: &str = "(none)";
-
-pub struct Reporter {
-    scope: Scope,
-    groupers: Vec<Grouper>,
-    tally: Tally,
-    unasked: BTreeMap<String, Totals>,
-    rebuilds: Vec<Rebuilds>,
-    launches: Launches,
-    guessed: BTreeMap<String, Usd>,
-    newest_ms: Option<i64>,
+pub struct Report {
+    pub scope: Scope,
+    pub spending: Spending,
+    /// The first is the one that the user asked for.
+    pub groupings: Vec<Grouping>,
+    pub launches: LaunchCount,
+    /// The last quarter of an hour that has a request.
+    pub newest_ms: Option<i64>,
 }
 
-impl Reporter {
-    pub fn new(scope: &Scope, dimensions: &[Dimension]) -> Self {
-        Self {
-            scope: scope.clone(),
-            groupers: dimensions.iter().map(|by| Grouper::new(*by)).collect(),
-            tally: Tally::default(),
-            unasked: BTreeMap::new(),
-            rebuilds: Vec::new(),
-            launches: Launches::default(),
-            guessed: BTreeMap::new(),
-            newest_ms: None,
-        }
-    }
+/// How many launches fall in the range, and how many of them the figures do not fully cover.
+#[derive(Debug, Default, serde::Serialize)]
+pub struct LaunchCount {
+    pub total: u64,
+    pub partial: u64,
+    pub unmeasured: u64,
+    pub running: u64,
+}
 
-    /// Of all cells so far.
-    pub fn cost(&self) -> Usd {
-        self.tally.total.cost
+impl Report {
+    pub fn new(scope: &Scope, dimensions: &[Dimension]) -> Self {
+        let groupings =
+            dimensions.iter().map(|&by| Grouping { by, ..Grouping::default() }).collect();
+        let (spending, launches, newest_ms) = Default::default();
+        Self { scope: scope.clone(), spending, groupings, launches, newest_ms }
     }
 
     /// Whether it looks at the session or the agent of a cell.
     pub fn needs_ids(&self) -> bool {
         use Dimension::{Agent, AgentType, Session};
-        self.groupers.iter().any(|grouper| matches!(grouper.by, Session | Agent | AgentType))
+        self.groupings.iter().any(|grouping| matches!(grouping.by, Session | Agent | AgentType))
     }
 
-    /// The cells that follow are this launch's.
-    pub fn begin(&mut self, launch: &Launch) {
-        for grouper in &mut self.groupers {
-            grouper.begin(launch);
-        }
-    }
-
-    pub fn add_cell(&mut self, cell: &Cell) {
-        let purpose = sources::purpose(cell.source);
-        self.tally.add(purpose, cell.totals, cell.rebuilt);
-        if matches!(purpose, Purpose::AgentSummary | Purpose::Unasked) {
-            *super::entry(&mut self.unasked, cell.source) += cell.totals;
-        }
-        if findings::is_guessed(cell.model) {
-            *super::entry(&mut self.guessed, cell.model) += cell.totals.cost;
-        }
+    /// The cell's launch must be added too, once all of its cells have been.
+    pub fn add_cell(&mut self, launch: &Launch, cell: &Cell, bill: &Bill) {
         self.newest_ms = self.newest_ms.max(Some(cell.quarter_ms));
-        for grouper in &mut self.groupers {
-            grouper.add(cell, purpose, &self.scope.time_zone);
+        for grouping in &mut self.groupings {
+            grouping.add_cell(launch, cell, bill, &self.scope.time_zone);
         }
     }
 
-    pub fn add_rebuilds(&mut self, rebuilds: Rebuilds) {
-        rebuilds.add_to(&mut self.rebuilds);
-    }
-
-    pub fn count(&mut self, launch: &Launch) {
+    pub fn add_launch(&mut self, launch: &Launch, spending: &Spending) {
+        self.spending.merge(spending);
+        if spending.bill.total.requests > 0 {
+            self.groupings
+                .iter_mut()
+                .for_each(|grouping| grouping.add_launch(launch, &spending.bill));
+        }
         if launch.kind != LaunchKind::Import {
             self.launches.total += 1;
             self.launches.running += u64::from(launch.is_running());
@@ -85,106 +68,97 @@ impl Reporter {
             self.launches.unmeasured += u64::from(launch.coverage == Coverage::None);
         }
     }
-
-    /// `types` are needed only to group by them.
-    pub fn finish(mut self, types: Option<&AgentTypes>) -> Report {
-        findings::sort_rebuilds(&mut self.rebuilds);
-        let unasked = self.unasked.iter().map(|(source, totals)| (source.as_str(), *totals));
-        Report {
-            scope: self.scope,
-            tally: self.tally,
-            groupings: self.groupers.into_iter().map(|grouper| grouper.finish(types)).collect(),
-            findings: findings::rank(unasked, &self.rebuilds),
-            rebuilds: self.rebuilds,
-            launches: self.launches,
-            guessed: self.guessed,
-            newest_ms: self.newest_ms,
-        }
-    }
 }
 
-struct Grouper {
-    by: Dimension,
+#[derive(Default)]
+pub struct Grouping {
+    pub by: Dimension,
+    /// The key is empty where there is no name.
     groups: HashMap<String, Group>,
-    /// The key and the context that the current launch gives.
-    launch_key: String,
-    launch_context: Option<String>,
-    /// The key of the times in `span`. Neighbouring cells mostly share one.
-    time_key: String,
-    span: Range<i64>,
-    /// By agent type, each agent is a group until the end. This has the source and the session.
-    agents: HashMap<String, (String, String)>,
+    /// The key of the times in a span. Neighbouring cells mostly share one.
+    period: (String, Range<i64>),
+    /// By agent type, each agent is a group until it is named. This has its source and its session.
+    agents: HashMap<String, [String; 2]>,
 }
 
-impl Grouper {
-    fn new(by: Dimension) -> Self {
-        Self {
-            by,
-            groups: HashMap::new(),
-            launch_key: String::new(),
-            launch_context: None,
-            time_key: String::new(),
-            span: 0..0,
-            agents: HashMap::new(),
-        }
+#[derive(Default)]
+pub struct Group {
+    pub bill: Bill,
+    /// By mitigation, the versions of the client. By session, the project.
+    pub context: BTreeSet<String>,
+}
+
+impl Grouping {
+    fn add_cell(&mut self, launch: &Launch, cell: &Cell, bill: &Bill, time_zone: &TimeZone) {
+        let (key, context) = match self.by {
+            Dimension::Hour | Dimension::Day | Dimension::Week | Dimension::Month => {
+                if !self.period.1.contains(&cell.quarter_ms) {
+                    self.period = period(self.by, cell.quarter_ms, time_zone).unwrap_or_default();
+                }
+                (&*self.period.0, None)
+            }
+            Dimension::Source => (cell.source, None),
+            Dimension::Model => (cell.model, None),
+            Dimension::Session => (cell.session, launch.project.as_ref()),
+            Dimension::AgentType if sources::thread(cell.source) == Some(Thread::Subagent) => {
+                let key = if cell.agent.is_empty() { cell.source } else { cell.agent };
+                if !self.agents.contains_key(key) {
+                    self.agents
+                        .insert(key.to_owned(), [cell.source, cell.session].map(str::to_owned));
+                }
+                (key, None)
+            }
+            Dimension::Agent | Dimension::AgentType => (cell.agent, None),
+            _ => return,
+        };
+        add(&mut self.groups, key, bill, context);
     }
 
-    fn begin(&mut self, launch: &Launch) {
-        (self.launch_key, self.launch_context) = match self.by {
+    fn add_launch(&mut self, launch: &Launch, bill: &Bill) {
+        let (key, context) = match self.by {
             Dimension::Launch => (launch.id.clone(), None),
             Dimension::Project => (launch.project.clone().unwrap_or_default(), None),
             Dimension::Version => (launch.version.clone().unwrap_or_default(), None),
-            Dimension::Mitigation => (mitigation_key(launch), launch.version.clone()),
-            Dimension::Session => (String::new(), launch.project.clone()),
+            Dimension::Mitigation => (mitigation_key(launch), launch.version.as_ref()),
             _ => return,
         };
+        add(&mut self.groups, &key, bill, context);
     }
 
-    fn add(&mut self, cell: &Cell, purpose: Purpose, time_zone: &TimeZone) {
-        if self.by.is_time() && !self.span.contains(&cell.quarter_ms) {
-            (self.time_key, self.span) =
-                period(self.by, cell.quarter_ms, time_zone).unwrap_or_default();
-        }
-        let key = match self.by {
-            Dimension::Hour | Dimension::Day | Dimension::Week | Dimension::Month => &self.time_key,
-            Dimension::Source => cell.source,
-            Dimension::Model => cell.model,
-            Dimension::Session => cell.session,
-            Dimension::AgentType if cell.agent.is_empty() && purpose == Purpose::Subagent => {
-                cell.source
-            }
-            Dimension::Agent | Dimension::AgentType => cell.agent,
-            _ => &self.launch_key,
-        };
-        let tells_type = self.by == Dimension::AgentType && purpose == Purpose::Subagent;
-        if tells_type && !self.agents.contains_key(key) {
-            self.agents.insert(key.to_owned(), (cell.source.to_owned(), cell.session.to_owned()));
-        }
-        let group = match self.groups.get_mut(key) {
-            Some(group) => group,
-            None => self.groups.entry(key.to_owned()).or_default(),
-        };
-        group.tally.add(purpose, cell.totals, cell.rebuilt);
-        if let Some(context) = self.launch_context.as_ref().filter(|c| !group.context.contains(*c))
-        {
-            group.context.insert(context.clone());
+    /// `type_of` names the type of an agent, given its source, its session and its id.
+    pub fn name_agents(&mut self, type_of: impl Fn(&str, &str, &str) -> String) {
+        let agents = mem::take(&mut self.agents);
+        self.rename(|id| agents.get(id).map_or(String::new(), |[a, b]| type_of(a, b, id)));
+    }
+
+    /// Gives each group a new key, and joins those that then share one.
+    pub fn rename(&mut self, new_key: impl Fn(&str) -> String) {
+        for (key, group) in mem::take(&mut self.groups) {
+            add(&mut self.groups, &new_key(&key), &group.bill, None);
         }
     }
 
-    fn finish(self, types: Option<&AgentTypes>) -> Grouping {
-        let name = |key: String| if key.is_empty() { NO_KEY.to_owned() } else { key };
-        let groups = self.groups.into_iter().map(|(key, group)| Group { key: name(key), ..group });
-        let mut grouping =
-            Grouping { by: self.by, groups: groups.collect(), others: Default::default() };
-        if let (Dimension::AgentType, Some(types)) = (self.by, types) {
-            merge(&mut grouping, |key| match self.agents.get(key) {
-                Some((source, session)) => types.name(source, session, key),
-                None => NO_KEY.to_owned(),
-            });
+    /// So many of the dearest groups, in the order in which they are shown, and then the others.
+    pub fn dearest(&self, count: usize) -> [Vec<(&String, &Group)>; 2] {
+        let mut groups = Vec::from_iter(&self.groups);
+        groups.sort_by_key(|(key, group)| (Reverse(group.bill.total.cost), *key));
+        let others = groups.split_off(count.min(groups.len()));
+        if self.by.is_time() {
+            groups.sort_by_key(|(key, _)| *key);
+        } else if self.by == Dimension::Version {
+            groups.sort_by_key(|(key, _)| (Version::parse(key), *key));
         }
-        sort(&mut grouping);
-        grouping
+        [groups, others]
     }
+}
+
+fn add(groups: &mut HashMap<String, Group>, key: &str, bill: &Bill, context: Option<&String>) {
+    let group = match groups.get_mut(key) {
+        Some(group) => group,
+        None => groups.entry(key.to_owned()).or_default(),
+    };
+    group.bill += bill;
+    group.context.extend(context.filter(|context| !group.context.contains(*context)).cloned());
 }
 
 /// The name of the local hour, day, week or month of a time, and some times that share it.
@@ -209,43 +183,9 @@ fn mitigation_key(launch: &Launch) -> String {
         return launch.mitigations.clone();
     }
     let name = |name: &str| match mitigations::named(name) {
-        Some(switch) if !track_record::works(switch, launch) => format!("{name} (failed)"),
+        Some(switch) if !switch.works_in(launch) => format!("{name} (failed)"),
         _ if name.is_empty() => mitigations::NONE.to_owned(),
         _ => name.to_owned(),
     };
     launch.mitigations.split(',').map(name).collect::<Vec<_>>().join(",")
-}
-
-/// Gives each group a new key, and joins those that then share one.
-pub fn merge(grouping: &mut Grouping, rename: impl Fn(&str) -> String) {
-    let mut merged = BTreeMap::<String, Tally>::new();
-    for group in &grouping.groups {
-        *merged.entry(rename(&group.key)).or_default() += &group.tally;
-    }
-    let group = |(key, tally)| Group { key, tally, context: BTreeSet::new() };
-    grouping.groups = merged.into_iter().map(group).collect();
-    sort(grouping);
-}
-
-/// Keeps only so many of the dearest groups.
-pub fn keep_dearest(grouping: &mut Grouping, count: usize) {
-    if grouping.groups.len() <= count {
-        return;
-    }
-    grouping.groups.sort_by_key(|group| Reverse(group.tally.total.cost));
-    for group in grouping.groups.split_off(count) {
-        grouping.others.0 += 1;
-        grouping.others.1 += &group.tally;
-    }
-    sort(grouping);
-}
-
-fn sort(Grouping { by, groups, .. }: &mut Grouping) {
-    match by {
-        _ if by.is_time() => groups.sort_by_cached_key(|group| group.key.clone()),
-        Dimension::Version => {
-            groups.sort_by_cached_key(|g| (Version::parse(&g.key), g.key.clone()))
-        }
-        _ => groups.sort_by_cached_key(|g| (Reverse(g.tally.total.cost), g.key.clone())),
-    }
 }

@@ -1,16 +1,21 @@
-//! Sums up one launch from its requests.
+//! Sums up one launch from its requests, and says what would help.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use super::advice::{DAYS, SUMMARIES_MATTER, TranscriptCause, against_an_hour, transcript_cause};
 use super::rates::{KnownRates, Rates, Token};
 use super::rebuilds::{Assessment, assess};
-use super::{findings, steps};
-use crate::claude::agents::AgentTypes;
-use crate::claude::sources;
-use crate::model::advice::Outlook;
-use crate::model::{Agent, Detail, Launch, Purpose, Request, Row, Split, Summary};
-use crate::model::{Tally, Totals, Turn, Usd, Work};
+use super::spending::Spending;
+use crate::claude::mitigations::{self, Effect, Mitigation};
+use crate::claude::sources::{self, AGENT_SUMMARY};
+use crate::model::report::Detail;
+use crate::model::{Bill, Cause, Finding, Form, Launch, Request, Row, Step, Subject, Summary};
+use crate::model::{HourCache, Thread, Totals, Usd, Work};
+
+/// From this share of the cost on, hidden cost is worth a table and advice.
+const HIDDEN_COST_MATTERS: f64 = 0.05;
 
 /// What history adds to the requests of a launch.
 #[derive(Default)]
@@ -28,101 +33,142 @@ impl Context {
             }
         });
     }
-
-    pub fn add_to_outlook(&self, work: &Work, outlook: &mut Outlook) {
-        self.assess(work, |request, assessment| add_to_outlook(outlook, request, assessment));
-    }
 }
 
-fn add_to_outlook(outlook: &mut Outlook, request: &Request, assessment: &Assessment) {
-    if request.time_ms >= outlook.since_ms && assessment.rebuilt().unknown == 0 {
-        outlook.total += request.totals;
-        if let Some((thread, hour_cache)) = assessment.hour_cache {
-            outlook.hour_cache[thread as usize] += hour_cache;
-        }
-    }
-}
-
-/// If a longer cache lifetime might have helped, `widen` gets the outlook of this work since
-/// `since_ms`, and returns that of all history.
+/// `recent` gives the last `DAYS` of history, and is asked only if a longer cache might have helped.
 pub fn summarise(
-    mut launch: Launch,
+    launch: Launch,
     work: &Work,
     context: &Context,
-    since_ms: i64,
-    widen: impl FnOnce(Outlook) -> Option<Outlook>,
+    recent: impl FnOnce() -> Option<Spending>,
 ) -> Summary {
-    let mut outlook = Outlook::since(since_ms);
-    let mut sums = BTreeMap::<(&str, &str), Totals>::new();
-    let (mut tally, mut rebuilds) = (Tally::default(), Vec::new());
+    let (mut spending, mut sums) = (Spending::default(), BTreeMap::<[&str; 2], Totals>::new());
     context.assess(work, |request, assessment| {
-        let tags = &request.tags;
-        *sums.entry((&tags.source, &tags.model)).or_default() += request.totals;
-        tally.add(sources::purpose(&tags.source), request.totals, assessment.rebuilt());
-        add_to_outlook(&mut outlook, request, assessment);
+        *sums.entry([&request.tags.source, &request.tags.model]).or_default() += request.totals;
+        spending.add(&assessment.cell(request));
         if let Some(rebuild) = assessment.rebuild.clone() {
-            rebuild.add_to(&mut rebuilds);
+            rebuild.add_to(&mut spending.rebuilds);
         }
     });
-    findings::sort_rebuilds(&mut rebuilds);
-    let findings = findings::rank(sums.iter().map(|(key, totals)| (key.0, *totals)), &rebuilds);
-
-    let models = sums.keys().map(|(_, model)| *model);
-    let guessed: BTreeSet<&str> = models.filter(|model| findings::is_guessed(model)).collect();
-    if let Some(note) = findings::guessed_price(guessed.into_iter()) {
-        launch.add_note(note);
-    }
-    let row = |((source, model), totals): ((&str, &str), Totals)| Row {
-        source: source.to_owned(),
-        model: model.to_owned(),
+    let row = |([source, model], totals): ([&str; 2], _)| Row {
+        source: source.into(),
+        model: model.into(),
         totals,
     };
     let mut rows: Vec<Row> = sums.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.totals.cost));
-    let steps = steps::for_findings(&launch, &tally, &findings, || widen(outlook));
-    Summary { launch, rows, tally, rebuilds, findings, steps }
+    let (bill, findings) = (spending.bill, spending.findings());
+    let steps = if matters(&bill, &findings) {
+        steps(&launch, &bill, &findings, recent)
+    } else {
+        Vec::new()
+    };
+    Summary { launch, bill, rows, findings, steps }
 }
 
-pub fn detail(work: &Work, context: &Context, types: &AgentTypes) -> Detail {
+/// Whether hidden cost is worth a table and advice. Any that can't be priced is.
+pub fn matters(bill: &Bill, findings: &[Finding]) -> bool {
+    bill.share().cost >= Some(SUMMARIES_MATTER)
+        || bill.hidden_share() >= Some(HIDDEN_COST_MATTERS)
+        || findings.iter().any(|finding| finding.cost.is_none())
+}
+
+fn steps(
+    launch: &Launch,
+    bill: &Bill,
+    findings: &[Finding],
+    recent: impl FnOnce() -> Option<Spending>,
+) -> Vec<Step> {
+    let (recent, mut steps) = (LazyCell::new(recent), Vec::new());
+    for finding @ Finding { subject, cost, .. } in findings {
+        if cost.is_some_and(|cost| cost.share_of(bill.total.cost) < Some(SUMMARIES_MATTER)) {
+            continue;
+        }
+        let step = match subject {
+            Subject::Requests(source) => stop(source, cost.unwrap_or_default(), launch, bill),
+            Subject::Rebuilds(thread, Cause::Expired) => {
+                recent.as_ref().and_then(|recent| lengthen(*thread, launch, recent))
+            }
+            Subject::Rebuilds(..) => None,
+        };
+        let helps = matches!(step, Some(Step::Switch { list: Some(_), .. }));
+        if matches!(subject, Subject::Rebuilds(..)) && !helps {
+            steps.push(Step::Habit(finding.clone()));
+        }
+        steps.extend(step);
+    }
+    steps
+}
+
+fn stop(source: &str, saves: Usd, launch: &Launch, bill: &Bill) -> Option<Step> {
+    let version = launch.client_version();
+    let cause = transcript_cause(version, launch.model_pin.as_deref());
+    let is_transcript = source == AGENT_SUMMARY && bill.form() == Some(Form::Transcript);
+    if is_transcript && matches!(cause, Some(TranscriptCause::OldClient(_))) {
+        return Some(Step::Update);
+    }
+    let mut switches = mitigations::ALL.iter().filter(|switch| switch.stops() == Some(source));
+    // The note on a switch that was tried says what to try next.
+    if switches.clone().any(|switch| launch.has_chosen(switch.name)) {
+        return None;
+    }
+    let mildest = switches.find(|switch| switch.is_honoured_by(version))?;
+    let list = Some(list_with(mildest, launch));
+    Some(Step::Switch { mitigation: mildest.name, saves, days: None, list })
+}
+
+fn lengthen(thread: Thread, launch: &Launch, recent: &Spending) -> Option<Step> {
+    let switch =
+        mitigations::with_effect(Effect::Lengthens(thread), launch.client_version()).next()?;
+    let HourCache { would_save: saves, priced, .. } = recent.hour_cache[thread as usize];
+    if launch.has_chosen(switch.name) || priced == 0 {
+        return None;
+    }
+    let list =
+        against_an_hour(saves, &recent.examined).is_none().then(|| list_with(switch, launch));
+    Some(Step::Switch { mitigation: switch.name, saves, days: Some(DAYS), list })
+}
+
+/// The flag replaces the variable, so it repeats what is chosen.
+fn list_with(switch: &Mitigation, launch: &Launch) -> String {
+    let is_wanted = |other: &&Mitigation| *other == switch || launch.has_chosen(other.name);
+    mitigations::names(mitigations::ALL.iter().filter(is_wanted))
+}
+
+/// `type_of` names the type of an agent, given its source, its session and its id.
+pub fn detail(
+    work: &Work,
+    context: &Context,
+    type_of: impl Fn(&str, &str, &str) -> String,
+) -> Detail {
     let mut detail = Detail::default();
-    let (mut turns, mut agents) = (BTreeMap::new(), BTreeMap::<&str, Agent>::new());
     context.assess(work, |request, assessment| {
         let Request { tags, totals, .. } = request;
         detail.peak_context = detail.peak_context.max(totals.sent_tokens());
         detail.rebuilds.extend(assessment.rebuild.clone().map(|r| (request.started_ms(), r)));
-        if add_to_split(&mut detail.split, request, assessment.rates).is_none() {
-            detail.split.unknown += totals.cost;
+        match assessment.rates.and_then(|rates| split(request, rates)) {
+            Some(parts) => detail.split.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part),
+            None => detail.unsplit += totals.cost,
         }
         if let Some(turn) = request.turn {
-            let first = Turn { started_ms: request.started_ms(), totals: Totals::default() };
-            turns.entry(turn).or_insert(first).totals += *totals;
+            detail.turns.entry(turn).or_insert((request.started_ms(), Totals::default())).1 +=
+                *totals;
         }
         if !tags.agent.is_empty() {
-            let agent = agents.entry(&tags.agent).or_default();
-            agent.totals += *totals;
-            if agent.type_name.is_empty() && sources::purpose(&tags.source) == Purpose::Subagent {
-                agent.type_name = types.name(&tags.source, &tags.session, &tags.agent);
+            let (name, sum) = super::entry(&mut detail.agents, &tags.agent);
+            *sum += *totals;
+            if name.is_empty() && sources::thread(&tags.source) == Some(Thread::Subagent) {
+                *name = type_of(&tags.source, &tags.session, &tags.agent);
             }
         }
     });
-    detail.turns = turns.into_values().collect();
-    detail.agents =
-        agents.into_iter().map(|(id, agent)| Agent { id: id.into(), ..agent }).collect();
-    detail.rebuilds.sort_by_key(|(_, rebuild)| Reverse((rebuild.cost, rebuild.tokens)));
-    detail.turns.sort_by_key(|turn| Reverse(turn.totals.cost));
-    detail.agents.sort_by_key(|agent| Reverse(agent.totals.cost));
     detail
 }
 
-fn add_to_split(split: &mut Split, request: &Request, rates: Option<Rates>) -> Option<()> {
-    let (rates, totals) = (rates?, &request.totals);
-    let reads = rates.price(Token::Read, totals.cache_read_tokens)?;
-    let input = rates.price(Token::Input, totals.input_tokens)?;
+fn split(request: &Request, rates: Rates) -> Option<[Usd; 4]> {
+    let reads = rates.price(Token::Read, request.totals.cache_read_tokens)?;
+    let input = rates.price(Token::Input, request.totals.input_tokens)?;
     let writes = rates.price_of_writes(request)?;
-    split.cache_reads += reads;
-    split.cache_writes += writes;
-    split.input += input;
-    // The rest, so that the parts add up to the picodollar.
-    split.output += Usd(totals.cost.0 - reads.0 - writes.0 - input.0);
-    Some(())
+    // Output is the rest, so that the parts add up to the picodollar.
+    Some([reads, writes, input, Usd(request.totals.cost.0 - reads.0 - writes.0 - input.0)])
 }

@@ -33,3 +33,8 @@ pub fn shares_cache(source: &str) -> bool {
 pub fn is_claude(model: &str) -> bool {
     ["claude", "opus", "sonnet", "haiku"].iter().any(|family| model.contains(family))
 }
+
+/// Whether the client may have guessed this model's price.
+pub fn is_guessed(model: &str) -> bool {
+    !model.is_empty() && !is_claude(model)
+}

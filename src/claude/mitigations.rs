@@ -2,7 +2,7 @@
 
 use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
 use super::variables::is_truthy;
-use crate::model::{Code, Note, Thread, Version};
+use crate::model::{Code, Launch, Note, Thread, Version};
 
 /// Stands for every mitigation that costs no more than a convenience.
 pub const OVERHEAD: &str = "overhead";
@@ -147,6 +147,13 @@ impl Mitigation {
     /// Whether the version is known, and too old for it.
     pub fn is_ignored_by(&self, version: Option<Version>) -> bool {
         version.is_some() && !self.is_honoured_by(version)
+    }
+
+    /// Whether the launch chose it, and nothing shows that it had no effect.
+    pub fn works_in(&self, launch: &Launch) -> bool {
+        launch.has_chosen(self.name)
+            && !launch.has_failed(self.name)
+            && !self.is_ignored_by(launch.client_version())
     }
 }
 

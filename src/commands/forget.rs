@@ -8,7 +8,7 @@ use jiff::ZonedDateTime;
 use crate::cli::When;
 use crate::history::{self, Forgotten};
 use crate::render::figures::counted;
-use crate::render::times;
+use crate::render::names;
 
 /// Without a time, everything goes.
 pub fn run(before: Option<When>) -> Result<ExitCode> {
@@ -22,7 +22,7 @@ pub fn run(before: Option<When>) -> Result<ExitCode> {
         );
     }
     let scope =
-        before_ms.map(|time| format!(" from before {}", times::bound(time, 0, now.time_zone())));
+        before_ms.map(|time| format!(" from before {}", names::bound(time, 0, now.time_zone())));
     let (requests, launches) = (counted(requests, "request"), counted(launches, "launch"));
     super::print(&format!("Deleted {requests} and {launches}{}.\n", scope.unwrap_or_default()))
 }

@@ -1,7 +1,8 @@
-//! `meter last`: one launch or one session, and why it cost what it did.
+//! `meter last` and `meter status`: one launch or one session, and why it cost what it did.
 
-use std::io;
+use std::path::Path;
 use std::process::ExitCode;
+use std::{env, io};
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
@@ -9,12 +10,15 @@ use jiff::tz::TimeZone;
 use crate::analysis::summary::detail;
 use crate::claude::agents::AgentTypes;
 use crate::claude::settings;
+use crate::claude::variables::LAUNCH;
 use crate::cli::TextOrJson;
+use crate::history::{self, glance};
 use crate::render::text::Screen;
-use crate::render::{self, json};
+use crate::render::{json, last, summary};
 
 pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
-    let history = super::read_history()?.context(super::HOW_TO_START)?;
+    let history = super::read_history()?;
+    anyhow::ensure!(!history.is_empty()?, super::HOW_TO_START);
     let found = match id {
         Some(id) => history.find(id)?.with_context(|| {
             format!("no launch or session has the id `{id}`. `claude-metered meter list` has them.")
@@ -29,9 +33,34 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
         TextOrJson::Json => super::write_stdout(|out| json::summary(out, &summary)),
         TextOrJson::Text => {
             let types = AgentTypes::new(settings::config_dir());
-            let detail = detail(&found.work, &found.context, &types);
+            let detail = detail(&found.work, &found.context, |source, session, id| {
+                types.name(source, session, id)
+            });
             let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
-            super::print(&render::last(&summary, &detail, found.launches, &time_zone, screen))
+            super::print(&last::text(&summary, &detail, found.launches, &time_zone, screen))
         }
     }
+}
+
+/// Claude Code sets it in background sessions.
+const JOB_FOLDER: &str = "CLAUDE_JOB_DIR";
+
+/// A segment for the status line, where saying nothing beats an error.
+pub fn status() -> Result<ExitCode> {
+    super::print(&segment().unwrap_or_default())
+}
+
+fn segment() -> Option<String> {
+    let id = env::var(LAUNCH).ok().filter(|id| !id.is_empty())?;
+    let path = history::path().ok()?;
+    let running = |id: &str| glance::running(&path, id).ok().flatten();
+    // A background session may have inherited the id of a launch that it is no part of.
+    let session = env::var("CLAUDE_CODE_SESSION_ID").ok().filter(|id| !id.is_empty());
+    let found = match (session.and_then(|session| running(&session)), env::var_os(JOB_FOLDER)) {
+        (Some(own), _) => own,
+        // After `/clear` its row still has the first id, which starts with the name of this folder.
+        (None, Some(folder)) => running(Path::new(&folder).file_name()?.to_str()?)?,
+        (None, None) => running(&id)?,
+    };
+    (found.launch.counted > 0).then(|| summary::status(&found) + "\n")
 }

@@ -1,17 +1,14 @@
 //! One file a command. They only wire the other modules together.
 
-mod advice;
 mod demo;
 mod doctor;
 mod forget;
 mod import;
 mod last;
 mod launch;
-mod list;
 mod pass_through;
 mod range;
 mod report;
-mod status;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
@@ -40,10 +37,12 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
         Invocation::Process(program, arguments) => pass_through::start(program, &arguments),
         Invocation::Meter(command, options, call) => match command {
             Command::Last { launch, format } => last::run(launch.as_deref(), format),
-            Command::List { range, top, format } => list::run(&range, top, format),
+            Command::List { range, top, format } => report::list(&range, top, format),
             Command::Report(report) => report::run(&report, &options.mitigations),
-            Command::Advice { range, format } => advice::run(&range, format, &options.mitigations),
-            Command::Status => status::run(),
+            Command::Advice { range, format } => {
+                report::advice(&range, format, &options.mitigations)
+            }
+            Command::Status => last::status(),
             Command::Import { files } => import::run(&files),
             Command::Forget { before, .. } => forget::run(before),
             Command::Doctor { format, verbose, arguments } => {
@@ -89,7 +88,7 @@ fn write_stdout(
     Ok(ExitCode::SUCCESS)
 }
 
-fn read_history() -> Result<Option<History>> {
+fn read_history() -> Result<History> {
     if let Err(error) = history::check_readable(&history::path()?) {
         complain(&format!("{error:#}, so a launch is missing from this."));
     }

@@ -10,7 +10,7 @@ use crate::claude::repository;
 use crate::cli::{RangeOptions, When};
 use crate::history::History;
 use crate::model::report::Scope;
-use crate::render::{names, times};
+use crate::render::names;
 
 pub const WEEK: When = When::LastDays(7);
 
@@ -24,7 +24,7 @@ pub fn scope(options: &RangeOptions, default: When, now: &ZonedDateTime) -> Resu
         project: options.project.as_deref().map(project),
     };
     if scope.range_ms().is_empty() {
-        let [since, until] = times::ends(&scope).map(Option::unwrap_or_default);
+        let [since, until] = names::ends(&scope).map(Option::unwrap_or_default);
         let message = format!("--since ({since}) is after --until ({until})\n");
         return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message).into());
     }
@@ -42,12 +42,8 @@ fn project(given: &Path) -> String {
 }
 
 /// Why there is nothing to show, and what to try. `launches` says what there was instead.
-pub fn absence(
-    history: Option<&History>,
-    scope: &Scope,
-    launches: Option<String>,
-) -> Result<String> {
-    if history.map_or(Ok(true), History::is_empty)? {
+pub fn absence(history: &History, scope: &Scope, launches: Option<String>) -> Result<String> {
+    if history.is_empty()? {
         return Ok(super::HOW_TO_START.to_owned());
     }
     let hint = match (&scope.project, scope.since_ms) {
@@ -55,13 +51,13 @@ pub fn absence(
         (None, Some(_)) => Some("`--since all` shows older ones.".to_owned()),
         (None, None) => None,
     };
-    let sentences = [Some(format!("No requests {}.", times::scope(scope))), launches, hint];
+    let sentences = [Some(format!("No requests {}.", names::scope(scope))), launches, hint];
     Ok(sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }
 
 fn project_hint(folder: &Path) -> String {
-    match repository::find(folder).filter(|_| folder.is_absolute()) {
-        Some(repository) if repository.main_checkout != folder => {
+    match repository::find(folder) {
+        Some(repository) if folder.is_absolute() && repository.main_checkout != folder => {
             let whole = names::folder(&repository.main_checkout.to_string_lossy());
             format!("For its whole repository, use `--project {whole}`.")
         }

@@ -1,95 +1,120 @@
-//! `meter report`: history over a range of time, grouped.
+//! `meter report`, `meter advice` and `meter list`: history over a range of time.
+//!
+//! Each closes history before it prints, since a pager can hold that up for as long as it likes.
 
+use std::cmp::Reverse;
 use std::io;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
 
-use super::range;
-use crate::analysis::report::{Reporter, keep_dearest, merge};
+use super::range::{self, WEEK, absence};
+use super::{complain, print, print_prose, read_history, write_stdout};
+use crate::analysis::advice::DAYS;
 use crate::claude::agents::AgentTypes;
-use crate::claude::mitigations::Mitigation;
+use crate::claude::mitigations::{Mitigation, names};
 use crate::claude::{settings, sources};
-use crate::cli::{ReportFormat, ReportOptions};
-use crate::history::History;
-use crate::model::report::{Dimension, Report, Scope};
-use crate::render::page::Page;
+use crate::cli::{RangeOptions, ReportFormat, ReportOptions, TextOrJson, When};
+use crate::model::report::Dimension;
+use crate::render::page::{Page, SECTIONS};
 use crate::render::text::Screen;
-use crate::render::{csv, html, json, markdown, report as text};
+use crate::render::{advice, json, list, report};
 
-/// How many groups a terminal, and a section of a page, show unless `--top` says otherwise.
+/// How many groups a terminal shows, unless `--top` says otherwise.
 const ON_A_SCREEN: usize = 20;
-const IN_A_SECTION: usize = 10;
 
-pub fn run(options: &ReportOptions, chosen: &[&Mitigation]) -> Result<ExitCode> {
-    let now = ZonedDateTime::now();
-    let scope = range::scope(&options.range, range::WEEK, &now)?;
-    let (history, screen) = (super::read_history()?, Screen::of(&io::stdout()));
-    let history = history.as_ref();
-    let mut dimensions = vec![options.by];
-    dimensions.extend(html::SECTIONS.iter().filter(|_| options.format == ReportFormat::Html));
-    let mut report = gather(history, &scope, &dimensions)?;
-    fit(&mut report, options, screen);
-
-    let (share, is_empty) = (report.tally.share().cost, report.tally.total.requests == 0);
-    let launches = text::launches(&report.launches);
-    let absence = || range::absence(history, &scope, launches.clone());
-    let page = |report: Report| -> Result<Page> {
-        let before = scope.period_before(&now).map(|before| gather(history, &before, &[]));
-        Ok(Page {
-            report,
-            before: before.transpose()?,
-            first_ms: history.map(History::first_ms).transpose()?.flatten(),
-            advice: super::advice::weigh(history, &scope, chosen, &now)?,
-        })
-    };
-    let printed = match options.format {
-        ReportFormat::Table if is_empty => super::print_prose(&absence()?),
-        ReportFormat::Table => super::print(&text::text(&report, screen)),
-        ReportFormat::Json => super::write_stdout(|out| json::report(out, &report)),
-        ReportFormat::Html => super::print(&html::report(&page(report)?)),
-        ReportFormat::Markdown => super::print(&markdown::report(&page(report)?)),
-        ReportFormat::Csv => {
-            // CSV has no place for these.
-            text::gaps_and_cautions(&report).iter().for_each(|remark| super::complain(remark));
-            super::write_stdout(|out| csv::report(out, &report))
-        }
-    };
-    if is_empty && options.format != ReportFormat::Table {
-        super::complain(&absence()?);
+pub fn run(options: &ReportOptions, chosen: &[&'static Mitigation]) -> Result<ExitCode> {
+    use ReportFormat::{Csv, Html, Json, Markdown, Table};
+    let &ReportOptions { by, format, .. } = options;
+    let (now, screen) = (ZonedDateTime::now(), Screen::of(&io::stdout()));
+    let scope = range::scope(&options.range, WEEK, &now)?;
+    let dimensions = [&[by][..], if format == Html { &SECTIONS[..] } else { &[] }].concat();
+    let history = read_history()?;
+    let (mut report, mut page) = (history.report(&scope, &dimensions)?, None);
+    let (bill, launches) = (report.spending.bill, report::launches(&report));
+    let absence =
+        (bill.total.requests == 0).then(|| absence(&history, &scope, launches)).transpose()?;
+    if matches!(format, Html | Markdown) {
+        let before = scope.period_before(&now).map(|before| history.report(&before, &[]));
+        let (advice, first_ms) =
+            (history.advice(&scope, &names(chosen.iter().copied()))?, history.first_ms()?);
+        page = Some(Page { advice, before: before.transpose()?, first_ms });
     }
+    drop(history);
+
+    // Programs get raw names and every group. People get the summary's names, and a screenful.
+    if by == Dimension::AgentType {
+        let types = AgentTypes::new(settings::config_dir());
+        report.groupings[0].name_agents(|source, session, id| types.name(source, session, id));
+    } else if by == Dimension::Source && !matches!(format, Json | Csv) {
+        report.groupings[0].rename(|source| sources::label(source).to_owned());
+    }
+    let is_on_screen = format == Table && screen.columns.is_some() && !by.is_time();
+    let top = options.top.map_or(if is_on_screen { ON_A_SCREEN } else { usize::MAX }, usize::from);
+    let printed = match (format, page) {
+        (Html, Some(page)) => print(&page.html(&report, top)),
+        (_, Some(page)) => print(&page.markdown(&report, top)),
+        (Json, _) => write_stdout(|out| json::report(out, &report, top)),
+        (Csv, _) => {
+            // CSV has no place for these.
+            report::gaps_and_cautions(&report).iter().for_each(|remark| complain(remark));
+            write_stdout(|out| report::csv(out, &report.groupings[0], top))
+        }
+        _ if let Some(absence) = &absence => return print_prose(absence),
+        _ => print(&report::text(&report, top, screen)),
+    };
+    absence.inspect(|absence| complain(absence));
 
     // Checked before `printed`, so that `| head` can't hide a failure.
-    if let Some((share, limit)) =
-        share.zip(options.fail_over).filter(|(s, limit)| *s > limit / 100.0)
+    if let Some((share, limit)) = bill.share().cost.zip(options.fail_over)
+        && share > limit / 100.0
     {
-        let percent = share * 100.0;
-        super::complain(&format!("agent_summary took {percent:.3}% of the cost, over {limit}%"));
+        complain(&format!("agent_summary took {:.3}% of the cost, over {limit}%", share * 100.0));
         return Ok(ExitCode::FAILURE);
     }
     printed
 }
 
-fn gather(history: Option<&History>, scope: &Scope, dimensions: &[Dimension]) -> Result<Report> {
-    let mut reporter = Reporter::new(scope, dimensions);
-    if let Some(history) = history {
-        history.report(scope, &mut reporter)?;
+pub fn advice(
+    options: &RangeOptions,
+    format: TextOrJson,
+    chosen: &[&'static Mitigation],
+) -> Result<ExitCode> {
+    let scope = range::scope(options, When::LastDays(DAYS), &ZonedDateTime::now())?;
+    let history = read_history()?;
+    let (advice, absence) =
+        (history.advice(&scope, &names(chosen.iter().copied()))?, absence(&history, &scope, None)?);
+    drop(history);
+    match format {
+        TextOrJson::Json => write_stdout(|out| json::advice(out, &advice)),
+        TextOrJson::Text if advice.report.spending.bill.total.requests == 0 => {
+            print_prose(&absence)
+        }
+        TextOrJson::Text => print(&advice::text(&advice, Screen::of(&io::stdout()))),
     }
-    Ok(reporter.finish(Some(&AgentTypes::new(settings::config_dir()))))
 }
 
-/// Programs get raw names and every group. People get the summary's names, and what they can take in.
-fn fit(report: &mut Report, options: &ReportOptions, screen: Screen) {
-    let (asked, sections) = report.groupings.split_first_mut().expect("a report has a grouping");
-    let is_for_people = !matches!(options.format, ReportFormat::Json | ReportFormat::Csv);
-    if is_for_people && asked.by == Dimension::Source {
-        merge(asked, |source| sources::label(source).to_owned());
+pub fn list(
+    options: &RangeOptions,
+    top: Option<NonZeroUsize>,
+    format: TextOrJson,
+) -> Result<ExitCode> {
+    let scope = range::scope(options, WEEK, &ZonedDateTime::now())?;
+    let history = read_history()?;
+    let (mut launches, absence) = (history.list(&scope)?, absence(&history, &scope, None)?);
+    drop(history);
+    let of_how_many = top.map(|_| launches.len());
+    if let Some(top) = top {
+        launches.sort_by_key(|listed| Reverse(listed.bill.total.cost));
+        launches.truncate(top.get());
     }
-    let is_on_screen = options.format == ReportFormat::Table && screen.columns.is_some();
-    let default = (is_on_screen && !asked.by.is_time()).then_some(ON_A_SCREEN);
-    keep_dearest(asked, options.top.map(usize::from).or(default).unwrap_or(usize::MAX));
-    for section in sections.iter_mut().filter(|section| !section.by.is_time()) {
-        keep_dearest(section, IN_A_SECTION);
+    match format {
+        TextOrJson::Json => write_stdout(|out| json::list(out, &launches, &scope)),
+        TextOrJson::Text if launches.is_empty() => print_prose(&absence),
+        TextOrJson::Text => {
+            print(&list::text(&launches, of_how_many, &scope, Screen::of(&io::stdout())))
+        }
     }
 }

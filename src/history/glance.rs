@@ -5,12 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use jiff::ZonedDateTime;
 use rusqlite::ErrorCode;
 
 use super::journal::{self, Journal};
 use super::{Entry, History, connection, could_not_open, sqlite_code};
-use crate::analysis::advice;
 use crate::analysis::summary::{Context, summarise};
 use crate::model::{Launch, Progress, Summary, Work};
 
@@ -33,18 +31,9 @@ pub fn summary(path: &Path, mut launch: Launch, work: &Work) -> Summary {
         context.work.append(other.clone());
     }
 
-    let id = launch.id.clone();
-    let since_ms = advice::first_day_ms(&ZonedDateTime::now());
-    summarise(launch, work, &context, since_ms, |mut outlook| {
-        let unstored: Vec<&str> = waiting.keys().chain([&id]).map(String::as_str).collect();
-        if let Some(history) = &history {
-            history.add_to_outlook(&mut outlook, &unstored).ok()?;
-        }
-        let mut others = Work::default();
-        waiting.values().for_each(|other| others.append(other.clone()));
-        context.add_to_outlook(&others, &mut outlook);
-        Some(outlook)
-    })
+    // A copy, since a launch never writes to the file.
+    let recent = || History::private_copy(path).ok()?.recent();
+    summarise(launch, work, &context, recent)
 }
 
 /// The launch whose id is `id`, or has that as its first part, if it is running.
@@ -119,5 +108,5 @@ fn waiting(path: &Path, except: &str) -> BTreeMap<String, Work> {
 
 /// Sums up a launch that has no history to draw on.
 pub fn alone(launch: Launch, work: &Work) -> Summary {
-    summarise(launch, work, &Context::default(), i64::MAX, |_| None)
+    summarise(launch, work, &Context::default(), || None)
 }

@@ -49,12 +49,12 @@ pub struct History {
 }
 
 impl History {
-    /// All of history as it stands now, for reading. `None` when nothing has been stored yet.
-    pub fn read() -> Result<Option<Self>> {
+    /// All of history as it stands now, for reading.
+    pub fn read() -> Result<Self> {
         let path = path()?;
-        let read = || -> Result<Option<Self>> {
+        let read = || -> Result<Self> {
             if !path.try_exists()? && backlog(&path) == 0 {
-                return Ok(None);
+                return Self::in_memory(Connection::open_in_memory()?, &path);
             }
             let history = loop {
                 match Self::update(&path, READER_PATIENCE) {
@@ -69,7 +69,7 @@ impl History {
             };
             // One snapshot for all that follows.
             history.connection.execute_batch("BEGIN")?;
-            Ok(Some(history))
+            Ok(history)
         };
         read().with_context(|| could_not_open(&path))
     }

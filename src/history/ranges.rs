@@ -9,50 +9,53 @@ use rusqlite::Params;
 
 use super::History;
 use super::columns::{FIGURES, count, figures, text};
-use crate::analysis::advice::Adviser;
-use crate::analysis::list::Lister;
-use crate::analysis::report::Reporter;
-use crate::analysis::track_record::Spending;
-use crate::model::report::{Cell, Listed, Scope};
-use crate::model::{Cause, HourCache, Launch, Rebuilds, Rebuilt, Thread, Totals, Usd};
+use crate::analysis::advice::Advice;
+use crate::analysis::report::Report;
+use crate::analysis::spending::Spending;
+use crate::model::report::{Cell, Dimension, Listed, Scope};
+use crate::model::{Cause, Finding, HourCache, Launch, LaunchKind, Subject, Thread, Totals, Usd};
 
 const OF_LAUNCH: &str = "launch = ? AND quarter_ms >= ? AND quarter_ms < ?";
 const LATELY_MS: i64 = 10 * 60 * 1000;
 
 impl History {
-    pub fn report(&self, scope: &Scope, reporter: &mut Reporter) -> Result<()> {
-        self.each_launch(scope, |launch, within| self.report_on(&launch, within, reporter, |_| ()))
+    pub fn report(&self, scope: &Scope, dimensions: &[Dimension]) -> Result<Report> {
+        let mut report = Report::new(scope, dimensions);
+        self.each_launch(scope, |launch, within| {
+            self.report_on(&launch, within, false, &mut report).map(drop)
+        })?;
+        Ok(report)
     }
 
-    pub fn advise(&self, scope: &Scope, adviser: &mut Adviser) -> Result<()> {
+    pub fn advice(&self, scope: &Scope, chosen: &str) -> Result<Advice> {
+        let (mut report, mut launches) = (Report::new(scope, &[]), Vec::new());
         self.each_launch(scope, |launch, within| {
-            let mut spending = Spending::default();
-            spending.hour_cache = self.hour_cache_where(OF_LAUNCH, within)?;
-            self.report_on(&launch, within, &mut adviser.reporter, |cell| spending.add(cell))?;
-            adviser.add(&launch, &spending);
+            let spending = self.report_on(&launch, within, true, &mut report)?;
+            launches.push((launch, spending));
             Ok(())
-        })
+        })?;
+        Ok(Advice::new(report, &launches, chosen, jiff::Timestamp::now().as_millisecond()))
     }
 
     fn report_on(
         &self,
         launch: &Launch,
         within: [i64; 3],
-        reporter: &mut Reporter,
-        mut also_visit: impl FnMut(&Cell),
-    ) -> Result<()> {
-        reporter.begin(launch);
-        let mut has_cells = false;
-        self.each_cell(within, reporter.needs_ids(), |cell| {
-            has_cells = true;
-            reporter.add_cell(cell);
-            also_visit(cell);
-        })?;
-        let [_, start_ms, end_ms] = within;
-        if has_cells || (start_ms..end_ms).contains(&launch.started_ms) {
-            reporter.count(launch);
+        with_hour_cache: bool,
+        report: &mut Report,
+    ) -> Result<Spending> {
+        let mut spending = Spending::default();
+        if with_hour_cache {
+            spending.hour_cache = self.hour_cache_where(OF_LAUNCH, within)?;
         }
-        self.each_rebuilds(within, |rebuilds| reporter.add_rebuilds(rebuilds))
+        self.each_cell(within, report.needs_ids(), |cell| {
+            report.add_cell(launch, cell, &spending.add(cell))
+        })?;
+        self.each_rebuilds(within, |rebuilds| rebuilds.add_to(&mut spending.rebuilds))?;
+        if spending.bill.total.requests > 0 || (within[1]..within[2]).contains(&launch.started_ms) {
+            report.add_launch(launch, &spending);
+        }
+        Ok(spending)
     }
 
     /// The time of the oldest request.
@@ -61,7 +64,8 @@ impl History {
     }
 
     /// Each launch whole: the running ones, and then the newest first.
-    pub fn list(&self, scope: &Scope, now_ms: i64) -> Result<Vec<Listed>> {
+    pub fn list(&self, scope: &Scope) -> Result<Vec<Listed>> {
+        let now_ms = jiff::Timestamp::now().as_millisecond();
         let range = scope.range_ms();
         let mut launches =
             self.launches_where("last_ms >= ? AND first_ms < ?", [range.start, range.end])?;
@@ -73,14 +77,18 @@ impl History {
         let (lately, mut list) = (self.cost_since(now_ms - LATELY_MS, now_ms)?, Vec::new());
         for (id, launch) in launches.into_iter().filter(|(_, launch)| scope.covers_place(launch)) {
             let lately = launch.is_running().then(|| lately.get(&id).copied().unwrap_or_default());
-            let (mut lister, mut quarters) = (Lister::default(), BTreeSet::new());
+            let (mut spending, mut sessions, mut quarters) =
+                (Spending::default(), BTreeSet::new(), BTreeSet::new());
             self.each_cell([id, i64::MIN, i64::MAX], true, |cell| {
-                lister.add(cell);
+                spending.add(cell);
+                sessions.extend((!cell.session.is_empty()).then(|| cell.session.to_owned()));
                 quarters.insert(cell.quarter_ms);
             })?;
             let is_active = quarters.range(range.clone()).next().is_some();
             if is_active || lately.is_some() || range.contains(&launch.started_ms) {
-                list.push(lister.finish(launch, lately));
+                let is_headless =
+                    !spending.is_interactive() && launch.kind != LaunchKind::Background;
+                list.push(Listed { launch, sessions, bill: spending.bill, is_headless, lately });
             }
         }
         // One from the future ran under a wrong clock, at some time before now.
@@ -143,14 +151,15 @@ impl History {
                 agent,
                 source: text(row, 1)?,
                 model: text(row, 2)?,
-                rebuilt: Rebuilt { cost: row.get(5)?, unknown: count(row, 6)? },
+                rebuilds: row.get(5)?,
+                unknown: count(row, 6)?,
                 totals: Totals { requests, large_requests, ..figures(row, 7)? },
             });
         }
         Ok(())
     }
 
-    fn each_rebuilds(&self, within: [i64; 3], mut visit: impl FnMut(Rebuilds)) -> Result<()> {
+    fn each_rebuilds(&self, within: [i64; 3], mut visit: impl FnMut(Finding)) -> Result<()> {
         static SELECT: LazyLock<String> = LazyLock::new(|| {
             let columns = "thread, cause, count, tokens, cost_picousd, unpriced";
             format!("SELECT {columns} FROM rebuilds WHERE {OF_LAUNCH}")
@@ -158,14 +167,10 @@ impl History {
         let mut select = self.connection.prepare_cached(&SELECT)?;
         let mut rows = select.query(within)?;
         while let Some(row) = rows.next()? {
-            visit(Rebuilds {
-                thread: row.get(0)?,
-                cause: Cause::from_code(text(row, 1)?),
-                count: count(row, 2)?,
-                tokens: count(row, 3)?,
-                cost: row.get(4)?,
-                unpriced: count(row, 5)?,
-            });
+            let subject = Subject::Rebuilds(row.get(0)?, Cause::from_code(text(row, 1)?));
+            let (count, tokens, unpriced) = (count(row, 2)?, count(row, 3)?, count(row, 5)?);
+            let cost = (unpriced < count).then_some(row.get(4)?);
+            visit(Finding { subject, count, tokens, cost, unpriced });
         }
         Ok(())
     }

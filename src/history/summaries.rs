@@ -6,12 +6,12 @@ use anyhow::{Result, bail};
 use jiff::ZonedDateTime;
 
 use super::History;
-use super::columns::count;
 use super::requests::NO_LAUNCH;
 use crate::analysis::advice;
+use crate::analysis::spending::Spending;
 use crate::analysis::summary::{Context, summarise};
-use crate::model::advice::Outlook;
-use crate::model::{Coverage, Launch, LaunchKind, Summary, Totals, Work};
+use crate::model::report::Scope;
+use crate::model::{Coverage, Launch, LaunchKind, Summary, Work};
 
 /// The requests of a launch or a session, with what history knows around them.
 pub struct Found {
@@ -61,12 +61,17 @@ impl History {
     }
 
     pub fn summary(&self, found: &Found) -> Summary {
-        let since_ms = advice::first_day_ms(&ZonedDateTime::now());
-        summarise(found.launch.clone(), &found.work, &found.context, since_ms, |_| {
-            let mut outlook = Outlook::since(since_ms);
-            self.add_to_outlook(&mut outlook, &[]).ok()?;
-            Some(outlook)
-        })
+        summarise(found.launch.clone(), &found.work, &found.context, || self.recent())
+    }
+
+    pub(super) fn recent(&self) -> Option<Spending> {
+        let now = ZonedDateTime::now();
+        let first =
+            now.saturating_sub(jiff::Span::new().days(advice::DAYS - 1)).start_of_day().ok()?;
+        let since_ms = Some(first.timestamp().as_millisecond());
+        let scope =
+            Scope { since_ms, before_ms: None, time_zone: now.time_zone().clone(), project: None };
+        Some(self.advice(&scope, "").ok()?.report.spending)
     }
 
     /// The first and the last such session.
@@ -142,26 +147,5 @@ impl History {
             }
         }
         Ok(context)
-    }
-
-    /// Without the launches in `except`.
-    pub(super) fn add_to_outlook(&self, outlook: &mut Outlook, except: &[&str]) -> Result<()> {
-        let within = "launch IN (SELECT id FROM launches WHERE last_ms >= ?1
-                AND name NOT IN (SELECT value FROM json_each(?2)))
-            AND quarter_ms >= ?1";
-        let parameters = (outlook.since_ms, &serde_json::to_string(except)?);
-        let sums = format!(
-            "SELECT coalesce(sum(requests), 0), total(cost_picousd) FROM usage
-            WHERE {within} AND unknown_rebuilds < requests"
-        );
-        let (requests, cost) = self
-            .connection
-            .query_row(&sums, parameters, |row| Ok((count(row, 0)?, row.get(1)?)))?;
-        outlook.total += Totals { requests, cost, ..Totals::default() };
-        let stored = self.hour_cache_where(within, parameters)?;
-        for (sum, more) in outlook.hour_cache.iter_mut().zip(stored) {
-            *sum += more;
-        }
-        Ok(())
     }
 }

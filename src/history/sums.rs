@@ -14,7 +14,7 @@ use super::columns::{FIGURES, signed, token_values};
 use crate::analysis::rates::KnownRates;
 use crate::analysis::rebuilds::{Assessment, assess};
 use crate::model::report::quarter_of;
-use crate::model::{HourCache, Rebuilds, Rebuilt, Request, Tags, Thread, Totals, Work};
+use crate::model::{Finding, HourCache, Request, Subject, Tags, Thread, Totals, Usd, Work};
 
 pub const TABLES: [&str; 3] = ["usage", "rebuilds", "hour_cache"];
 
@@ -25,8 +25,8 @@ struct Sums<'a>(BTreeMap<i64, Quarter<'a>>);
 #[derive(Default)]
 struct Quarter<'a> {
     /// By agent, source and model.
-    usage: BTreeMap<[&'a str; 3], (Totals, Rebuilt)>,
-    rebuilds: Vec<Rebuilds>,
+    usage: BTreeMap<[&'a str; 3], (Totals, Usd, u64)>,
+    rebuilds: Vec<Finding>,
     hour_cache: BTreeMap<Thread, HourCache>,
 }
 
@@ -34,9 +34,11 @@ impl<'a> Sums<'a> {
     fn add(&mut self, request: &'a Request, assessment: &Assessment) {
         let Tags { agent, source, model, .. } = &*request.tags;
         let quarter = self.0.entry(quarter_of(request.time_ms)).or_default();
-        let (totals, rebuilt) = quarter.usage.entry([agent, source, model]).or_default();
+        let (totals, rebuilds, unknown) = quarter.usage.entry([agent, source, model]).or_default();
         *totals += request.totals;
-        *rebuilt += assessment.rebuilt();
+        let cell = assessment.cell(request);
+        *rebuilds += cell.rebuilds;
+        *unknown += cell.unknown;
         if let Some(rebuild) = assessment.rebuild.clone() {
             rebuild.add_to(&mut quarter.rebuilds);
         }
@@ -122,21 +124,22 @@ impl History {
                 requests, large_requests, {FIGURES}, rebuild_picousd, unknown_rebuilds)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         ));
-        for ([agent, source, model], (totals, rebuilt)) in quarter.usage {
+        for ([agent, source, model], (totals, rebuilds, unknown)) in quarter.usage {
             let [input, output, read, written] = token_values(&totals);
-            let cost = (rebuilt.unknown < totals.requests).then_some(rebuilt.cost);
+            let cost = (unknown < totals.requests).then_some(rebuilds);
             self.connection.prepare_cached(&INTO_USAGE)?.execute(params![
                 launch, time, session, agent, source, model,
                 signed(totals.requests), signed(totals.large_requests),
-                input, output, read, written, totals.cost, cost, signed(rebuilt.unknown),
+                input, output, read, written, totals.cost, cost, signed(unknown),
             ])?;
         }
         let into_rebuilds = "INSERT INTO rebuilds (launch, quarter_ms, session, thread, cause,
             count, tokens, cost_picousd, unpriced) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        for Rebuilds { thread, cause, count, tokens, cost, unpriced } in quarter.rebuilds {
+        for Finding { subject, count, tokens, cost, unpriced } in quarter.rebuilds {
+            let Subject::Rebuilds(thread, cause) = subject else { continue };
             self.connection.prepare_cached(into_rebuilds)?.execute(params![
                 launch, time, session, thread.code(), cause.code(),
-                signed(count), signed(tokens), cost, signed(unpriced),
+                signed(count), signed(tokens), cost.unwrap_or_default(), signed(unpriced),
             ])?;
         }
         let into_hour_cache = "INSERT INTO hour_cache (launch, quarter_ms, session, thread,

@@ -1,12 +1,14 @@
 //! All that is known of a launch, apart from its requests.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::figures::counted;
-use super::{Code, Note, Version};
+use super::{Code, Note};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub id: String,
     pub kind: LaunchKind,
@@ -35,23 +37,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(id: String, kind: LaunchKind, started_ms: i64) -> Self {
-        Self {
-            id,
-            kind,
-            started_ms,
-            progress: Progress::Ended,
-            heard_ms: None,
-            project: None,
-            folder: None,
-            version: None,
-            mitigations: String::new(),
-            verdicts: Vec::new(),
-            model_pin: None,
-            coverage: Coverage::Complete,
-            notes: Vec::new(),
-            counted: 0,
-            failed: None,
-        }
+        Self { id, kind, started_ms, ..Self::default() }
     }
 
     /// Twelve hex digits: short enough to type, and unique without asking history.
@@ -102,10 +88,11 @@ impl Launch {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LaunchKind {
     /// Started by the user.
+    #[default]
     Direct,
     /// Started by one of Claude Code's tools.
     Nested,
@@ -115,13 +102,12 @@ pub enum LaunchKind {
     Import,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Progress {
     /// This process is still receiving for it.
-    Running {
-        pid: u32,
-    },
+    Running { pid: u32 },
+    #[default]
     Ended,
 }
 
@@ -132,13 +118,14 @@ impl Progress {
 }
 
 /// From the worst to the best.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {
     /// Nothing was measured.
     None,
     /// Known to miss something.
     Partial,
+    #[default]
     Complete,
 }
 
@@ -162,4 +149,23 @@ pub enum Verdict {
     Held,
     Failed,
     Untested,
+}
+
+/// A version of Claude Code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+impl Version {
+    /// Reads the start of `2.1.358`, `2.1.358-beta` or `2.1.358 (Claude Code)`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        let mut next = || numbers.next()?.ok();
+        Some(Self(next()?, next()?, next()?))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
 }

@@ -1,22 +1,14 @@
 //! Plain data that the other modules share. It imports none of them.
 
-pub mod advice;
-mod cache;
-mod event;
+mod bill;
 pub mod figures;
 mod launch;
 mod note;
 pub mod report;
 mod request;
-mod summary;
-mod totals;
-mod version;
 
-pub use cache::{Cause, HourCache, Rebuilds, Thread};
-pub use event::{Batch, Event, Kind};
-pub use launch::{Choice, Coverage, Judgement, Launch, LaunchKind, Progress, Verdict};
+pub use bill::{Bill, Cause, Finding, Form, HourCache, Share, Subject, Totals, Usd};
+pub use launch::{Choice, Coverage, Judgement, Launch, LaunchKind, Progress, Verdict, Version};
 pub use note::{Code, Note};
-pub use request::{Compaction, Request, Tags, Work};
-pub use summary::{Agent, Detail, Finding, Row, Split, Subject, Summary, Turn};
-pub use totals::{Form, Purpose, Rebuilt, Share, Tally, Totals, Usd};
-pub use version::Version;
+pub use report::{Row, Step, Summary};
+pub use request::{Batch, Compaction, Event, Kind, Purpose, Request, Tags, Thread, Work};

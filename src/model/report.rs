@@ -1,4 +1,4 @@
-//! History over a range of time: grouped, or launch by launch.
+//! What commands ask of history, and what they get: sums over a range of time, or one summary.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
-use super::{Finding, Launch, Rebuilds, Rebuilt, Tally, Totals, Usd};
+use super::{Bill, Finding, Launch, Totals, Usd};
 
 /// History keeps its sums per quarter of an hour, on which every time zone's hours begin.
 pub const QUARTER_MS: i64 = 15 * 60 * 1000;
@@ -65,12 +65,15 @@ pub struct Cell<'a> {
     pub source: &'a str,
     pub model: &'a str,
     pub totals: Totals,
-    pub rebuilt: Rebuilt,
+    /// As in a `Bill`.
+    pub rebuilds: Usd,
+    pub unknown: u64,
 }
 
 /// What a report groups by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Dimension {
+    #[default]
     Source,
     Model,
     Hour,
@@ -92,44 +95,58 @@ impl Dimension {
     }
 }
 
-#[derive(Debug)]
-pub struct Report {
-    pub scope: Scope,
-    pub tally: Tally,
-    /// The first is the one that the user asked for.
-    pub groupings: Vec<Grouping>,
-    pub rebuilds: Vec<Rebuilds>,
+/// The result of a launch, as it is printed and written as JSON.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub launch: Launch,
+    pub bill: Bill,
+    /// The costliest first.
+    pub rows: Vec<Row>,
+    /// Each part of the hidden cost, the largest first.
     pub findings: Vec<Finding>,
-    pub launches: Launches,
-    /// The cost of each model whose price the client may have guessed.
-    pub guessed: BTreeMap<String, Usd>,
-    /// The last quarter of an hour that has a request.
-    pub newest_ms: Option<i64>,
+    /// What would help against the findings that matter, in their order.
+    pub steps: Vec<Step>,
 }
 
-#[derive(Debug)]
-pub struct Grouping {
-    pub by: Dimension,
-    pub groups: Vec<Group>,
-    /// How many groups were left out as too cheap, and their sum.
-    pub others: (u64, Tally),
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub source: String,
+    pub model: String,
+    pub totals: Totals,
 }
 
+/// Something that would help.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// A newer client sends shorter summaries.
+    Update,
+    Switch {
+        mitigation: &'static str,
+        saves: Usd,
+        /// The days of history that it was weighed on, in place of the launch.
+        days: Option<u16>,
+        /// What to give `--mitigate`. `None` if the switch would not pay.
+        list: Option<String>,
+    },
+    /// No switch helps against this.
+    Habit(Finding),
+}
+
+/// Why a launch cost what it did.
 #[derive(Debug, Default)]
-pub struct Group {
-    pub key: String,
-    pub tally: Tally,
-    /// By mitigation, the versions of the client. By session, the project.
-    pub context: BTreeSet<String>,
-}
-
-/// How many launches fall in the range, and how many of them the figures do not fully cover.
-#[derive(Debug, Default, serde::Serialize)]
-pub struct Launches {
-    pub total: u64,
-    pub partial: u64,
-    pub unmeasured: u64,
-    pub running: u64,
+pub struct Detail {
+    /// The cost of cache reads, cache writes, input and output.
+    pub split: [Usd; 4],
+    /// The cost of the requests whose rates are not known.
+    pub unsplit: Usd,
+    /// The most tokens that one request sent.
+    pub peak_context: u64,
+    /// Each rebuild, with its time.
+    pub rebuilds: Vec<(i64, Finding)>,
+    /// All the requests that one prompt led to, with the time of the first.
+    pub turns: BTreeMap<u32, (i64, Totals)>,
+    /// By id, each with its type, such as `general-purpose`.
+    pub agents: BTreeMap<String, (String, Totals)>,
 }
 
 /// A line of `meter list`.
@@ -137,11 +154,9 @@ pub struct Launches {
 pub struct Listed {
     pub launch: Launch,
     pub sessions: BTreeSet<String>,
-    pub tally: Tally,
+    pub bill: Bill,
     /// Whether it ran without an interface, as `-p` does.
     pub is_headless: bool,
-    /// The cost of the models whose price the client may have guessed.
-    pub guessed: Usd,
     /// For a running launch, the cost of its last ten minutes.
     pub lately: Option<Usd>,
 }

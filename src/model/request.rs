@@ -1,10 +1,47 @@
-//! The requests of a launch, and what else explains their cost.
+//! The little that we keep of the client's log events: requests, and what explains their cost.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Kind, Totals};
+use super::Totals;
+
+/// The events of one client process in one export.
+#[derive(Debug, Default, PartialEq)]
+pub struct Batch {
+    pub version: String,
+    pub events: Vec<Event>,
+    /// Records so malformed that they may have been requests.
+    pub unreadable: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Event {
+    pub session: String,
+    pub time_ms: Option<i64>,
+    pub sequence: Option<u64>,
+    /// The same for an event and its resent copy, in either encoding.
+    pub fingerprint: u64,
+    /// The cost was missing, or a number could not be read and counts as zero.
+    pub is_flawed: bool,
+    pub kind: Kind,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Kind {
+    Request(Request),
+    RequestFailed,
+    Compacted {
+        agent: String,
+    },
+    /// Auto mode asked its classifier about a tool.
+    Classified,
+    AgentFinished {
+        duration_ms: u64,
+    },
+    SlashCommand(String),
+    Other,
+}
 
 /// One billed API request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +81,34 @@ pub struct Tags {
     pub speed: String,
     /// Why the client says that the cache missed. `None` for a request from format 1 of history.
     pub miss_cause: Option<String>,
+}
+
+/// What a request was for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Conversation,
+    Subagent,
+    AgentSummary,
+    /// Any other request that the client makes by itself.
+    Unasked,
+    Other,
+}
+
+/// A kind of conversation. Each kind has its own cache lifetime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Thread {
+    Main,
+    Subagent,
+}
+
+impl Thread {
+    /// Its name in JSON and in history.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Main => "main",
+            Self::Subagent => "subagent",
+        }
+    }
 }
 
 /// A conversation was replaced by a summary of it.

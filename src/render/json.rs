@@ -5,15 +5,25 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::report::{dimension_name, gaps_and_cautions};
-use super::{advice, steps, times};
-use crate::model::advice::{Advice, Rating, Step};
-use crate::model::report::{Dimension, Group, Listed, Report, Scope};
-use crate::model::{
-    Code, Coverage, Form, Launch, Note, Rebuilds, Share, Summary, Tally, Totals, Usd,
-};
+use super::report::{cautions, dimension_name, gaps_and_cautions, raw_name};
+use super::summary::guessed_price;
+use super::{advice, names};
+use crate::analysis::advice::{Advice, Rating};
+use crate::analysis::report::{Group, Report};
+use crate::model::report::{Dimension, Listed, Scope};
+use crate::model::{Bill, Code, Coverage, Finding, Form, Launch, Share, Step, Subject, Summary};
+use crate::model::{Totals, Usd};
 
 const SCHEMA: u32 = 1;
+
+/// The fields of both objects.
+#[derive(Serialize)]
+struct Both<A, B> {
+    #[serde(flatten)]
+    first: A,
+    #[serde(flatten)]
+    second: B,
+}
 
 #[derive(Serialize)]
 struct Figures {
@@ -54,51 +64,53 @@ struct HiddenFigures {
 }
 
 #[derive(Serialize)]
-struct TallyFigures {
+struct BillFigures {
     total: Figures,
     agent_summary: SummaryFigures,
     hidden: HiddenFigures,
 }
 
-impl From<&Tally> for TallyFigures {
-    fn from(tally: &Tally) -> Self {
-        let figures = (&tally.summaries).into();
+impl From<&Bill> for BillFigures {
+    fn from(bill: &Bill) -> Self {
+        let figures = (&bill.summaries).into();
         Self {
-            total: (&tally.total).into(),
-            agent_summary: SummaryFigures { figures, share: tally.share(), form: tally.form() },
+            total: (&bill.total).into(),
+            agent_summary: SummaryFigures { figures, share: bill.share(), form: bill.form() },
             hidden: HiddenFigures {
-                cost_usd: tally.known_hidden().map(Usd::dollars),
-                share: tally.hidden_share(),
-                unknown_requests: tally.rebuilt.unknown,
+                cost_usd: bill.hidden().map(Usd::dollars),
+                share: bill.hidden_share(),
+                unknown_requests: bill.unknown,
             },
         }
     }
 }
 
 pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
-    let Summary { launch, tally, .. } = summary;
-    let TallyFigures { total, agent_summary, hidden } = tally.into();
-    let rows = summary.rows.iter().map(|row| {
-        let [source, model] =
-            [&row.source, &row.model].map(|name| Some(name).filter(|n| !n.is_empty()));
-        joined(json!({"query_source": source, "model": model}), json!(Figures::from(&row.totals)))
-    });
+    let Summary { launch, bill, rows, .. } = summary;
+    let BillFigures { total, agent_summary, hidden } = bill.into();
     let running = launch.is_running().then(|| Code::Running.into());
-    let notes: Vec<&Note> = running.iter().chain(&launch.notes).collect();
+    let guessed = guessed_price(rows.iter().map(|row| &row.model));
+    let rows = rows.iter().map(|row| {
+        let [source, model] = [&row.source, &row.model].map(|n| (!n.is_empty()).then_some(n));
+        Both {
+            first: json!({"query_source": source, "model": model}),
+            second: Figures::from(&row.totals),
+        }
+    });
     let document = json!({
         "schema": SCHEMA,
         "launch": launch.id,
         "coverage": coverage(launch),
-        "notes": notes,
+        "notes": Vec::from_iter(running.iter().chain(&launch.notes).chain(&guessed)),
         "claude_version": launch.version,
         "total": total,
         "agent_summary": agent_summary,
-        "rows": Value::from_iter(rows),
+        "rows": Vec::from_iter(rows),
         "mitigations": launch.verdicts,
         "running": launch.is_running(),
         "failed_requests": launch.failed,
         "hidden": hidden,
-        "rebuilds": rebuilds(&summary.rebuilds, tally),
+        "rebuilds": rebuilds(&summary.findings, bill),
         "advice": Value::from_iter(summary.steps.iter().map(step)),
     });
     pretty(out, &document)
@@ -110,18 +122,19 @@ fn coverage(launch: &Launch) -> Coverage {
 }
 
 /// Null where an empty list would only mean that we don't know.
-fn rebuilds(all: &[Rebuilds], tally: &Tally) -> Option<Value> {
-    let each = all.iter().map(|rebuilds| {
-        json!({
-            "cause": rebuilds.cause.code(),
-            "thread": rebuilds.thread.code(),
-            "count": rebuilds.count,
-            "tokens": rebuilds.tokens,
-            "cost_usd": rebuilds.known_cost().map(Usd::dollars),
-            "unpriced": rebuilds.unpriced,
-        })
+fn rebuilds(findings: &[Finding], bill: &Bill) -> Option<Vec<Value>> {
+    let all = findings.iter().filter_map(|Finding { subject, count, tokens, cost, unpriced }| {
+        let Subject::Rebuilds(thread, cause) = subject else { return None };
+        Some(json!({
+            "cause": cause.code(),
+            "thread": thread.code(),
+            "count": count,
+            "tokens": tokens,
+            "cost_usd": cost.map(Usd::dollars),
+            "unpriced": unpriced,
+        }))
     });
-    (!all.is_empty() || tally.rebuilt.unknown == 0).then(|| each.collect())
+    Some(Vec::from_iter(all)).filter(|all| !all.is_empty() || bill.unknown == 0)
 }
 
 fn step(step: &Step) -> Value {
@@ -131,64 +144,51 @@ fn step(step: &Step) -> Value {
             (Some(mitigation), Some(saves.dollars()), list.is_some())
         }
     };
-    let text = steps::sentence(step);
+    let text = advice::sentence(step);
     json!({"mitigation": mitigation, "saves_usd": saves, "recommended": is_recommended, "text": text})
 }
 
-pub fn report(mut out: impl Write, report: &Report) -> io::Result<()> {
-    /// The groups can be many, so they are written as they are, without a copy.
-    #[derive(Serialize)]
-    struct ReportDocument<'a> {
-        #[serde(flatten)]
-        head: Value,
-        #[serde(serialize_with = "groups")]
-        groups: (Dimension, &'a [Group]),
-    }
-    let (grouping, [since, until]) = (&report.groupings[0], times::ends(&report.scope));
-    let start = json!({
-        "schema": SCHEMA,
-        "by": dimension_name(grouping.by),
-        "since": since,
-        "until": until,
-        "time_zone": times::zone(&report.scope.time_zone),
-        "launches": report.launches,
-    });
-    let end = json!({
-        "rebuilds": rebuilds(&report.rebuilds, &report.tally),
-        "cautions": super::report::cautions(report),
-    });
-    let head = joined(joined(start, json!(TallyFigures::from(&report.tally))), end);
-    serde_json::to_writer(
-        &mut out,
-        &ReportDocument { head, groups: (grouping.by, &grouping.groups) },
-    )?;
-    writeln!(out)
-}
-
-fn groups<S: Serializer>((by, groups): &(Dimension, &[Group]), out: S) -> Result<S::Ok, S::Error> {
+pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
     #[derive(Serialize)]
     struct Keyed<'a> {
         key: &'a str,
         #[serde(flatten)]
-        tally: TallyFigures,
+        bill: BillFigures,
         #[serde(skip_serializing_if = "Option::is_none")]
         versions: Option<Vec<&'a String>>,
     }
-    out.collect_seq(groups.iter().map(|Group { key, tally, context }| {
-        let versions = (*by == Dimension::Mitigation).then(|| context.iter().collect());
-        Keyed { key, tally: tally.into(), versions }
-    }))
+    let (grouping, [since, until]) = (&report.groupings[0], names::ends(&report.scope));
+    let BillFigures { total, agent_summary, hidden } = (&report.spending.bill).into();
+    let head = json!({
+        "schema": SCHEMA,
+        "by": dimension_name(grouping.by),
+        "since": since,
+        "until": until,
+        "time_zone": names::zone(&report.scope.time_zone),
+        "launches": report.launches,
+        "total": total,
+        "agent_summary": agent_summary,
+        "hidden": hidden,
+        "rebuilds": rebuilds(&report.spending.findings(), &report.spending.bill),
+        "cautions": cautions(report),
+    });
+    let [groups, _] = grouping.dearest(top);
+    let groups = groups.into_iter().map(|(key, Group { bill, context })| {
+        let versions = (grouping.by == Dimension::Mitigation).then(|| context.iter().collect());
+        Keyed { key: raw_name(key), bill: bill.into(), versions }
+    });
+    with_list(out, &head, "groups", groups)
 }
 
 pub fn advice(out: impl Write, advice: &Advice) -> io::Result<()> {
-    let total = &advice.report.tally.total;
+    let total = &advice.report.spending.bill.total;
     let rating = |rating: &Rating| {
         json!({
-            "mitigation": rating.mitigation,
+            "mitigation": rating.switch.name,
             "saves_usd": rating.saves.map(Usd::dollars),
-            "recommended": rating.counsel.is_recommended(),
-            "text": advice::sentence(rating, total.cost),
-            "in_use": rating.counsel.is_in_use(),
+            "recommended": rating.objection.is_none(),
+            "text": advice::verdict(rating, total.cost),
+            "in_use": rating.is_in_use,
             "has_saved_usd": rating.has_saved.map(Usd::dollars),
         })
     };
@@ -202,11 +202,11 @@ pub fn advice(out: impl Write, advice: &Advice) -> io::Result<()> {
     pretty(out, &document)
 }
 
-pub fn list(mut out: impl Write, list: &[Listed], scope: &Scope) -> io::Result<()> {
-    let launch = |Listed { launch, sessions, tally, lately, .. }: &Listed| {
-        let TallyFigures { total, hidden, .. } = tally.into();
+pub fn list(out: impl Write, list: &[Listed], scope: &Scope) -> io::Result<()> {
+    let launch = |Listed { launch, sessions, bill, lately, .. }: &Listed| {
+        let BillFigures { total, hidden, .. } = bill.into();
         let time =
-            |time_ms: i64| times::local(time_ms, &scope.time_zone).strftime("%FT%T%:z").to_string();
+            |time_ms: i64| names::local(time_ms, &scope.time_zone).strftime("%FT%T%:z").to_string();
         json!({
             "launch": launch.id,
             "kind": launch.kind,
@@ -221,17 +221,19 @@ pub fn list(mut out: impl Write, list: &[Listed], scope: &Scope) -> io::Result<(
             "last_10_minutes_usd": lately.map(Usd::dollars),
         })
     };
-    write!(out, r#"{{"schema":{SCHEMA},"launches":"#)?;
-    serde_json::Serializer::new(&mut out).collect_seq(list.iter().map(launch))?;
-    writeln!(out, "}}")
+    with_list(out, &json!({"schema": SCHEMA}), "launches", list.iter().map(launch))
 }
 
-/// The fields of both objects.
-fn joined(mut first: Value, second: Value) -> Value {
-    if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
-        fields.extend(more);
-    }
-    first
+/// The object `head`, with a list as one more field. That can be long, so it is never held whole.
+fn with_list(
+    mut out: impl Write,
+    head: &Value,
+    name: &str,
+    items: impl Iterator<Item: Serialize>,
+) -> io::Result<()> {
+    write!(out, "{},\"{name}\":", head.to_string().strip_suffix('}').unwrap_or_default())?;
+    serde_json::Serializer::new(&mut out).collect_seq(items)?;
+    writeln!(out, "}}")
 }
 
 pub fn pretty(mut out: impl Write, document: &impl Serialize) -> io::Result<()> {

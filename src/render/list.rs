@@ -2,120 +2,94 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::figures::{counted, grouped, money, money_if_known};
+use super::figures::{counted, grouped, money_if_known};
+use super::names;
 use super::summary::hidden_share;
 use super::table::Table;
 use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
-use super::{names, times};
-use crate::analysis::findings::guesses_matter;
 use crate::model::report::{Listed, Scope};
-use crate::model::{Coverage, Launch, LaunchKind, Tally};
+use crate::model::{Bill, Coverage, Launch, LaunchKind};
 
 /// Of ended launches, so that the list stays on one screen.
 const MAX_LINES: usize = 16;
+/// Further from now than this, the year matters more than the time.
+const HALF_A_YEAR_MS: u64 = 182 * 86_400_000;
 
 /// One launch, or the `-p` runs of one project with the newest of them.
 struct ListRow<'a> {
     launch: &'a Launch,
     runs: u64,
-    tally: Tally,
+    bill: Bill,
     is_partial: bool,
     is_guess: bool,
 }
 
 /// If `list` is the dearest `of_how_many` launches, none is folded or left out.
-pub fn text(
-    list: &[Listed],
-    scope: &Scope,
-    of_how_many: Option<usize>,
-    now_ms: i64,
-    screen: Screen,
-) -> String {
-    let shows_all = of_how_many.is_some();
-    let (running, mut ended): (Vec<&Listed>, Vec<_>) =
-        list.iter().partition(|l| l.lately.is_some());
-    ended.retain(|l| {
-        shows_all || l.tally.total.requests > 0 || l.launch.coverage != Coverage::Complete
-    });
-    let mut lines = lines(&ended, !shows_all && ended.len() > MAX_LINES);
-    let left_out = if shows_all { Vec::new() } else { lines.split_off(MAX_LINES.min(lines.len())) };
+pub fn text(list: &[Listed], of_how_many: Option<usize>, scope: &Scope, screen: Screen) -> String {
+    let (running, mut ended): (Vec<_>, Vec<_>) = list.iter().partition(|l| l.launch.is_running());
+    let room = if of_how_many.is_some() { usize::MAX } else { MAX_LINES };
+    if of_how_many.is_none() {
+        ended.retain(|l| l.bill.total.requests > 0 || l.launch.coverage != Coverage::Complete);
+    }
+    let (live, mut lines) = (rows(&running, false), rows(&ended, ended.len() > room));
+    let left_out: u64 = lines.drain(room.min(lines.len())..).map(|line| line.runs).sum();
 
     let (figures, minor) = (["length", "cost", "hidden", "10 min"], &["length", "started"]);
     let mut now = Table::new(&["running", "started", "project"], &figures, minor);
-    for listed in &running {
-        let mut cells = cells(&line(listed), now_ms, &scope.time_zone);
-        cells.push(money(listed.lately.unwrap_or_default()));
-        now.add(cells, GOOD, 0.0);
+    for (line, listed) in live.iter().zip(running) {
+        let lately = vec![money_if_known(listed.lately)];
+        now.add([cells(line, &scope.time_zone), lately].concat(), GOOD, 0.0);
     }
     let mut past = Table::new(&["launch", "started", "project"], &figures[..3], minor);
-    for line in &lines {
-        past.add(cells(line, now_ms, &scope.time_zone), PLAIN, 0.0);
-    }
+    lines.iter().for_each(|line| past.add(cells(line, &scope.time_zone), PLAIN, 0.0));
 
-    let mut hints = Vec::new();
-    let any = |test: fn(&ListRow) -> bool| {
-        lines.iter().any(test) || running.iter().any(|listed| test(&line(listed)))
-    };
-    if any(|line| line.is_partial) {
-        hints.push("* Partial.".to_owned());
-    }
-    if any(|line| line.is_guess) {
-        hints.push("? Claude Code may have guessed the model's price.".to_owned());
-    }
-    if !left_out.is_empty() {
-        let older = counted(left_out.iter().map(|line| line.runs).sum(), "older launch");
-        hints.push(format!("{older} left out; narrow the range, or use `--top N`."));
-    }
-    hints.push("For one of them: `claude-metered meter last --launch ID`".to_owned());
+    let any = |test: fn(&ListRow) -> bool| lines.iter().chain(&live).any(test);
+    let older = counted(left_out, "older launch");
+    let hints = [
+        (any(|line| line.is_partial), "* Partial."),
+        (any(|line| line.is_guess), "? Claude Code may have guessed the model's price."),
+        (left_out > 0, &format!("{older} left out; narrow the range, or use `--top N`.")),
+        (true, "For one of them: `claude-metered meter last --launch ID`"),
+    ];
+    let hints = hints.iter().filter(|(applies, _)| *applies);
     let launches = match of_how_many.filter(|all| *all > list.len()) {
         Some(all) => format!("The dearest {} of {}", list.len(), counted(all as u64, "launch")),
         None => counted(list.len() as u64, "launch"),
     };
-    let title = format!("{launches} {}", inert(&times::scope(scope)));
+    let title = format!("{launches} {}", inert(&names::scope(scope)));
     sections([
         screen.paint(DIM, screen.headline(&title)),
         now.render_wide(screen),
         past.render_wide(screen),
-        hints.iter().map(|hint| screen.paragraph(&screen.prose(hint))).collect(),
+        hints.map(|(_, hint)| screen.paragraph(&screen.prose(hint))).collect(),
     ])
 }
 
-fn line(Listed { launch, tally, guessed, .. }: &Listed) -> ListRow<'_> {
-    let is_partial = launch.coverage == Coverage::Partial && launch.kind != LaunchKind::Import;
-    ListRow {
-        launch,
-        runs: 1,
-        tally: *tally,
-        is_partial,
-        is_guess: guesses_matter(*guessed, tally),
-    }
-}
-
-fn lines<'a>(ended: &[&'a Listed], folds: bool) -> Vec<ListRow<'a>> {
-    let (mut lines, mut places) = (Vec::<ListRow>::new(), BTreeMap::new());
-    for listed in ended {
-        let line = line(listed);
-        let place = match folds && listed.is_headless {
-            true => *places.entry(&listed.launch.project).or_insert(lines.len()),
-            false => lines.len(),
-        };
-        match lines.get_mut(place) {
-            Some(folded) => {
-                folded.runs += 1;
-                folded.tally += &line.tally;
-                folded.is_partial |= line.is_partial;
-                folded.is_guess |= line.is_guess;
-            }
-            None => lines.push(line),
+fn rows<'a>(list: &[&'a Listed], folds: bool) -> Vec<ListRow<'a>> {
+    let (mut rows, mut places) = (Vec::new(), BTreeMap::new());
+    for Listed { launch, bill, is_headless, .. } in list {
+        let mut place = rows.len();
+        if folds && *is_headless {
+            place = *places.entry(&launch.project).or_insert(place);
         }
+        if place == rows.len() {
+            let (runs, bill, is_partial, is_guess) = Default::default();
+            rows.push(ListRow { launch, runs, bill, is_partial, is_guess });
+        }
+        let row = &mut rows[place];
+        row.runs += 1;
+        row.bill += bill;
+        row.is_partial |= launch.coverage == Coverage::Partial && launch.kind != LaunchKind::Import;
+        row.is_guess |= bill.is_guess();
     }
-    lines
+    rows
 }
 
-fn cells(line: &ListRow, now_ms: i64, time_zone: &TimeZone) -> Vec<String> {
-    let ListRow { launch, runs, tally, .. } = line;
+fn cells(line: &ListRow, time_zone: &TimeZone) -> Vec<String> {
+    let ListRow { launch, runs, bill, .. } = line;
     let name = match runs {
         1 => names::short_id(&launch.id).to_owned(),
         _ => format!("{} -p runs", grouped(*runs)),
@@ -124,17 +98,31 @@ fn cells(line: &ListRow, now_ms: i64, time_zone: &TimeZone) -> Vec<String> {
         None if launch.kind == LaunchKind::Import => "(imported)".to_owned(),
         project => project.as_deref().map(names::folder).unwrap_or_default(),
     };
+    let now_ms = Timestamp::now().as_millisecond();
+    let is_recent = now_ms.abs_diff(launch.started_ms) < HALF_A_YEAR_MS;
+    let started = names::local(launch.started_ms, time_zone);
     let end_ms = if launch.is_running() { Some(now_ms) } else { launch.heard_ms };
-    let length = end_ms.filter(|_| *runs == 1).map(|end| times::length(end - launch.started_ms));
+    let length = if *runs == 1 { end_ms.map(|end| length(end - launch.started_ms)) } else { None };
     let is_measured =
-        tally.total.requests > 0 || (launch.coverage != Coverage::None && launch.counted == 0);
+        bill.total.requests > 0 || (launch.coverage != Coverage::None && launch.counted == 0);
     vec![
         name + if line.is_partial { "*" } else { "" },
-        times::start(launch.started_ms, now_ms, time_zone),
+        started.strftime(if is_recent { "%b %d %R" } else { "%F" }).to_string(),
         project,
         length.unwrap_or_default(),
-        money_if_known(is_measured.then_some(tally.total.cost))
+        money_if_known(is_measured.then_some(bill.total.cost))
             + if line.is_guess { "?" } else { "" },
-        hidden_share(tally),
+        hidden_share(bill),
     ]
+}
+
+fn length(milliseconds: i64) -> String {
+    let seconds = milliseconds.max(0) / 1000;
+    let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
+    match (days, hours, minutes) {
+        (0, 0, 0) => format!("{seconds}s"),
+        (0, 0, _) => format!("{minutes}m"),
+        (0, ..) => format!("{hours}h{minutes:02}m"),
+        _ => format!("{days}d{hours:02}h"),
+    }
 }

@@ -2,23 +2,16 @@
 //! or an escaper.
 
 pub mod advice;
-mod chart;
-pub mod csv;
-mod detail;
 pub mod doctor;
-pub mod html;
 pub mod json;
+pub mod last;
 pub mod list;
-pub mod markdown;
-pub mod mitigations;
 pub mod names;
 pub mod page;
 pub mod report;
-pub mod steps;
 pub mod summary;
 mod table;
 pub mod text;
-pub mod times;
 
 pub use crate::model::figures;
-pub use detail::last;
+pub use {advice as mitigations, advice as steps};

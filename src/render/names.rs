@@ -1,16 +1,24 @@
-//! The names under which people see models, folders and findings.
+//! The names under which people see models, folders, findings and times.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use directories::BaseDirs;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
-use crate::analysis::findings::{self, is_guessed};
+use crate::claude::cache::is_guessed;
+use crate::model::report::Scope;
 use crate::model::{Cause, Subject, Thread};
 
 /// With a star, if its price may be a guess.
-pub fn marked_model(name: &str) -> String {
-    findings::short_model(name) + if is_guessed(name) { "*" } else { "" }
+pub fn model(name: &str) -> String {
+    // An ARN is told from another by its end, and its start holds an account id.
+    let short = match name.strip_prefix("arn:").and_then(|arn| arn.rsplit_once('/')) {
+        Some((_, end)) => &format!("…/{end}"),
+        None => name.strip_prefix("claude-").unwrap_or(name),
+    };
+    format!("{short}{}", if is_guessed(name) { "*" } else { "" })
 }
 
 pub fn folder(path: &str) -> String {
@@ -52,4 +60,48 @@ pub fn cause(cause: &Cause) -> String {
         Cause::Uncached => "with no cache".to_owned(),
         Cause::Other(name) => format!("as {}", name.replace('_', " ")),
     }
+}
+
+pub fn local(time_ms: i64, time_zone: &TimeZone) -> ZonedDateTime {
+    Timestamp::from_millisecond(time_ms).unwrap_or_default().to_zoned_datetime(time_zone.clone())
+}
+
+/// A POSIX zone's own name can mislead: `TZ=UTC+3` is three hours behind UTC.
+pub fn zone(time_zone: &TimeZone) -> String {
+    let now = Timestamp::now().to_zoned_datetime(time_zone.clone());
+    match time_zone.iana_name() {
+        Some(name) => name.to_owned(),
+        None if now.offset().is_zero() => "UTC".to_owned(),
+        None => now.strftime("UTC%:z").to_string(),
+    }
+}
+
+/// The first and the last day.
+pub fn ends(Scope { since_ms, before_ms, time_zone, .. }: &Scope) -> [Option<String>; 2] {
+    [
+        since_ms.map(|time| bound(time, 0, time_zone)),
+        before_ms.map(|time| bound(time, -1, time_zone)),
+    ]
+}
+
+/// A time, or for the start of a day, the date of the moment `shift_ms` later.
+pub fn bound(time_ms: i64, shift_ms: i64, time_zone: &TimeZone) -> String {
+    let time = local(time_ms, time_zone);
+    match time.start_of_day() {
+        Ok(start) if start == time => local(time_ms + shift_ms, time_zone).date().to_string(),
+        _ => time.strftime("%F %R").to_string(),
+    }
+}
+
+/// The range, the time zone and the project.
+pub fn scope(scope: &Scope) -> String {
+    let range = match ends(scope) {
+        [Some(since), Some(until)] if since == until => format!("on {since}"),
+        [Some(since), Some(until)] => format!("from {since} to {until}"),
+        [Some(since), None] => format!("since {since}"),
+        [None, Some(until)] => format!("until {until}"),
+        [None, None] => "in all of history".to_owned(),
+    };
+    let project = scope.project.as_ref().map(|project| format!(", in {}", folder(project)));
+    format!("{range} ({}){}", zone(&scope.time_zone), project.unwrap_or_default())
 }

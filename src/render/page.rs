@@ -1,27 +1,147 @@
-//! What the HTML and Markdown forms of a report both say.
+//! A report to hand on: as Markdown, or as one page with no script and nothing to fetch.
 
 use std::cmp::Ordering;
 
-use super::figures::{money, money_if_known, percent};
-use super::summary::hidden_share;
-use super::times;
-use crate::model::Usd;
-use crate::model::advice::Advice;
-use crate::model::report::Report;
+use jiff::ToSpan;
+use jiff::civil::Date;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::figures::{counted, money, money_if_known, percent};
+use super::summary::{hidden_share, hidden_table};
+use super::table::{Line, Table};
+use super::text::{BOLD, inert, sections};
+use super::{advice, names, report};
+use crate::analysis::advice::Advice;
+use crate::analysis::report::{Grouping, Report};
+use crate::model::report::Dimension;
+use crate::model::{Bill, Usd};
+
+/// What a page shows besides the grouping that was asked for.
+pub const SECTIONS: [Dimension; 4] =
+    [Dimension::Day, Dimension::Project, Dimension::Model, Dimension::Session];
+const GROUPS_IN_A_SECTION: usize = 10;
+
+/// From the axis up, where the hidden parts are easy to compare. `report.css` has their colours.
+const SERIES: [&str; 3] = ["cache rebuilds", "Claude Code's own requests", "the work itself"];
+
+/// A few days leave room to their right, so that no bar fills the chart.
+const MIN_DAYS: i32 = 7;
+
+/// What a page says besides its report.
 pub struct Page {
-    pub report: Report,
+    pub advice: Advice,
     /// On the period before, if the range has a start.
     pub before: Option<Report>,
     /// When history starts.
     pub first_ms: Option<i64>,
-    pub advice: Advice,
 }
 
 impl Page {
-    pub(super) fn comparison(&self) -> Option<String> {
-        let Report { tally, scope, .. } = self.before.as_ref()?;
-        let (now, before) = (self.report.tally.total.cost, tally.total.cost);
+    pub fn markdown(&self, report: &Report, top: usize) -> String {
+        let bill = self.bill();
+        let scope = escaped(&names::scope(&report.scope));
+        if bill.total.requests == 0 {
+            return format!("No requests were recorded {scope}.\n");
+        }
+        let (total, hidden) = (money(bill.total.cost), money_if_known(bill.hidden()));
+        let comparison = self.comparison().map(|text| format!(" {text}")).unwrap_or_default();
+        let remarks = report::launches(report).into_iter().chain(report::cautions(report));
+        sections([
+            format!("**Claude Code cost an est. {total}** {scope}.{comparison}\n"),
+            format!("**Hidden cost: {hidden} ({}).** {}\n", hidden_share(bill), hidden_parts(bill)),
+            advice::best(&self.advice).join("\n\n") + "\n",
+            markdown_table(&hidden_table(&report.spending.findings(), bill.total.cost)),
+            markdown_table(&report::table(report, &report.groupings[0], top)),
+            remarks.map(|remark| escaped(&remark) + "\n").collect(),
+        ])
+    }
+
+    /// `maud` escapes every value.
+    pub fn html(&self, report: &Report, top: usize) -> String {
+        let document = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta http-equiv="Content-Security-Policy"
+                        content="default-src 'none'; style-src 'unsafe-inline'";
+                    title { "What Claude Code cost" }
+                    style { (PreEscaped(include_str!("report.css"))) }
+                }
+                body {
+                    h1 { "What Claude Code cost" }
+                    p.faint { (inert(&names::scope(&report.scope))) }
+                    @if report.spending.bill.total.requests == 0 {
+                        p { "No requests were recorded." }
+                    } @else {
+                        (self.cards()) (self.tables(report, top))
+                    }
+                    footer.faint {
+                        @for caution in report::cautions(report) { p { (prose(&caution)) } }
+                        p {
+                            (report::launches(report).unwrap_or_default())
+                            " Costs are Claude Code's own estimates at API prices. Made by claude-metered."
+                        }
+                    }
+                }
+            }
+        };
+        document.into_string() + "\n"
+    }
+
+    fn cards(&self) -> Markup {
+        let bill = self.bill();
+        html! {
+            div.cards {
+                section {
+                    h2 { "Total" }
+                    p.figure { (money(bill.total.cost)) }
+                    p { (counted(bill.total.requests, "request")) ". " (self.comparison().unwrap_or_default()) }
+                }
+                section {
+                    h2 { "Hidden cost" }
+                    p.figure.hidden { (money_if_known(bill.hidden())) " " small { (hidden_share(bill)) } }
+                    p { (hidden_parts(bill)) }
+                }
+                section.wide {
+                    h2 { "Advice" }
+                    @for sentence in advice::best(&self.advice) { p { (prose(&sentence)) } }
+                }
+            }
+        }
+    }
+
+    fn tables(&self, report: &Report, top: usize) -> Markup {
+        let findings = report.spending.findings();
+        let (asked, standard) = report.groupings.split_first().expect("a report has a grouping");
+        let groups = |grouping| html_table(&report::table(report, grouping, GROUPS_IN_A_SECTION));
+        html! {
+            @if !findings.is_empty() {
+                h2 { "Where the hidden cost went" }
+                (html_table(&hidden_table(&findings, self.bill().total.cost)))
+            }
+            @for grouping in standard {
+                @match grouping.by {
+                    Dimension::Day => { h2 { "Days" } (chart(grouping)) }
+                    by if by == asked.by => {}
+                    Dimension::Project => { h2 { "Projects" } (groups(grouping)) }
+                    Dimension::Model => { h2 { "Models" } (groups(grouping)) }
+                    _ => { h2 { "The dearest sessions" } (groups(grouping)) }
+                }
+            }
+            h2 { "By " (report::dimension_name(asked.by).replace('-', " ")) }
+            (html_table(&report::table(report, asked, top)))
+        }
+    }
+
+    fn bill(&self) -> &Bill {
+        &self.advice.report.spending.bill
+    }
+
+    fn comparison(&self) -> Option<String> {
+        let Report { spending, scope, .. } = self.before.as_ref()?;
+        let (now, before) = (self.bill().total.cost, spending.bill.total.cost);
         let Some(change) = Usd((now.0 - before.0).abs()).share_of(before) else {
             return Some("Nothing was recorded in the period before.".to_owned());
         };
@@ -31,27 +151,116 @@ impl Page {
             Ordering::Equal => "The same as in the period before.".to_owned(),
             Ordering::Greater => format!("Up {change} from {earlier} in the period before."),
         };
-        let day = |time_ms: i64| times::local(time_ms, &scope.time_zone).date();
-        let first_day =
-            self.first_ms.map(day).filter(|first| Some(*first) > scope.since_ms.map(day));
-        Some(match first_day {
-            Some(first_day) => format!("{comparison} History starts only on {first_day}."),
-            None => comparison,
-        })
-    }
-
-    pub(super) fn hidden_figures(&self) -> (String, String) {
-        let tally = &self.report.tally;
-        (money_if_known(tally.known_hidden()), hidden_share(tally))
-    }
-
-    pub(super) fn hidden_parts(&self) -> String {
-        let tally = &self.report.tally;
-        let unasked = money(tally.own_requests());
-        let rebuilt = tally.rebuilt.known_cost();
-        let (rebuilt, summaries) = (money_if_known(rebuilt), percent(tally.share().cost));
-        format!(
-            "Cache rebuilds {rebuilt}, Claude Code's own requests {unasked} (agent_summary {summaries})."
+        let day = |time_ms: i64| names::local(time_ms, &scope.time_zone).date();
+        let late = self.first_ms.map(day).filter(|first| Some(*first) > scope.since_ms.map(day));
+        Some(
+            comparison
+                + &late.map(|day| format!(" History starts only on {day}.")).unwrap_or_default(),
         )
     }
+}
+
+fn hidden_parts(bill: &Bill) -> String {
+    let rebuilds = money_if_known(bill.known(bill.rebuilds));
+    let (own, share) = (money(bill.own_requests), percent(bill.share().cost));
+    format!("Cache rebuilds {rebuilds}, Claude Code's own requests {own} (agent_summary {share}).")
+}
+
+fn markdown_table(Table { lines, .. }: &Table) -> String {
+    let row = |line: &Line| {
+        let cells: Vec<String> = line.cells.iter().map(|cell| escaped(cell)).collect();
+        format!("| {} |\n", cells.join(" | "))
+    };
+    let rule = format!("| --- |{}\n", " ---: |".repeat(lines[0].cells.len() - 1));
+    let rows: String = lines[1..].iter().map(row).collect();
+    if rows.is_empty() { rows } else { row(&lines[0]) + &rule + &rows }
+}
+
+/// So that a name makes no link, tag, mention or cell. Inside a word, `_` is plain already.
+fn escaped(text: &str) -> String {
+    let letters: Vec<char> = inert(text).chars().collect();
+    let is_word =
+        |at: Option<usize>| at.and_then(|at| letters.get(at)).is_some_and(|c| c.is_alphanumeric());
+    let mut out = String::new();
+    for (at, letter) in letters.iter().enumerate() {
+        let is_markup = match letter {
+            '_' => !is_word(at.checked_sub(1)) || !is_word(Some(at + 1)),
+            _ => "\\`*[]<>|&~@#".contains(*letter),
+        };
+        out.extend(is_markup.then_some('\\'));
+        out.push(*letter);
+    }
+    out
+}
+
+/// A phone leaves out the minor columns.
+fn html_table(Table { lines, minor, .. }: &Table) -> Markup {
+    let titles = &lines[0].cells;
+    let is_minor = |title: &String| minor.contains(&title.as_str());
+    html! {
+        table {
+            thead { tr { @for title in titles { th.minor[is_minor(title)] { (title) } } } }
+            tbody {
+                @for Line { cells, style, .. } in &lines[1..] {
+                    tr.total[*style == BOLD] {
+                        @for (cell, title) in cells.iter().zip(titles) { td.minor[is_minor(title)] { (cell) } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Text in backticks is code.
+fn prose(text: &str) -> Markup {
+    html! {
+        @for (index, part) in inert(text).split('`').enumerate() {
+            @if index % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
+}
+
+/// The bars are SVG that stretches, and the labels text that does not, so it reads at any width.
+fn chart(by_day: &Grouping) -> Markup {
+    let [groups, _] = by_day.dearest(usize::MAX);
+    let dated = groups.iter().filter_map(|(key, group)| Some((key.parse().ok()?, &group.bill)));
+    let days: Vec<(Date, &Bill)> = dated.collect();
+    let (Some(&(first, _)), Some(&(last, _))) = (days.first(), days.last()) else {
+        return html! {};
+    };
+    let width = ((last - first).get_days() + 1).max(MIN_DAYS);
+    let top = round_up(days.iter().map(|(_, bill)| bill.total.cost.dollars()).fold(0.01, f64::max));
+    html! {
+        ul.legend { @for (index, name) in SERIES.iter().enumerate() { li { i class={ "s" (index) } {} (name) } } }
+        div.chart {
+            div.values { @for part in [1.0, 0.5, 0.0] { span { (money(Usd::from_dollars(top * part))) } } }
+            svg viewBox={ "0 0 " (width) " 100" } preserveAspectRatio="none" role="img" aria-label="Cost by day" {
+                @for y in [0, 50, 100] { line x1="0" x2=(width) y1=(y) y2=(y) {} }
+                @for (date, bill) in &days { (bar(*date, (*date - first).get_days(), bill, top)) }
+            }
+            div.dates { span { (first) } span { (first.saturating_add((width - 1).days())) } }
+        }
+    }
+}
+
+fn bar(date: Date, place: i32, bill: &Bill, top: f64) -> Markup {
+    let work = Usd(bill.total.cost.0 - bill.rebuilds.0 - bill.own_requests.0);
+    let costs = [bill.rebuilds, bill.own_requests, work];
+    let height = |costs: &[Usd]| costs.iter().map(|cost| cost.dollars()).sum::<f64>() / top * 100.0;
+    html! {
+        @for (index, cost) in costs.iter().enumerate().filter(|(_, cost)| cost.0 > 0) {
+            rect class={ "s" (index) } x={ (place) ".12" } width="0.76"
+                y=(format!("{:.2}", 100.0 - height(&costs[..=index])))
+                height=(format!("{:.2}", height(&[*cost]))) {
+                title { (date) ", " (SERIES[index]) ": " (money(*cost)) }
+            }
+        }
+    }
+}
+
+/// To a figure whose half is round too.
+fn round_up(dollars: f64) -> f64 {
+    let magnitude = 10f64.powf(dollars.log10().floor());
+    let mut steps = [2.0, 4.0, 6.0, 8.0].into_iter().map(|factor| factor * magnitude);
+    steps.find(|step| *step >= dollars).unwrap_or(10.0 * magnitude)
 }

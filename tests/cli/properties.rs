@@ -75,13 +75,13 @@ proptest! {
     fn money_sums_exactly(picodollars in vec(0..20_000_000_000_000u64, 1..40)) {
         let records: Vec<Record> = picodollars.iter().map(|p| request("a", *p as f64 / 1e12)).collect();
         let expected: u64 = picodollars.iter().sum();
-        prop_assert_eq!(summarise(&records).tally.total.cost.0, expected.into());
+        prop_assert_eq!(summarise(&records).bill.total.cost.0, expected.into());
     }
 
     #[test]
     fn the_form_is_that_of_the_median(mut sizes in vec(3990..4010u64, 1..12)) {
         let summary = |size: &u64| request("agent_summary", 1.0).with("cache_read_tokens", size - 101);
-        let form = summarise(&sizes.iter().map(summary).collect::<Vec<_>>()).tally.form();
+        let form = summarise(&sizes.iter().map(summary).collect::<Vec<_>>()).bill.form();
         sizes.sort();
         prop_assert_eq!(form == Some(Form::Short), sizes[sizes.len() / 2] < 4000);
     }

@@ -33,7 +33,7 @@ fn price_of_a_rebuild(mix: &[Tokens], rates: [f64; 5]) -> f64 {
     let records =
         mix.iter().enumerate().map(|(n, t)| record(n, *t, cost(t)).with("query_source", "other"));
     let ending = ending.iter().enumerate().map(|(n, t)| record(100 + n, *t, cost(t)));
-    summarise(&records.chain(ending).collect::<Vec<_>>()).tally.rebuilt.cost.dollars()
+    summarise(&records.chain(ending).collect::<Vec<_>>()).bill.rebuilds.dollars()
 }
 
 proptest! {
@@ -68,9 +68,9 @@ proptest! {
         };
         let mut records: Vec<Record> = rows.iter().enumerate().map(record).collect();
         let summary = summarise(&records);
-        prop_assert!((0..=summary.tally.total.cost.0).contains(&summary.tally.hidden().0));
+        prop_assert!((0..=summary.bill.total.cost.0).contains(&summary.bill.hidden().unwrap_or_default().0));
         let findings = summary.findings.iter().filter_map(|finding| finding.cost);
-        prop_assert_eq!(findings.map(|cost| cost.0).sum::<i128>(), summary.tally.hidden().0);
+        prop_assert_eq!(findings.map(|cost| cost.0).sum::<i128>(), summary.bill.hidden().unwrap_or_default().0);
         records.reverse();
         prop_assert_eq!(summarise(&records), summary);
     }
@@ -80,7 +80,7 @@ proptest! {
 fn two_requests_do_not_pass_a_fee_off_as_a_rate() {
     let requests = |fee: f64| {
         let first = record(0, [10, 100, 41_237, 9_000, 0], 0.0794185 + fee);
-        summarise(&[first, record(1, [10, 100, 0, 50_237, 0], 0.31653125)]).tally.rebuilt
+        summarise(&[first, record(1, [10, 100, 0, 50_237, 0], 0.31653125)]).bill
     };
     assert_eq!((requests(0.0).unknown, requests(0.03).unknown), (0, 1));
 }

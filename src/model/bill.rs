@@ -1,0 +1,255 @@
+//! Exact sums of requests, tokens and money, and the parts of them that are hidden cost.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::Thread;
+
+/// A request that sends this many tokens holds more than a short note.
+const LARGE_REQUEST_TOKENS: u64 = 4_000;
+
+/// US dollars in whole picodollars, so that a sum is exact and does not depend on its order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Usd(pub i128);
+
+impl Usd {
+    const PER_DOLLAR: f64 = 1e12;
+
+    pub fn from_dollars(dollars: f64) -> Self {
+        Self((dollars * Self::PER_DOLLAR).round() as i128)
+    }
+
+    pub fn dollars(self) -> f64 {
+        self.0 as f64 / Self::PER_DOLLAR
+    }
+
+    pub fn share_of(self, whole: Self) -> Option<f64> {
+        (whole.0 > 0).then(|| self.0 as f64 / whole.0 as f64)
+    }
+}
+
+impl AddAssign for Usd {
+    fn add_assign(&mut self, other: Self) {
+        self.0 += other.0;
+    }
+}
+
+/// What one request used, or the sum over many.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub requests: u64,
+    /// Counting the large requests tells the side of their median without keeping any.
+    pub large_requests: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cache_read_tokens: u64,
+    pub cache_creation_tokens: u64,
+    pub cost: Usd,
+}
+
+impl Totals {
+    /// These tokens and this cost, as those of a single request.
+    pub fn as_one_request(self) -> Self {
+        let large_requests = u64::from(self.sent_tokens() >= LARGE_REQUEST_TOKENS);
+        Self { requests: 1, large_requests, ..self }
+    }
+
+    pub fn cached_tokens(&self) -> u64 {
+        self.cache_read_tokens.saturating_add(self.cache_creation_tokens)
+    }
+
+    pub fn sent_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.cached_tokens())
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.sent_tokens().saturating_add(self.output_tokens)
+    }
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut self.requests, other.requests);
+        add(&mut self.large_requests, other.large_requests);
+        add(&mut self.input_tokens, other.input_tokens);
+        add(&mut self.output_tokens, other.output_tokens);
+        add(&mut self.cache_read_tokens, other.cache_read_tokens);
+        add(&mut self.cache_creation_tokens, other.cache_creation_tokens);
+        self.cost += other.cost;
+    }
+}
+
+/// A total, and the parts of it that are hidden cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bill {
+    pub total: Totals,
+    pub summaries: Totals,
+    /// All requests that the client made by itself, summaries included.
+    pub own_requests: Usd,
+    pub rebuilds: Usd,
+    /// How many of the requests may hold a rebuild whose cost is not counted here.
+    pub unknown: u64,
+    /// The cost of the models whose price the client may have guessed.
+    pub guessed: Usd,
+}
+
+impl Bill {
+    /// `None` where a zero would only mean that we don't know.
+    pub fn known(&self, cost: Usd) -> Option<Usd> {
+        (cost.0 > 0 || self.unknown == 0).then_some(cost)
+    }
+
+    /// Whether guessed prices would make any share of the cost a guess.
+    pub fn is_guess(&self) -> bool {
+        self.guessed.share_of(self.total.cost) >= Some(0.1)
+    }
+
+    pub fn hidden(&self) -> Option<Usd> {
+        self.known(Usd(self.own_requests.0 + self.rebuilds.0))
+    }
+
+    pub fn hidden_share(&self) -> Option<f64> {
+        self.hidden()?.share_of(self.total.cost)
+    }
+
+    /// That of `agent_summary`.
+    pub fn share(&self) -> Share {
+        let ratio = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
+        Share {
+            cost: self.summaries.cost.share_of(self.total.cost),
+            tokens: ratio(self.summaries.tokens(), self.total.tokens()),
+            requests: ratio(self.summaries.requests, self.total.requests),
+        }
+    }
+
+    pub fn form(&self) -> Option<Form> {
+        let Totals { requests, large_requests, .. } = self.summaries;
+        let form = if large_requests * 2 < requests { Form::Short } else { Form::Transcript };
+        (requests > 0).then_some(form)
+    }
+}
+
+impl AddAssign<&Self> for Bill {
+    fn add_assign(&mut self, other: &Self) {
+        self.total += other.total;
+        self.summaries += other.summaries;
+        self.own_requests += other.own_requests;
+        self.rebuilds += other.rebuilds;
+        self.unknown += other.unknown;
+        self.guessed += other.guessed;
+    }
+}
+
+/// Fractions of a whole. Each is `None` when the whole is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Share {
+    pub cost: Option<f64>,
+    pub tokens: Option<f64>,
+    pub requests: Option<f64>,
+}
+
+/// What the median `agent_summary` request sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Form {
+    Short,
+    Transcript,
+}
+
+/// A part of the hidden cost: one rebuild, or the sum of like rebuilds or requests.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub subject: Subject,
+    pub count: u64,
+    pub tokens: u64,
+    /// Of a rebuild, what writing the tokens cost beyond reading them. `None` if none has a price.
+    pub cost: Option<Usd>,
+    /// How many are left out of the cost.
+    pub unpriced: u64,
+}
+
+impl Finding {
+    /// Under the subject of the first.
+    pub fn sum<'a>(findings: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+        findings.into_iter().cloned().reduce(|sum, other| sum.plus(&other))
+    }
+
+    /// Adds it to its like among `sums`.
+    pub fn add_to(self, sums: &mut Vec<Self>) {
+        match sums.iter_mut().find(|sum| sum.subject == self.subject) {
+            Some(sum) => *sum = self.plus(sum),
+            None => sums.push(self),
+        }
+    }
+
+    fn plus(mut self, other: &Self) -> Self {
+        self.count += other.count;
+        self.tokens = self.tokens.saturating_add(other.tokens);
+        self.unpriced += other.unpriced;
+        self.cost = self.cost.into_iter().chain(other.cost).reduce(|a, b| Usd(a.0 + b.0));
+        self
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    /// Requests of this source, which the client makes by itself.
+    Requests(String),
+    Rebuilds(Thread, Cause),
+}
+
+/// Why context that was cached had to be written again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Expired,
+    Model,
+    Effort,
+    Changed,
+    /// Nothing is being cached at all.
+    Uncached,
+    /// Any other cause that the client names.
+    Other(String),
+}
+
+impl Cause {
+    /// Its name in JSON and in history.
+    pub fn code(&self) -> &str {
+        match self {
+            Self::Expired => "expired",
+            Self::Model => "model",
+            Self::Effort => "effort",
+            Self::Changed => "changed",
+            Self::Uncached => "uncached",
+            Self::Other(code) => code,
+        }
+    }
+
+    pub fn from_code(code: &str) -> Self {
+        let known = [Self::Expired, Self::Model, Self::Effort, Self::Changed, Self::Uncached];
+        let found = known.into_iter().find(|cause| cause.code() == code);
+        found.unwrap_or_else(|| Self::Other(code.to_owned()))
+    }
+}
+
+/// What a cache that lasts an hour is worth to some requests, against one of five minutes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HourCache {
+    /// Net, on the requests that had five minutes.
+    pub would_save: Usd,
+    /// Net, on the requests that had an hour.
+    pub has_saved: Usd,
+    /// The requests behind these figures, and those that are left out for want of a price.
+    pub priced: u64,
+    pub unpriced: u64,
+}
+
+impl AddAssign for HourCache {
+    fn add_assign(&mut self, other: Self) {
+        self.would_save += other.would_save;
+        self.has_saved += other.has_saved;
+        self.priced += other.priced;
+        self.unpriced += other.unpriced;
+    }
+}

@@ -1,0 +1,114 @@
+//! `meter last`: a summary, and why it cost what it did.
+
+use std::cmp::Reverse;
+
+use jiff::tz::TimeZone;
+
+use super::figures::{counted, money, money_if_known, tokens};
+use super::table::Table;
+use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
+use super::{advice, names, summary};
+use crate::model::report::Detail;
+use crate::model::{Finding, Launch, Subject, Summary, Thread};
+
+const MAX_REBUILDS: usize = 8;
+const LARGE_REBUILD_TOKENS: u64 = 5_000;
+const MAX_DEAREST: usize = 3;
+
+/// If the summary is that of a session, `launches` is how many it ran in.
+pub fn text(
+    summary: &Summary,
+    detail: &Detail,
+    launches: Option<usize>,
+    time_zone: &TimeZone,
+    screen: Screen,
+) -> String {
+    let Summary { launch, bill, findings, .. } = summary;
+    let footer = screen.paint(DIM, screen.paragraph(&footer(launch, launches, time_zone)));
+    let failed =
+        launch.failed.filter(|failed| *failed > 0).map(|failed| counted(failed, "request"));
+    let failures =
+        failed.map_or(String::new(), |failed| screen.paragraph(&format!("{failed} failed.")));
+    if summary.rows.is_empty() {
+        return sections([summary::line(summary, screen) + &failures, footer]);
+    }
+    let peak = screen.paragraph(&format!("Peak context: {} tokens.", tokens(detail.peak_context)));
+    sections([
+        summary::first_line(summary, screen),
+        summary::beside_sources(bill, findings, screen),
+        summary::source_table(summary).render(screen),
+        by_token(detail, screen) + &peak + &failures,
+        dearest(detail, time_zone).render(screen),
+        advice::for_launch(summary, screen),
+        summary::held(launch, screen) + &summary::notes(summary, screen),
+        footer,
+    ])
+}
+
+fn by_token(&Detail { split, unsplit, .. }: &Detail, screen: Screen) -> String {
+    if split.iter().all(|cost| cost.0 == 0) {
+        return String::new();
+    }
+    let mut parts =
+        Vec::from_iter(["cache reads", "cache writes", "input", "output"].into_iter().zip(split));
+    parts.sort_by_key(|(_, cost)| Reverse(*cost));
+    parts.extend((unsplit.0 > 0).then_some(("not split", unsplit)));
+    let parts = parts.iter().map(|(name, cost)| unbroken(&format!("{name} {}", money(*cost))));
+    screen.paragraph(&format!("Spent on {}.", Vec::from_iter(parts).join(", ")))
+}
+
+/// The large rebuilds, and the dearest turns and agents.
+fn dearest(Detail { rebuilds, turns, agents, .. }: &Detail, time_zone: &TimeZone) -> Table {
+    let times = rebuilds.iter().map(|(time, _)| time).chain(turns.values().map(|(time, _)| time));
+    let mut days = times.map(|time| names::local(*time, time_zone).date());
+    let is_one_day = days.next().is_none_or(|first| days.all(|day| day == first));
+    let format = if is_one_day { "%R" } else { "%b %d %R" };
+    let when = |time_ms: &i64| names::local(*time_ms, time_zone).strftime(format);
+    let mut table = Table::new(&["dearest", ""], &["tokens", "cost"], &["tokens"]);
+    let mut add = |kind: &str, what: String, count: u64, cost| {
+        table.add(vec![kind.to_owned(), what, tokens(count), money_if_known(cost)], PLAIN, 0.0);
+    };
+
+    let mut large =
+        Vec::from_iter(rebuilds.iter().filter(|(_, r)| r.tokens >= LARGE_REBUILD_TOKENS));
+    large.sort_by_key(|(_, rebuild)| Reverse((rebuild.cost, rebuild.tokens)));
+    for (time_ms, Finding { subject, tokens, cost, .. }) in large.iter().take(MAX_REBUILDS) {
+        let Subject::Rebuilds(thread, cause) = subject else { continue };
+        let kind = if *thread == Thread::Main { "rebuild" } else { "agent rebuild" };
+        add(kind, format!("{} {}", when(time_ms), names::cause(cause)), *tokens, *cost);
+    }
+    if let Some(rest) = Finding::sum(large.iter().skip(MAX_REBUILDS).map(|(_, rebuild)| rebuild)) {
+        let cost = if rest.unpriced == 0 { rest.cost } else { None };
+        add("rebuilds", format!("{} more", rest.count), rest.tokens, cost);
+    }
+    let mut turns = Vec::from_iter(turns.values());
+    turns.sort_by_key(|(_, totals)| Reverse(totals.cost));
+    let shown = if turns.len() > 1 { MAX_DEAREST } else { 0 };
+    for (time_ms, totals) in turns.into_iter().take(shown) {
+        let what = format!("{} {}", when(time_ms), counted(totals.requests, "request"));
+        add("turn", what, totals.tokens(), Some(totals.cost));
+    }
+    let mut agents = Vec::from_iter(agents);
+    agents.sort_by_key(|(_, (_, totals))| Reverse(totals.cost));
+    for (id, (kind, totals)) in agents.into_iter().take(MAX_DEAREST) {
+        let what = format!("{kind} {id:.7}").trim_start().to_owned();
+        add("agent", what, totals.tokens(), Some(totals.cost));
+    }
+    table
+}
+
+fn footer(launch: &Launch, launches: Option<usize>, time_zone: &TimeZone) -> String {
+    let started = names::local(launch.started_ms, time_zone).strftime("%F %R");
+    let name = match launches {
+        Some(launches @ 2..) => format!("Session {} in {launches} launches", launch.id),
+        Some(_) => format!("Session {}", launch.id),
+        None => format!("Launch {}", launch.id),
+    };
+    let mut text = format!("{name}, {started} {}", names::zone(time_zone));
+    text.extend(
+        launch.version.iter().map(|v| format!(", {}", unbroken(&format!("Claude Code {v}")))),
+    );
+    let folder = launch.folder.as_ref().or(launch.project.as_ref());
+    text.extend(folder.map(|folder| format!(", in {}", names::folder(folder))));
+    inert(&text).into_owned()
+}
