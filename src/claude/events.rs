@@ -118,17 +118,8 @@ impl Fields<'_> {
             count.is_none() && (self.get(key).is_some() || self.0.is_damaged)
         };
         let is_flawed = cost.is_none() || keys.into_iter().zip(counts).any(is_lost);
-        let [input_tokens, output_tokens, cache_read_tokens, cache_creation_tokens] =
-            counts.map(Option::unwrap_or_default);
-        let totals = Totals {
-            input_tokens,
-            output_tokens,
-            cache_read_tokens,
-            cache_creation_tokens,
-            cost: cost.unwrap_or_default(),
-            ..Totals::default()
-        };
-        (totals.as_one_request(), is_flawed)
+        let counts = counts.map(Option::unwrap_or_default);
+        (Totals::of_request(counts, cost.unwrap_or_default()), is_flawed)
     }
 
     /// Where the API does not split its writes by lifetime, the client says 0 for both.

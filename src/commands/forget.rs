@@ -14,8 +14,7 @@ use crate::render::names;
 pub fn run(before: Option<When>) -> Result<ExitCode> {
     let now = ZonedDateTime::now();
     let before_ms = before.and_then(|when| when.start_ms(&now));
-    let Forgotten { requests, launches, is_lingering } =
-        history::forget(before_ms.unwrap_or(i64::MAX))?;
+    let Forgotten { requests, launches, is_lingering } = history::forget(before_ms)?;
     if is_lingering {
         super::complain(
             "another program is reading history, so the old bytes go when it closes the file.",

@@ -12,7 +12,7 @@ use crate::claude::agents::AgentTypes;
 use crate::claude::settings;
 use crate::claude::variables::LAUNCH;
 use crate::cli::TextOrJson;
-use crate::history::{self, glance};
+use crate::history;
 use crate::render::text::Screen;
 use crate::render::{json, last, summary};
 
@@ -29,6 +29,7 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
         )?,
     };
     let summary = history.summary(&found);
+    drop(history);
     match format {
         TextOrJson::Json => super::write_stdout(|out| json::summary(out, &summary)),
         TextOrJson::Text => {
@@ -51,16 +52,14 @@ pub fn status() -> Result<ExitCode> {
 }
 
 fn segment() -> Option<String> {
-    let id = env::var(LAUNCH).ok().filter(|id| !id.is_empty())?;
-    let path = history::path().ok()?;
-    let running = |id: &str| glance::running(&path, id).ok().flatten();
-    // A background session may have inherited the id of a launch that it is no part of.
-    let session = env::var("CLAUDE_CODE_SESSION_ID").ok().filter(|id| !id.is_empty());
-    let found = match (session.and_then(|session| running(&session)), env::var_os(JOB_FOLDER)) {
-        (Some(own), _) => own,
-        // After `/clear` its row still has the first id, which starts with the name of this folder.
-        (None, Some(folder)) => running(Path::new(&folder).file_name()?.to_str()?)?,
-        (None, None) => running(&id)?,
-    };
+    let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    let mut id = variable(LAUNCH)?;
+    // A background session may have inherited the id of a launch that it is no part of. Its row has
+    // its session's id, or after `/clear` the first one, which starts with the name of this folder.
+    if let Some(folder) = variable(JOB_FOLDER) {
+        id = Path::new(&folder).file_name()?.to_str()?.to_owned();
+    }
+    let ids = Vec::from_iter(variable("CLAUDE_CODE_SESSION_ID").into_iter().chain([id]));
+    let found = history::running(&history::path().ok()?, &ids).ok()??;
     (found.launch.counted > 0).then(|| summary::status(&found) + "\n")
 }

@@ -17,7 +17,7 @@ use anyhow::Result;
 use clap::{Args, CommandFactory};
 
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
-use crate::history::{self, History};
+use crate::history::History;
 use crate::launch::{archive, keeper};
 use crate::process::terminal;
 use crate::render::mitigations;
@@ -89,8 +89,7 @@ fn write_stdout(
 }
 
 fn read_history() -> Result<History> {
-    if let Err(error) = history::check_readable(&history::path()?) {
-        complain(&format!("{error:#}, so a launch is missing from this."));
-    }
-    History::read()
+    let history = History::read()?;
+    history.gaps().for_each(|gap| complain(&gap));
+    Ok(history)
 }

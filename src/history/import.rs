@@ -1,11 +1,14 @@
 //! Stores what a collector's files hold. Each session counts as a launch.
 
 use std::collections::{BTreeMap, HashSet};
+use std::mem;
 
 use anyhow::{Context, Result};
 
-use super::requests::NO_LAUNCH;
-use super::{History, WRITER_PATIENCE, connection, could_not_open};
+use super::file::{LONG_WAIT, path};
+use super::journal::{self, Entry};
+use super::rows::{self, NO_LAUNCH};
+use super::store::Store;
 use crate::model::{Code, Event, Kind, Launch, LaunchKind, Work};
 
 /// Per transaction, so that memory stays small and other commands get their turn at the file.
@@ -13,13 +16,12 @@ const EVENTS_PER_WRITE: usize = 20_000;
 
 #[derive(Default)]
 pub struct Import {
-    /// Opened at the first write, so that a wrong file leaves nothing behind.
-    history: Option<History>,
     /// What is not written yet, by session and client version.
     waiting: BTreeMap<(String, String), Work>,
     waiting_events: usize,
     /// How many of the requests written so far history did not have.
     new_requests: u64,
+    has_written: bool,
 }
 
 impl Import {
@@ -30,65 +32,60 @@ impl Import {
             self.waiting.entry(key).or_default().add(event, 0);
             self.waiting_events += 1;
         }
-        match self.waiting_events {
-            EVENTS_PER_WRITE => self.write(),
-            _ => Ok(()),
-        }
+        if self.waiting_events == EVENTS_PER_WRITE { self.write() } else { Ok(()) }
     }
 
     /// Writes what is waiting, and tells how many requests were new since the last call.
     pub fn flush(&mut self) -> Result<u64> {
         self.write()?;
-        Ok(std::mem::take(&mut self.new_requests))
+        Ok(mem::take(&mut self.new_requests))
     }
 
     /// Works out the sums. If this never runs, the next command does it.
     pub fn finish(self) -> Result<()> {
-        self.history.map_or(Ok(()), |mut history| history.change(|_| Ok(())))
+        if !self.has_written {
+            return Ok(());
+        }
+        let mut store = Store::lock(&path()?, LONG_WAIT)?;
+        store.take_in()?;
+        store.commit()
     }
 
     fn write(&mut self) -> Result<()> {
-        let waiting = std::mem::take(&mut self.waiting);
-        if std::mem::take(&mut self.waiting_events) == 0 {
+        // So that a wrong file leaves nothing behind.
+        if mem::take(&mut self.waiting_events) == 0 {
             return Ok(());
         }
-        let history = match &mut self.history {
-            Some(open) => open,
-            empty => {
-                let path = super::path()?;
-                let opened = History::writable(&path, WRITER_PATIENCE);
-                empty.insert(opened.with_context(|| could_not_open(&path))?)
-            }
-        };
-        let stored = history.store_imported(waiting);
-        self.new_requests += stored.context("could not write to history")?;
+        let store = Store::lock(&path()?, LONG_WAIT)?;
+        self.new_requests +=
+            add(store, mem::take(&mut self.waiting)).context("could not write to history")?;
+        self.has_written = true;
         Ok(())
     }
 }
 
-impl History {
-    fn store_imported(&self, waiting: BTreeMap<(String, String), Work>) -> Result<u64> {
-        let transaction = connection::begin(&self.connection)?;
-        // A collector gets its exports after we do, so a launch has them first.
-        self.store_journals()?;
-        let (mut new_requests, mut seen) = (0, HashSet::new());
-        for ((session, version), Work { requests, compactions }) in waiting {
-            let mut work = Work { requests: Vec::new(), compactions };
-            for request in requests {
-                if seen.insert(request.key()) && !self.holds(&request)? {
-                    work.requests.push(request);
-                }
+/// Returns how many of the requests were new.
+fn add(mut store: Store, waiting: BTreeMap<(String, String), Work>) -> Result<u64> {
+    // A collector gets its exports after we do, so a launch has them first.
+    let lines = store.journals.iter().flat_map(|journal| journal::lines(&journal.news));
+    let live = lines.filter_map(journal::decode).flat_map(|entry| entry.work.requests);
+    let (mut seen, mut new_requests) = (HashSet::<_>::from_iter(live.map(|r| rows::key(&r))), 0);
+    for ((session, version), mut work) in waiting {
+        for request in mem::take(&mut work.requests) {
+            let holds = "SELECT 1 FROM requests WHERE (time_ms, sequence, fingerprint) = (?, ?, ?)";
+            let key = rows::key(&request);
+            if seen.insert(key) && !store.file.prepare_cached(holds)?.exists(key)? {
+                work.requests.push(request);
             }
-            let launch = match imported(&session, version, &work) {
-                Some(launch) => self.store_launch(&launch, None)?,
-                None => NO_LAUNCH,
-            };
-            self.store_work(launch, &work)?;
-            new_requests += work.requests.len() as u64;
         }
-        transaction.commit()?;
-        Ok(new_requests)
+        new_requests += work.requests.len() as u64;
+        match imported(&session, version, &work) {
+            Some(launch) => _ = store.add(Entry { launch, work }, None)?,
+            None => store.add_work(NO_LAUNCH, work),
+        }
     }
+    store.save()?;
+    store.commit().map(|()| new_requests)
 }
 
 /// `None` for work without a request.

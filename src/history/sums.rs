@@ -1,179 +1,198 @@
-//! Keeps the sums that reports read in step with the requests.
+//! The sums per quarter of an hour that reports read.
 //!
 //! A late request can change what its neighbours mean, so a session's sums are always worked out
-//! anew from all of its requests.
+//! anew from all of its requests. That happens in temporary tables, which any reader may have, on a
+//! copy of the sums of each launch concerned. A writer then puts them in the file.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use rusqlite::params;
+use rusqlite::{Connection, params};
 
-use super::History;
-use super::columns::{FIGURES, signed, token_values};
+use super::rows::{NO_LAUNCH, count, each, figures, signed, text};
 use crate::analysis::rates::KnownRates;
-use crate::analysis::rebuilds::{Assessment, assess};
-use crate::model::report::quarter_of;
-use crate::model::{Finding, HourCache, Request, Subject, Tags, Thread, Totals, Usd, Work};
+use crate::analysis::rebuilds::assess;
+use crate::model::report::Cell;
+use crate::model::{Cause, Finding, HourCache, Subject, Thread, Totals, Work};
 
-pub const TABLES: [&str; 3] = ["usage", "rebuilds", "hour_cache"];
+/// Every launch with sums is in `usage`, so `save` empties that last.
+pub const TABLES: [&str; 3] = ["rebuilds", "hour_cache", "usage"];
 
-/// One session's sums within one launch, by quarter of an hour.
-#[derive(Default)]
-struct Sums<'a>(BTreeMap<i64, Quarter<'a>>);
+const USAGE_COLUMNS: &str = "quarter_ms, source, model, requests, large_requests, rebuild_picousd, \
+    unknown_rebuilds, input_tokens, output_tokens, cache_read_tokens, cache_creation_tokens, cost_picousd";
 
+/// The sessions with requests that no rates were known for.
+pub const UNPRICED: &str = "SELECT session, 0 FROM main.rebuilds WHERE unpriced > 0
+    UNION SELECT session, 0 FROM main.hour_cache WHERE unpriced > 0
+    UNION SELECT session, 0 FROM temp.rebuilds WHERE unpriced > 0
+    UNION SELECT session, 0 FROM temp.hour_cache WHERE unpriced > 0";
+
+/// Runs the statements for each table, whose name stands in them as `SUMS`.
+pub fn for_each_table(file: &Connection, statements: &str) -> Result<()> {
+    TABLES.iter().try_for_each(|table| Ok(file.execute_batch(&statements.replace("SUMS", table))?))
+}
+
+pub fn create_temporary(file: &Connection) -> Result<()> {
+    for_each_table(
+        file,
+        "CREATE TEMP TABLE SUMS AS SELECT * FROM main.SUMS WHERE false;
+        CREATE INDEX temp.SUMS_by_launch ON SUMS (launch)",
+    )
+}
+
+pub fn copy_to_temporary(file: &Connection, launch: i64) -> Result<()> {
+    for table in TABLES {
+        let copy = format!("INSERT INTO temp.{table} SELECT * FROM main.{table} WHERE launch = ?");
+        file.prepare_cached(&copy)?.execute([launch])?;
+    }
+    Ok(())
+}
+
+pub fn save(file: &Connection) -> Result<()> {
+    for_each_table(
+        file,
+        "DELETE FROM main.SUMS WHERE launch IN (SELECT launch FROM temp.usage);
+        INSERT INTO main.SUMS SELECT * FROM temp.SUMS;
+        DROP TABLE temp.SUMS",
+    )
+}
+
+/// One session's sums within one launch and one quarter of an hour.
 #[derive(Default)]
 struct Quarter<'a> {
     /// By agent, source and model.
-    usage: BTreeMap<[&'a str; 3], (Totals, Usd, u64)>,
+    usage: BTreeMap<[&'a str; 3], Cell<'a>>,
     rebuilds: Vec<Finding>,
     hour_cache: BTreeMap<Thread, HourCache>,
 }
 
-impl<'a> Sums<'a> {
-    fn add(&mut self, request: &'a Request, assessment: &Assessment) {
-        let Tags { agent, source, model, .. } = &*request.tags;
-        let quarter = self.0.entry(quarter_of(request.time_ms)).or_default();
-        let (totals, rebuilds, unknown) = quarter.usage.entry([agent, source, model]).or_default();
-        *totals += request.totals;
+/// Replaces the session's sums in the temporary tables. `works` is all of it, by launch.
+pub fn renew(
+    file: &Connection,
+    session: &str,
+    works: &BTreeMap<i64, Work>,
+    rates: &mut KnownRates,
+) -> Result<()> {
+    let (launches, works): (Vec<i64>, Vec<&Work>) = works.iter().unzip();
+    let mut quarters = BTreeMap::<(i64, i64), Quarter>::new();
+    assess(&works, rates, |index, request, assessment| {
         let cell = assessment.cell(request);
-        *rebuilds += cell.rebuilds;
-        *unknown += cell.unknown;
+        let quarter = quarters.entry((launches[index], cell.quarter_ms)).or_default();
+        let like = quarter.usage.entry([cell.agent, cell.source, cell.model]);
+        like.and_modify(|sum| sum.add(&cell)).or_insert(cell);
         if let Some(rebuild) = assessment.rebuild.clone() {
             rebuild.add_to(&mut quarter.rebuilds);
         }
         if let Some((thread, hour_cache)) = assessment.hour_cache {
             *quarter.hour_cache.entry(thread).or_default() += hour_cache;
         }
+    });
+    for table in TABLES {
+        let delete = format!("DELETE FROM temp.{table} WHERE launch = ? AND session = ?");
+        for launch in launches.iter().filter(|launch| **launch != NO_LAUNCH) {
+            file.prepare_cached(&delete)?.execute((launch, session))?;
+        }
     }
+    quarters
+        .into_iter()
+        .try_for_each(|((launch, time), quarter)| quarter.write(file, launch, time, session))
 }
 
-impl History {
-    pub(super) fn mark_stale(&self, session: &str, launch: i64) -> Result<()> {
-        let insert =
-            "INSERT OR IGNORE INTO stale (session, launch) VALUES (?1, iif(?1 = '', ?2, 0))";
-        self.connection.prepare_cached(insert)?.execute((session, launch))?;
-        Ok(())
-    }
-
-    pub(super) fn mark_unsettled(&self, launch: i64) -> Result<()> {
-        let insert = "INSERT OR IGNORE INTO unsettled (launch) VALUES (?)";
-        self.connection.prepare_cached(insert)?.execute([launch])?;
-        Ok(())
-    }
-
-    pub(super) fn has_stale_sums(&self) -> Result<bool> {
-        let any = "SELECT 1 FROM stale UNION ALL SELECT 1 FROM unsettled";
-        Ok(self.connection.prepare_cached(any)?.exists([])?)
-    }
-
-    pub(super) fn renew_sums(&self) -> Result<()> {
-        while self.has_stale_sums()? {
-            let mut known = self.known_rates()?;
-            let known_before = known.clone();
-            let mut take =
-                self.connection.prepare("DELETE FROM stale RETURNING session, launch")?;
-            let stale = take.query_map([], |row| row.try_into())?;
-            for (session, launch) in stale.collect::<rusqlite::Result<Vec<(String, i64)>>>()? {
-                self.renew_session(&session, launch, &mut known)?;
-            }
-            if known != known_before {
-                self.store_rates(&known)?;
-            }
-            let mut take = self.connection.prepare("DELETE FROM unsettled RETURNING launch")?;
-            let unsettled = take.query_map([], |row| row.get(0))?;
-            for launch in unsettled.collect::<rusqlite::Result<Vec<i64>>>()? {
-                self.settle(launch)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn renew_session(&self, session: &str, launch: i64, known: &mut KnownRates) -> Result<()> {
-        let by_launch = self.session(session, launch)?;
-        let works: Vec<&Work> = by_launch.values().collect();
-        let mut all_sums: Vec<Sums> = works.iter().map(|_| Sums::default()).collect();
-        assess(&works, known, |index, request, assessment| {
-            all_sums[index].add(request, assessment)
-        });
-
-        for (&launch, Sums(quarters)) in by_launch.keys().zip(all_sums) {
-            let (Some(&first), Some(&last)) = (quarters.keys().next(), quarters.keys().next_back())
-            else {
-                continue;
-            };
-            for table in TABLES {
-                let condition = "launch = ? AND session = ? AND quarter_ms BETWEEN ? AND ?";
-                let delete = format!("DELETE FROM {table} WHERE {condition}");
-                self.connection.prepare_cached(&delete)?.execute((launch, session, first, last))?;
-            }
-            let widen = "UPDATE launches SET first_ms = min(first_ms, ?), last_ms = max(last_ms, ?)
-                WHERE id = ?";
-            self.connection.prepare_cached(widen)?.execute((first, last, launch))?;
-            for (quarter_ms, quarter) in quarters {
-                self.store_quarter(launch, quarter_ms, session, quarter)?;
-            }
-        }
-        Ok(())
-    }
-
+impl Quarter<'_> {
     #[rustfmt::skip]
-    fn store_quarter(&self, launch: i64, time: i64, session: &str, quarter: Quarter) -> Result<()> {
-        static INTO_USAGE: LazyLock<String> = LazyLock::new(|| format!(
-            "INSERT INTO usage (launch, quarter_ms, session, agent, source, model,
-                requests, large_requests, {FIGURES}, rebuild_picousd, unknown_rebuilds)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        ));
-        for ([agent, source, model], (totals, rebuilds, unknown)) in quarter.usage {
-            let [input, output, read, written] = token_values(&totals);
-            let cost = (unknown < totals.requests).then_some(rebuilds);
-            self.connection.prepare_cached(&INTO_USAGE)?.execute(params![
-                launch, time, session, agent, source, model,
-                signed(totals.requests), signed(totals.large_requests),
-                input, output, read, written, totals.cost, cost, signed(unknown),
+    fn write(self, file: &Connection, launch: i64, time: i64, session: &str) -> Result<()> {
+        let insert = format!("INSERT INTO temp.usage (launch, session, agent, {USAGE_COLUMNS})
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+        for Cell { agent, source, model, totals, rebuilds, unknown, .. } in self.usage.values() {
+            let [input, output, read, written] = totals.token_counts().map(signed);
+            let rebuilds = (*unknown < totals.requests).then_some(rebuilds);
+            file.prepare_cached(&insert)?.execute(params![
+                launch, session, agent, time, source, model,
+                signed(totals.requests), signed(totals.large_requests), rebuilds, signed(*unknown),
+                input, output, read, written, totals.cost,
             ])?;
         }
-        let into_rebuilds = "INSERT INTO rebuilds (launch, quarter_ms, session, thread, cause,
-            count, tokens, cost_picousd, unpriced) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        for Finding { subject, count, tokens, cost, unpriced } in quarter.rebuilds {
+        for Finding { subject, count, tokens, cost, unpriced } in self.rebuilds {
             let Subject::Rebuilds(thread, cause) = subject else { continue };
-            self.connection.prepare_cached(into_rebuilds)?.execute(params![
+            let insert = "INSERT INTO temp.rebuilds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+            file.prepare_cached(insert)?.execute(params![
                 launch, time, session, thread.code(), cause.code(),
                 signed(count), signed(tokens), cost.unwrap_or_default(), signed(unpriced),
             ])?;
         }
-        let into_hour_cache = "INSERT INTO hour_cache (launch, quarter_ms, session, thread,
-            would_save_picousd, has_saved_picousd, priced, unpriced) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        for (thread, HourCache { would_save, has_saved, priced, unpriced }) in quarter.hour_cache {
-            self.connection.prepare_cached(into_hour_cache)?.execute(params![
+        for (thread, HourCache { would_save, has_saved, priced, unpriced }) in self.hour_cache {
+            let insert = "INSERT INTO temp.hour_cache VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+            file.prepare_cached(insert)?.execute(params![
                 launch, time, session, thread.code(),
                 would_save, has_saved, signed(priced), signed(unpriced),
             ])?;
         }
         Ok(())
     }
+}
 
-    pub(super) fn known_rates(&self) -> Result<KnownRates> {
-        let mut select = self.connection.prepare("SELECT model, input, cache_read FROM rates")?;
-        let (mut rows, mut known) = (select.query([])?, KnownRates::default());
-        while let Some(row) = rows.next()? {
-            known.0.entry(row.get(0)?).or_default().insert((row.get(1)?, row.get(2)?));
-        }
-        Ok(known)
+/// The sums of one launch within a range of time.
+pub struct Sums<'a> {
+    pub file: &'a Connection,
+    /// `temp` or `main`.
+    pub schema: &'a str,
+    /// The launch's id, the start and the end.
+    pub within: [i64; 3],
+}
+
+impl Sums<'_> {
+    /// Reading the ids takes a fifth of the time, so without `with_ids` they are empty.
+    pub fn each_cell(&self, with_ids: bool, mut visit: impl FnMut(&Cell)) -> Result<()> {
+        let ids = if with_ids { ", session, agent" } else { "" };
+        each(self.file, &self.select("usage", &[USAGE_COLUMNS, ids].concat()), self.within, |row| {
+            let (requests, large_requests) = (count(row, 3)?, count(row, 4)?);
+            visit(&Cell {
+                quarter_ms: row.get(0)?,
+                session: if with_ids { text(row, 12)? } else { "" },
+                agent: if with_ids { text(row, 13)? } else { "" },
+                source: text(row, 1)?,
+                model: text(row, 2)?,
+                totals: Totals { requests, large_requests, ..figures(row, 7)? },
+                rebuilds: row.get::<_, Option<_>>(5)?.unwrap_or_default(),
+                // Format 1 could not tell.
+                unknown: row.get::<_, Option<i64>>(6)?.map_or(requests, i64::unsigned_abs),
+            });
+            Ok(())
+        })
     }
 
-    /// New rates may price what earlier sessions could not.
-    fn store_rates(&self, known: &KnownRates) -> Result<()> {
-        let insert = "INSERT OR IGNORE INTO rates (model, input, cache_read) VALUES (?, ?, ?)";
-        for (model, pairs) in &known.0 {
-            for (input, read) in pairs {
-                self.connection.prepare_cached(insert)?.execute((model, input, read))?;
-            }
-        }
-        let unpriced = "INSERT OR IGNORE INTO stale (session, launch)
-            SELECT session, 0 FROM rebuilds WHERE unpriced > 0
-            UNION SELECT session, 0 FROM hour_cache WHERE unpriced > 0";
-        self.connection.execute(unpriced, [])?;
-        Ok(())
+    pub fn add_rebuilds(&self, sums: &mut Vec<Finding>) -> Result<()> {
+        let select =
+            self.select("rebuilds", "thread, cause, count, tokens, cost_picousd, unpriced");
+        each(self.file, &select, self.within, |row| {
+            let subject = Subject::Rebuilds(
+                Thread::from_code(text(row, 0)?),
+                Cause::from_code(text(row, 1)?),
+            );
+            let (count, tokens, unpriced) = (count(row, 2)?, count(row, 3)?, count(row, 5)?);
+            let cost = (unpriced < count).then_some(row.get(4)?);
+            Finding { subject, count, tokens, cost, unpriced }.add_to(sums);
+            Ok(())
+        })
+    }
+
+    pub fn add_hour_cache(&self, by_thread: &mut [HourCache; 2]) -> Result<()> {
+        let columns = "thread, would_save_picousd, has_saved_picousd, priced, unpriced";
+        each(self.file, &self.select("hour_cache", columns), self.within, |row| {
+            let (would_save, has_saved) = (row.get(1)?, row.get(2)?);
+            let sum = HourCache {
+                would_save,
+                has_saved,
+                priced: count(row, 3)?,
+                unpriced: count(row, 4)?,
+            };
+            by_thread[Thread::from_code(text(row, 0)?) as usize] += sum;
+            Ok(())
+        })
+    }
+
+    fn select(&self, table: &str, columns: &str) -> String {
+        let condition = "launch = ? AND quarter_ms >= ? AND quarter_ms < ?";
+        format!("SELECT {columns} FROM {}.{table} WHERE {condition}", self.schema)
     }
 }

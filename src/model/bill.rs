@@ -49,10 +49,21 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// These tokens and this cost, as those of a single request.
-    pub fn as_one_request(self) -> Self {
-        let large_requests = u64::from(self.sent_tokens() >= LARGE_REQUEST_TOKENS);
-        Self { requests: 1, large_requests, ..self }
+    /// The tokens are in the order of `token_counts`.
+    pub fn of_request(tokens: [u64; 4], cost: Usd) -> Self {
+        let mut totals = Self { requests: 1, cost, ..Self::default() };
+        [
+            totals.input_tokens,
+            totals.output_tokens,
+            totals.cache_read_tokens,
+            totals.cache_creation_tokens,
+        ] = tokens;
+        totals.large_requests = u64::from(totals.sent_tokens() >= LARGE_REQUEST_TOKENS);
+        totals
+    }
+
+    pub fn token_counts(&self) -> [u64; 4] {
+        [self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_creation_tokens]
     }
 
     pub fn cached_tokens(&self) -> u64 {

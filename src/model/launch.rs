@@ -46,6 +46,10 @@ impl Launch {
     }
 
     pub fn add_note(&mut self, note: Note) {
+        // Of these, the newest says it all.
+        if matches!(note.code, Code::History | Code::Forgotten) {
+            self.notes.retain(|other| other.code != note.code);
+        }
         self.coverage = self.coverage.min(note.coverage());
         let place = self.notes.partition_point(|other| other.coverage() <= note.coverage());
         self.notes.insert(place, note);
@@ -58,6 +62,21 @@ impl Launch {
 
     pub fn is_running(&self) -> bool {
         self.progress != Progress::Ended
+    }
+
+    /// The figures of a running launch are not whole yet.
+    pub fn final_coverage(&self) -> Coverage {
+        if self.is_running() { self.coverage.min(Coverage::Partial) } else { self.coverage }
+    }
+
+    /// Takes over the reasons why an earlier part of the same work is not complete.
+    pub fn add_gaps_of(&mut self, earlier: &Self) {
+        for note in &earlier.notes {
+            if note.coverage() < Coverage::Complete && !self.notes.contains(note) {
+                self.add_note(note.clone());
+            }
+        }
+        self.coverage = self.coverage.min(earlier.coverage);
     }
 
     /// It was watched throughout, made no request and calls for no remark.
@@ -76,7 +95,6 @@ impl Launch {
     /// Notes a hole, if there is one, given how many of its requests history holds.
     pub fn compare_with_history(&mut self, held: u64) {
         if self.counted > held {
-            self.notes.retain(|note| note.code != Code::Forgotten);
             let missing = counted(self.counted - held, "request");
             let text = format!("History does not hold {missing} of it.");
             self.add_note(Note::new(Code::Forgotten, text));

@@ -28,6 +28,13 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Today included.
+    pub fn last_days(days: u16, now: &ZonedDateTime) -> Self {
+        let first_day = now.saturating_sub((i32::from(days) - 1).days()).start_of_day().ok();
+        let since_ms = first_day.map(|day| day.timestamp().as_millisecond());
+        Self { since_ms, before_ms: None, time_zone: now.time_zone().clone(), project: None }
+    }
+
     pub fn range_ms(&self) -> Range<i64> {
         self.since_ms.unwrap_or(i64::MIN)..self.before_ms.unwrap_or(i64::MAX)
     }
@@ -68,6 +75,14 @@ pub struct Cell<'a> {
     /// As in a `Bill`.
     pub rebuilds: Usd,
     pub unknown: u64,
+}
+
+impl Cell<'_> {
+    pub fn add(&mut self, like: &Self) {
+        self.totals += like.totals;
+        self.rebuilds += like.rebuilds;
+        self.unknown += like.unknown;
+    }
 }
 
 /// What a report groups by.

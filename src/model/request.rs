@@ -109,6 +109,10 @@ impl Thread {
             Self::Subagent => "subagent",
         }
     }
+
+    pub fn from_code(code: &str) -> Self {
+        if code == Self::Main.code() { Self::Main } else { Self::Subagent }
+    }
 }
 
 /// A conversation was replaced by a summary of it.

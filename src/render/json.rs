@@ -11,7 +11,7 @@ use super::{advice, names};
 use crate::analysis::advice::{Advice, Rating};
 use crate::analysis::report::{Group, Report};
 use crate::model::report::{Dimension, Listed, Scope};
-use crate::model::{Bill, Code, Coverage, Finding, Form, Launch, Share, Step, Subject, Summary};
+use crate::model::{Bill, Code, Finding, Form, Share, Step, Subject, Summary};
 use crate::model::{Totals, Usd};
 
 const SCHEMA: u32 = 1;
@@ -100,7 +100,7 @@ pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
     let document = json!({
         "schema": SCHEMA,
         "launch": launch.id,
-        "coverage": coverage(launch),
+        "coverage": launch.final_coverage(),
         "notes": Vec::from_iter(running.iter().chain(&launch.notes).chain(&guessed)),
         "claude_version": launch.version,
         "total": total,
@@ -114,11 +114,6 @@ pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
         "advice": Value::from_iter(summary.steps.iter().map(step)),
     });
     pretty(out, &document)
-}
-
-/// Its figures are not whole until it has ended.
-fn coverage(launch: &Launch) -> Coverage {
-    if launch.is_running() { launch.coverage.min(Coverage::Partial) } else { launch.coverage }
 }
 
 /// Null where an empty list would only mean that we don't know.

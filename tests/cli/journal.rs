@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use claude_metered::history::History;
 use nix::sys::signal::Signal;
 use rusqlite::Connection;
 use serde_json::json;
@@ -11,6 +12,8 @@ use serde_json::json;
 use crate::support::*;
 
 const FILE: &str = "data/history.db";
+/// What 52,000 tokens of Opus cost more to write than to read.
+const REBUILD_USD: f64 = 52_000.0 * 5.75e-6;
 
 fn numbered(number: u64) -> String {
     export("2.1.358", &[request("sdk", 1.0).with("event.sequence", number)])
@@ -61,6 +64,98 @@ fn beside_a_held_write_lock_a_launch_ends_and_every_command_has_it() {
     other.execute_batch("COMMIT").unwrap();
     assert_eq!((sandbox.whole_report().requests(), journals(&sandbox)), (51, vec![]));
     assert_eq!(other.query_row("SELECT count(*) FROM requests", [], |row| row.get(0)), Ok(51));
+}
+
+#[test]
+fn a_resume_beside_its_open_launch_reads_the_same_everywhere() {
+    for (is_taken_in, is_locked) in [(false, false), (true, false), (false, true)] {
+        let (sandbox, mut session) = (with_database(), Conversation::recent("s", 100));
+        let earlier = sandbox.hold(&[]);
+        earlier.post(&session.hit(50_000).hits(2, 1_000).export());
+        if is_taken_in {
+            sandbox.whole_report();
+        }
+        let other = Connection::open(sandbox.path(FILE)).unwrap();
+        other.execute_batch(if is_locked { "BEGIN IMMEDIATE" } else { "" }).unwrap();
+        let resumed = sandbox.hold(&["-c"]);
+        resumed.post(&session.pause(90).miss(100).export());
+        assert_eq!(
+            status(&sandbox, &resumed),
+            "this launch est. $0.33 · hidden 91.1% · summaries 0.0%\n"
+        );
+
+        let exit = resumed.finish().json;
+        assert_dollars(&exit["hidden"]["cost_usd"], REBUILD_USD);
+        assert_eq!(sandbox.meter("last --format json").json, exit);
+        assert_eq!(
+            sandbox.meter("list --format json").json["launches"][1]["hidden"],
+            exit["hidden"]
+        );
+        assert_eq!(sandbox.whole_report().json["rebuilds"], exit["rebuilds"]);
+        earlier.finish();
+    }
+}
+
+#[test]
+fn a_locked_file_reads_as_it_will_once_the_journals_are_in() {
+    let (sandbox, mut cold) = (Sandbox::new(), Conversation::recent("cold", 60));
+    sandbox.launch(&[], &cold.hit(30_000).pause(6).miss(0).export());
+    let (running, killed) = (sandbox.hold(&[]), sandbox.hold(&[]));
+    post(&killed, 0..2);
+    assert_eq!(sandbox.whole_report().json["hidden"]["unknown_requests"], 1);
+
+    let other = Connection::open(sandbox.path(FILE)).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    signal(killed.launcher.id(), Signal::SIGKILL);
+    killed.finish();
+    // This shows the rates that the first launch could not.
+    running.post(&Conversation::recent("warm", 5).hits(4, 9_000).export());
+    sandbox.launch(&[], &export("2.1.358", &[request("sdk", 1.0).with("session.id", "")]));
+    let commands = [
+        "report --since all --by launch",
+        "list --since all",
+        "advice",
+        "last",
+        "last --launch wa",
+    ];
+    let read = || commands.map(|words| sandbox.meter(&format!("{words} --format json")).json);
+    let locked = read();
+    assert_dollars(&locked[0]["hidden"]["cost_usd"], 30_000.0 * 5.75e-6);
+    assert_eq!(
+        locked[0]["launches"],
+        json!({"total": 4, "partial": 1, "unmeasured": 0, "running": 1})
+    );
+    drop(other);
+    assert_eq!(read(), locked);
+    assert_eq!(journals(&sandbox).len(), 1);
+    running.finish();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn beside_a_held_write_lock_history_is_not_copied_into_memory() {
+    let sandbox = with_database();
+    let other = Connection::open(sandbox.path(FILE)).unwrap();
+    other.execute_batch("CREATE TABLE ballast AS SELECT zeroblob(64e6); BEGIN IMMEDIATE").unwrap();
+    sandbox.launch(&[], &numbered(0));
+    let script = "ulimit -d 32000; exec claude-metered meter report --since all --format json";
+    assert_eq!(sandbox.command("sh").args(["-c", script]).run().requests(), 2);
+}
+
+#[test]
+fn catching_up_leaves_the_file_alone_until_a_journal_has_ended() {
+    let sandbox = Sandbox::new();
+    let (path, launch) = (sandbox.path(FILE), sandbox.hold(&[]));
+    post(&launch, 0..2);
+    History::catch_up(&path).unwrap();
+    assert!(!path.exists());
+    launch.finish();
+    History::catch_up(&path).unwrap();
+    let stored =
+        Connection::open(path)
+            .unwrap()
+            .query_row("SELECT sum(requests) FROM usage", [], |row| row.get(0));
+    assert_eq!((stored, journals(&sandbox)), (Ok(2), vec![]));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use claude_metered::analysis::{Ledger, Seen};
 use claude_metered::claude::events::BatchBuilder;
 use claude_metered::cli::split::split;
-use claude_metered::history::glance;
+use claude_metered::history;
 use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary, Work};
 use claude_metered::otlp::{json, protobuf};
 use proptest::collection::vec;
@@ -24,7 +24,7 @@ pub fn summarise(records: &[Record]) -> Summary {
         ledger.record(&event, "");
         work.add(event, 0);
     }
-    glance::alone(ledger.standing(Progress::Ended), &work)
+    history::summarise(None, ledger.standing(Progress::Ended), &work)
 }
 
 fn records() -> impl Strategy<Value = Vec<Record>> {

@@ -1,6 +1,8 @@
 //! History on file systems that a test needs namespaces of its own to make. No client runs here.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use crate::rig::sealed;
 use crate::support::*;
@@ -54,5 +56,37 @@ fn on_an_unknown_file_system_no_memory_is_shared_through_a_file() {
         assert_eq!(sandbox.launch(&[], &work("live", 0)).standing(), "complete");
         assert_eq!(sandbox.whole_report().requests(), 2_000);
         assert_eq!(sandbox.meter("forget --all").code(), 0);
+    });
+}
+
+#[test]
+fn on_an_unknown_file_system_commands_take_turns_and_a_pager_holds_no_lock() {
+    sealed(|| {
+        let sandbox = on_a_disk("ramfs");
+        let at_once = |words: &(dyn Fn(usize) -> String + Sync)| {
+            std::thread::scope(|scope| {
+                let sandbox = &sandbox;
+                let runs =
+                    Vec::from_iter((0..8).map(|n| scope.spawn(move || sandbox.meter(&words(n)))));
+                Vec::from_iter(runs.into_iter().map(|run| run.join().unwrap()))
+            })
+        };
+        let sources = Vec::from_iter((0..1_000).map(|n| request(&format!("source-{n}"), 1.0)));
+        let file = sandbox.write("sources", export("2.1.358", &sources));
+        let imports = at_once(&|_| format!("import {file}"));
+        assert!(imports.iter().all(|run| run.code() == 0), "{imports:?}");
+
+        // Its output is more than a pipe holds, and nobody reads past the first byte.
+        let mut paged = sandbox.metered(&["meter", "report", "--since=all", "--format=json"]);
+        let mut paged = paged.stdout(Stdio::piped()).spawn().unwrap();
+        paged.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        for round in 1..=5 {
+            sandbox.launch(&[], &Conversation::recent(&round.to_string(), 1).hit(10).export());
+            for report in at_once(&|_| "report --since all --format json".to_owned()) {
+                assert_eq!(report.requests(), 1_000 + round);
+            }
+        }
+        assert!(paged.try_wait().unwrap().is_none());
+        assert!(paged.wait_with_output().unwrap().status.success());
     });
 }

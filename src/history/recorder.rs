@@ -12,9 +12,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 
-use super::{PREFIX, SUFFIX, line};
-use crate::history::Entry;
-use crate::history::location::{create_folder, create_private, folder_of};
+use super::file::{create_folder, create_private, folder_of};
+use super::journal::{self, Entry, PREFIX, SUFFIX};
 
 /// How long a write may hold up an export, or our exit. It needs only the kernel's cache.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -52,7 +51,7 @@ impl Recorder {
     /// Returns once the entry would survive our being killed, unless the disk is in trouble. The
     /// entry then waits in memory.
     pub fn record(&self, entry: &Entry) {
-        let line = line::encode(entry, Timestamp::now().as_millisecond());
+        let line = journal::encode(entry, Timestamp::now().as_millisecond());
         let mut queue = self.0.lock();
         queue.lines.push_back(line.into());
         if queue.error.is_none() {

@@ -1,0 +1,278 @@
+//! The SQLite file at one moment, with what the journals add to it.
+//!
+//! What they add lies over the file: launches and requests in memory, and sums in temporary tables.
+//! A reader stops there. A writer saves it all, so both see the same history.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, mem};
+
+use anyhow::{Context, Result};
+use rusqlite::{Connection, Params};
+
+use super::file;
+use super::journal::{self, Entry, Journal};
+use super::rows::{self, LaunchRow, NO_LAUNCH, signed};
+use super::sums::{self, Sums};
+use crate::analysis::rates::KnownRates;
+use crate::model::{Code, Progress, Request, Work};
+
+pub struct Store {
+    pub file: Connection,
+    pub journals: Vec<Journal>,
+    pub rates: KnownRates,
+    /// The launches that the file does not have as they are now, by name.
+    changed: BTreeMap<String, LaunchRow>,
+    /// The work that it does not have, by session and launch.
+    pub waiting: BTreeMap<(String, i64), Work>,
+}
+
+impl Store {
+    pub fn read(path: &Path, wait: Duration) -> Result<Self> {
+        let read = || loop {
+            let names = journal::names(path)?;
+            let store = Self::new(file::read(path, wait)?, path)?;
+            // A journal that another process took in after our reading of the file began, and
+            // removed before we got to it, would be in neither place.
+            if names.iter().all(|name| path.with_file_name(name).symlink_metadata().is_ok()) {
+                return anyhow::Ok(store);
+            }
+        };
+        read().with_context(|| format!("could not open {}", path.display()))
+    }
+
+    /// Takes the write lock. Nothing is changed until `commit`.
+    pub fn lock(path: &Path, wait: Duration) -> Result<Self> {
+        let store = file::write(path, wait).and_then(|file| Self::new(file, path));
+        store.with_context(|| format!("could not open {}", path.display()))
+    }
+
+    pub fn new(file: Connection, path: &Path) -> Result<Self> {
+        let select = "SELECT name, bytes FROM journals";
+        let taken = rows::all(&file, select, [], |row| Ok(row.try_into()?))?;
+        let taken = HashMap::<String, i64>::from_iter(taken);
+        let journals = journal::read_all(path, |name| {
+            taken.get(name).map_or(0, |bytes| bytes.unsigned_abs())
+        })?;
+        let mut rates = KnownRates::default();
+        rows::each(&file, "SELECT model, input, cache_read FROM rates", [], |row| {
+            rates.0.entry(row.get(0)?).or_default().insert((row.get(1)?, row.get(2)?));
+            Ok(())
+        })?;
+        let mut store = Self { file, journals, rates, changed: [].into(), waiting: [].into() };
+        for row in LaunchRow::all(&store.file, "journal IS NOT NULL", [])? {
+            if !store.is_alive(&row) {
+                store.changed.insert(row.launch.id.clone(), row);
+            }
+        }
+        Ok(store)
+    }
+
+    fn is_alive(&self, row: &LaunchRow) -> bool {
+        self.journals.iter().any(|j| j.is_open && row.journal.as_ref() == Some(&j.name))
+    }
+
+    /// Whether a writer would have anything to do.
+    pub fn is_behind(&self) -> Result<bool> {
+        let stale = "SELECT 1 FROM stale UNION ALL SELECT 1 FROM unsettled";
+        Ok(self.journals.iter().any(|journal| !journal.news.is_empty() || !journal.is_open)
+            || !self.changed.is_empty()
+            || self.file.prepare(stale)?.exists([])?)
+    }
+
+    /// Adds the journals' lines that are wanted. The sums know nothing of them until `renew_sums`.
+    pub fn add_lines(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
+        let journals = mem::take(&mut self.journals);
+        for Journal { name, news, .. } in &journals {
+            for entry in
+                journal::lines(news).filter(|line| is_wanted(line)).filter_map(journal::decode)
+            {
+                self.add(entry, Some(name))?;
+            }
+        }
+        self.journals = journals;
+
+        let last = "SELECT ifnull(max(ended_order), 0) FROM launches WHERE ended_order IS NOT NULL";
+        let last: i64 = self.file.query_row(last, [], |row| row.get(0))?;
+        for LaunchRow { launch, journal, ended_order, .. } in self.changed.values_mut() {
+            let place = self.journals.iter().position(|j| journal.as_ref() == Some(&j.name));
+            if launch.is_running() && place.is_none_or(|place| !self.journals[place].is_open) {
+                launch.progress = Progress::Ended;
+                launch.add_note(Code::LauncherKilled.into());
+            }
+            if journal.is_some() {
+                *ended_order = (!launch.is_running()).then(|| last + 1 + place.unwrap_or(0) as i64);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the id of its row.
+    pub fn add(&mut self, Entry { launch, work }: Entry, journal: Option<&String>) -> Result<i64> {
+        if !self.changed.contains_key(&launch.id) {
+            let last = "SELECT ifnull(max(id), 0) FROM launches";
+            let last: i64 = self.file.prepare_cached(last)?.query_row([], |row| row.get(0))?;
+            let id = last + 1 + self.changed.len() as i64;
+            let new = || LaunchRow { id, launch: launch.clone(), journal: None, ended_order: None };
+            let stored = LaunchRow::all(&self.file, "name = ?", [&launch.id])?.pop();
+            self.changed.insert(launch.id.clone(), stored.unwrap_or_else(new));
+        }
+        let row = self.changed.get_mut(&launch.id).expect("it was just added");
+        let (id, started_ms) = (row.id, row.launch.started_ms.min(launch.started_ms));
+        // A launch can pass from one journal to another, and those can be read in either order.
+        if (journal.is_some() && row.journal.as_ref() == journal)
+            || row.launch.heard_ms <= launch.heard_ms
+        {
+            (row.launch, row.journal) = (launch, journal.cloned());
+        }
+        row.launch.started_ms = started_ms;
+        self.add_work(id, work);
+        Ok(id)
+    }
+
+    pub fn add_work(&mut self, launch: i64, work: Work) {
+        for request in work.requests {
+            let key = (request.tags.session.clone(), launch);
+            self.waiting.entry(key).or_default().requests.push(request);
+        }
+        for compaction in work.compactions {
+            let key = (compaction.session.clone(), launch);
+            self.waiting.entry(key).or_default().compactions.push(compaction);
+        }
+    }
+
+    /// Brings the sums up to date, and marks the launches of which requests are missing.
+    pub fn renew_sums(&mut self) -> Result<()> {
+        let sessions =
+            |file: &Connection, select| rows::all(file, select, [], |row| Ok(row.try_into()?));
+        let mut stale =
+            BTreeSet::from_iter(sessions(&self.file, "SELECT session, launch FROM stale")?);
+        for (session, launch) in self.waiting.keys() {
+            stale.insert((session.clone(), if session.is_empty() { *launch } else { NO_LAUNCH }));
+        }
+        sums::create_temporary(&self.file)?;
+        self.changed.values().try_for_each(|row| sums::copy_to_temporary(&self.file, row.id))?;
+        self.take_over("id IN unsettled", [])?;
+        while !stale.is_empty() {
+            let rates_before = self.rates.clone();
+            for (session, launch) in mem::take(&mut stale) {
+                let works = self.session(&session, launch)?;
+                works.keys().try_for_each(|id| self.take_over("id = ?", [id]))?;
+                sums::renew(&self.file, &session, &works, &mut self.rates)?;
+            }
+            // New rates may price what earlier sessions could not.
+            if self.rates != rates_before {
+                stale.extend(sessions(&self.file, sums::UNPRICED)?);
+            }
+        }
+        for LaunchRow { id, launch, .. } in self.changed.values_mut() {
+            let held = "SELECT ifnull(sum(requests), 0) FROM temp.usage WHERE launch = ?";
+            let held =
+                self.file.prepare_cached(held)?.query_row([*id], |row| rows::count(row, 0))?;
+            launch.compare_with_history(held);
+        }
+        Ok(())
+    }
+
+    /// From here on, these launches are read from memory and their sums from the temporary tables.
+    fn take_over(&mut self, condition: &str, parameters: impl Params) -> Result<()> {
+        for row in LaunchRow::all(&self.file, condition, parameters)? {
+            if !self.changed.contains_key(&row.launch.id) {
+                sums::copy_to_temporary(&self.file, row.id)?;
+                self.changed.insert(row.launch.id.clone(), row);
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits the stored launches that meet the condition, and then all changed ones. So the
+    /// condition only spares work, and the caller must still pick the launches that it wants.
+    pub fn each_launch(
+        &self,
+        condition: &str,
+        parameters: impl Params,
+        mut visit: impl FnMut(&LaunchRow) -> Result<()>,
+    ) -> Result<()> {
+        LaunchRow::each(&self.file, condition, parameters, |row| {
+            if self.changed.contains_key(&row.launch.id) { Ok(()) } else { visit(&row) }
+        })?;
+        self.changed.values().try_for_each(visit)
+    }
+
+    pub fn launches(
+        &self,
+        condition: &str,
+        parameters: impl Params,
+        is_wanted: impl Fn(&LaunchRow) -> bool,
+    ) -> Result<Vec<LaunchRow>> {
+        let mut rows = LaunchRow::all(&self.file, condition, parameters)?;
+        rows.retain(|row| !self.changed.contains_key(&row.launch.id));
+        rows.extend(self.changed.values().filter(|row| is_wanted(row)).cloned());
+        Ok(rows)
+    }
+
+    /// Of a changed launch, only after `renew_sums`.
+    pub fn sums(&self, row: &LaunchRow, range: &Range<i64>) -> Sums<'_> {
+        let schema = if self.changed.contains_key(&row.launch.id) { "temp" } else { "main" };
+        Sums { file: &self.file, schema, within: [row.id, range.start, range.end] }
+    }
+
+    /// All of a session, by launch. Requests without a session belong together only within `launch`.
+    pub fn session(&self, session: &str, launch: i64) -> Result<BTreeMap<i64, Work>> {
+        let mut works = rows::read_session(&self.file, session, launch)?;
+        let [first, last] = if session.is_empty() { [launch; 2] } else { [i64::MIN, i64::MAX] };
+        for ((_, id), waiting) in
+            self.waiting.range((session.into(), first)..=(session.into(), last))
+        {
+            let work = works.entry(*id).or_default();
+            work.append(waiting.clone());
+            work.requests.sort_by_key(Request::key);
+            work.requests.dedup_by_key(|request| request.key());
+        }
+        Ok(works)
+    }
+
+    /// Writes the launches and their work. Their sums are stale afterwards.
+    pub fn save(&mut self) -> Result<()> {
+        for ((session, launch), work) in mem::take(&mut self.waiting) {
+            rows::write_work(&self.file, launch, &work)?;
+            let mark = "INSERT OR IGNORE INTO stale VALUES (?1, iif(?1 = '', ?2, 0))";
+            self.file.prepare_cached(mark)?.execute((session, launch))?;
+        }
+        mem::take(&mut self.changed).values().try_for_each(|row| row.write(&self.file))
+    }
+
+    /// Brings the file up to date, with every line of the journals in it once.
+    pub fn take_in(&mut self) -> Result<()> {
+        self.add_lines(|_| true)?;
+        self.renew_sums()?;
+        sums::save(&self.file)?;
+        self.save()?;
+        self.file
+            .execute_batch("DELETE FROM stale; DELETE FROM unsettled; DELETE FROM journals")?;
+        for journal in &mut self.journals {
+            journal.taken += mem::take(&mut journal.news).len() as u64;
+            let insert = "INSERT INTO journals (name, bytes) VALUES (?, ?)";
+            self.file.prepare_cached(insert)?.execute((&journal.name, signed(journal.taken)))?;
+        }
+        for (model, pairs) in &self.rates.0 {
+            let insert = "INSERT OR IGNORE INTO rates (model, input, cache_read) VALUES (?, ?, ?)";
+            for (input, read) in pairs {
+                self.file.prepare_cached(insert)?.execute((model, input, read))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A journal goes only afterwards, and if it stays, the file knows how much of it it has. So
+    /// the process may be killed at any point.
+    pub fn commit(&self) -> Result<()> {
+        self.file.execute_batch("COMMIT")?;
+        for journal in self.journals.iter().filter(|j| !j.is_open && j.news.is_empty()) {
+            let _ = fs::remove_file(&journal.path);
+        }
+        Ok(())
+    }
+}
