@@ -108,6 +108,17 @@ pub fn write(path: &Path, wait: Duration) -> Result<Connection> {
     })
 }
 
+/// Empties the file in one step, while nobody else has it open. SQLite ignores an empty file's log.
+pub fn truncate(path: &Path) -> Result<()> {
+    let lock = connect(path, LONG_WAIT, false, |_| Ok(()))?;
+    lock.set_db_config(KEEP_LOG, true)?;
+    let files =
+        [path, &log_of(path)].map(|path| File::options().write(true).truncate(true).open(path));
+    // Closing the file ends our lock on it, so that comes last.
+    let [file, _log] = files;
+    Ok(file.map(drop)?)
+}
+
 /// Connections share an index of the write-ahead log through a mapped file. Two hosts can't share
 /// that, and a full disk has no room for it. A connection that has the file to itself needs none.
 ///

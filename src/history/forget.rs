@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode};
 
 use super::file::{self, LONG_WAIT};
 use super::journal::{self, Journal};
 use super::store::Store;
-use super::sums;
+use super::{rows, sums};
 
 #[derive(Default)]
 pub struct Forgotten {
@@ -23,10 +23,34 @@ pub struct Forgotten {
 pub fn forget(before_ms: Option<i64>) -> Result<Forgotten> {
     let (path, mut forgotten) = (file::path()?, Forgotten::default());
     file::check_writable(&path)?;
-    if file::has_content(&path)? || !journal::names(&path)?.is_empty() {
-        delete(&path, before_ms.unwrap_or(i64::MAX), &mut forgotten)?;
+    if !file::has_content(&path)? && journal::names(&path)?.is_empty() {
+        return Ok(forgotten);
+    }
+    let deleted = delete(&path, before_ms.unwrap_or(i64::MAX), &mut forgotten);
+    match deleted.as_ref().err().and_then(file::sqlite_code) {
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) if before_ms.is_none() => {
+            empty(&path, &mut forgotten)?;
+        }
+        _ => deleted?,
     }
     Ok(forgotten)
+}
+
+/// Deleting rows safely takes room for SQLite's log. Emptying the files takes none.
+fn empty(path: &Path, forgotten: &mut Forgotten) -> Result<()> {
+    let mut store = Store::read(path, LONG_WAIT)?;
+    store.add_lines(|_| true)?;
+    let stored =
+        store.file.query_row("SELECT count(*) FROM requests", [], |row| rows::count(row, 0))?;
+    forgotten.requests +=
+        stored + store.waiting.values().map(|w| w.requests.len() as u64).sum::<u64>();
+    forgotten.launches += store.launches("true", [], |_| true)?.len() as u64;
+    for journal in &mut store.journals {
+        journal.mark_taken();
+        journal.blank()?;
+    }
+    drop(store);
+    file::truncate(path)
 }
 
 fn delete(path: &Path, before_ms: i64, forgotten: &mut Forgotten) -> Result<()> {

@@ -88,6 +88,10 @@ impl Journal {
         Ok(())
     }
 
+    pub fn mark_taken(&mut self) {
+        self.taken += std::mem::take(&mut self.news).len() as u64;
+    }
+
     /// Overwrites what has been taken in with zeroes, in place, while its writer goes on appending.
     pub fn blank(&self) -> io::Result<()> {
         match File::options().write(true).open(&self.path) {

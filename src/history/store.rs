@@ -253,7 +253,7 @@ impl Store {
         self.file
             .execute_batch("DELETE FROM stale; DELETE FROM unsettled; DELETE FROM journals")?;
         for journal in &mut self.journals {
-            journal.taken += mem::take(&mut journal.news).len() as u64;
+            journal.mark_taken();
             let insert = "INSERT INTO journals (name, bytes) VALUES (?, ?)";
             self.file.prepare_cached(insert)?.execute((&journal.name, signed(journal.taken)))?;
         }

@@ -28,11 +28,17 @@ fn on_a_full_disk_history_is_read_and_forgotten_and_a_launch_loses_nothing() {
         sandbox.launch(&[], &Conversation::recent("waiting", 1).hits(5, 10).export());
         fill();
         assert_eq!(sandbox.whole_report().requests(), 2_005);
-        for (words, left) in [("forget --before 5d", 1_005), ("forget --all", 0)] {
-            fill();
-            let forget = sandbox.meter(words);
-            assert_eq!((forget.code(), sandbox.whole_report().requests()), (0, left), "{forget:?}");
-        }
+        let refused = sandbox.meter("forget --before 5d");
+        assert_holds(&refused.stderr, &["deleted nothing", "disk is full"]);
+        assert_eq!((refused.code(), sandbox.whole_report().requests()), (1, 2_005));
+        fill();
+        assert_eq!(
+            sandbox.meter("forget --all").stdout,
+            "Deleted 2,005 requests and 3 launches.\n"
+        );
+        let mut grep = sandbox.command("grep");
+        assert_eq!(grep.args(["-rlE", "waiting|opus", "../data"]).run().stdout, "");
+        assert_eq!(sandbox.whole_report().requests(), 0);
 
         fill();
         let launch = sandbox.hold(&[]);

@@ -20,8 +20,9 @@ static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
     let own = env::current_exe().unwrap();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in/@anthropic-ai/claude-code");
     fs::create_dir_all(&folder).unwrap();
+    // Not the process id, which tests in namespaces of their own share.
     let (new, link) =
-        (folder.join(std::process::id().to_string()), folder.join(own.file_name().unwrap()));
+        (folder.join(getrandom::u64().unwrap().to_string()), folder.join(own.file_name().unwrap()));
     fs::hard_link(&own, &new).and_then(|()| fs::rename(&new, &link)).unwrap();
     // Renaming does nothing if both are the same file already.
     let _ = fs::remove_file(new);
