@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
@@ -10,7 +10,7 @@ use std::{env, io, thread};
 use anyhow::{Context, Result, ensure};
 use directories::ProjectDirs;
 use nix::sys::statfs::statfs;
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, geteuid};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE as KEEP_LOG;
@@ -50,10 +50,22 @@ pub fn is_on() -> bool {
 pub fn check_writable(path: &Path) -> Result<()> {
     let folder = path.ancestors().skip(1).find(|folder| folder.exists());
     for place in folder.into_iter().chain(path.exists().then_some(path)) {
-        let result = access(place, AccessFlags::W_OK).map_err(io::Error::from);
+        let result =
+            access(place, AccessFlags::W_OK).map_err(|error| with_owner(error.into(), place));
         result.with_context(|| format!("could not write to {}", place.display()))?;
     }
     Ok(())
+}
+
+/// Says why access was denied, as it is after a run under `sudo`.
+pub fn with_owner(error: io::Error, path: &Path) -> io::Error {
+    let seen = path.ancestors().find_map(|place| Some((place, place.metadata().ok()?.uid())));
+    match (error.kind(), seen) {
+        (io::ErrorKind::PermissionDenied, Some((place, owner))) if owner != geteuid().as_raw() => {
+            io::Error::new(error.kind(), format!("{} belongs to another user", place.display()))
+        }
+        _ => error,
+    }
 }
 
 /// True for exactly one caller: the one that should tell the user where history lives.
@@ -194,9 +206,10 @@ pub fn sqlite_code(error: &anyhow::Error) -> Option<ErrorCode> {
 }
 
 pub fn has_content(path: &Path) -> Result<bool> {
-    match path.metadata() {
+    // Not by opening it, since closing a file ends all of this process's locks on it.
+    match access(path, AccessFlags::R_OK).map_err(io::Error::from).and_then(|()| path.metadata()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        file => Ok(file?.len() > 0),
+        file => Ok(file.map_err(|error| with_owner(error, path))?.len() > 0),
     }
 }
 

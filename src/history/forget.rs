@@ -22,10 +22,10 @@ pub struct Forgotten {
 /// Deletes all before a time, which is the start of a quarter of an hour, or else everything.
 pub fn forget(before_ms: Option<i64>) -> Result<Forgotten> {
     let (path, mut forgotten) = (file::path()?, Forgotten::default());
-    file::check_writable(&path)?;
     if !file::has_content(&path)? && journal::names(&path)?.is_empty() {
         return Ok(forgotten);
     }
+    file::check_writable(&path)?;
     let deleted = delete(&path, before_ms.unwrap_or(i64::MAX), &mut forgotten);
     match deleted.as_ref().err().and_then(file::sqlite_code) {
         Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) if before_ms.is_none() => {

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::file::folder_of;
+use super::file::{folder_of, with_owner};
 use crate::model::{Compaction, Launch, Request, Tags, Totals, Usd, Work};
 
 pub const PREFIX: &str = "launch-";
@@ -47,7 +47,9 @@ pub struct Journal {
 pub fn names(path: &Path) -> io::Result<Vec<String>> {
     let entries = match fs::read_dir(folder_of(path)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?.collect::<io::Result<Vec<_>>>()?,
+        entries => entries
+            .map_err(|error| with_owner(error, folder_of(path)))?
+            .collect::<io::Result<Vec<_>>>()?,
     };
     let names = entries.iter().filter_map(|entry| entry.file_name().into_string().ok());
     Ok(names.filter(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX)).collect())
@@ -59,7 +61,7 @@ pub fn read_all(path: &Path, taken: impl Fn(&str) -> u64) -> io::Result<Vec<Jour
     for name in names(path)? {
         let (path, taken) = (path.with_file_name(&name), taken(&name));
         let mut journal = Journal { name, path, taken, is_open: true, ..Journal::default() };
-        journal.error = journal.read().err();
+        journal.error = journal.read().map_err(|error| with_owner(error, &journal.path)).err();
         // One that is gone by now has been taken in by another process.
         if journal.error.as_ref().map(io::Error::kind) != Some(io::ErrorKind::NotFound) {
             journals.push(journal);

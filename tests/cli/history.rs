@@ -280,6 +280,28 @@ fn read_only_history_can_be_read_and_is_usable_again_afterwards() {
 }
 
 #[test]
+fn another_users_history_is_an_error_that_says_so() {
+    // Only root can make files that are not its own.
+    if !nix::unistd::geteuid().is_root() {
+        return;
+    }
+    for folder_mode in [0o700, 0o755] {
+        let sandbox = Sandbox::new();
+        sandbox.import(&one());
+        let program = sandbox.copy(BINARY, "copy");
+        for (place, mode) in [("", 0o755), ("data", folder_mode)] {
+            fs::set_permissions(sandbox.path(place), fs::Permissions::from_mode(mode)).unwrap();
+        }
+        for words in [&["meter", "forget", "--all"][..], &["meter", "report"]] {
+            let run = sandbox.command(&program).uid(12345).args(words).run();
+            assert_eq!((run.code(), &*run.stdout), (1, ""));
+            assert_holds(&run.stderr, &["/data", "belongs to another user"]);
+        }
+        assert_eq!(sandbox.whole_report().requests(), 2);
+    }
+}
+
+#[test]
 fn the_last_launch_is_the_one_that_ended_last() {
     let sandbox = Sandbox::new();
     let long = sandbox.hold(&[]);
