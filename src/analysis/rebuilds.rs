@@ -20,6 +20,8 @@ pub struct Assessment {
     pub rates: Option<Rates>,
     /// Whether it may hold a rebuild that can't be found or priced.
     pub is_unknown: bool,
+    /// Whether it would be a rebuild if its conversation had begun earlier than we know.
+    pub may_be_resumed: bool,
     pub rebuild: Option<Finding>,
     pub hour_cache: Option<(Thread, HourCache)>,
 }
@@ -39,7 +41,7 @@ impl Assessment {
 pub fn assess<'a>(
     works: &[&'a Work],
     known: &mut KnownRates,
-    mut visit: impl FnMut(usize, &'a Request, &Assessment),
+    mut visit: impl FnMut(usize, &'a Request, Assessment),
 ) {
     let mut sessions = BTreeMap::<&str, Vec<(usize, &Request)>>::new();
     let mut compactions = HashMap::<(&str, &str), Vec<i64>>::new();
@@ -72,7 +74,7 @@ pub fn assess<'a>(
             });
             let assessment = cache.take(request, rates.for_request(request, known));
             for (index, copy) in copies {
-                visit(*index, copy, &assessment);
+                visit(*index, copy, assessment.clone());
             }
         }
     }
@@ -111,6 +113,8 @@ impl<'a> Cache<'a> {
             assessment.rebuild = loss.map(|loss| priced(loss, thread, request, rates));
             assessment.is_unknown = assessment.rebuild.as_ref().is_some_and(|r| r.cost.is_none());
         }
+        let is_cold = request.totals.cache_creation_tokens >= NOISE_TOKENS || is_uncached(request);
+        assessment.may_be_resumed = self.previous.is_none() && is_cold;
         self.lifetime_ms = lifetime_of(request).or(self.lifetime_ms);
         self.last_used_ms = request.started_ms();
         self.previous = Some(request);

@@ -23,13 +23,16 @@ pub struct Context {
     /// What other launches did in the same sessions, so that a resumed one goes on from there.
     pub work: Work,
     pub rates: KnownRates,
+    /// Whether history could not be read, so that a conversation may have begun before this work.
+    pub is_missing: bool,
 }
 
 impl Context {
     fn assess<'a>(&'a self, own: &'a Work, mut visit: impl FnMut(&'a Request, &Assessment)) {
-        assess(&[own, &self.work], &mut self.rates.clone(), |index, request, assessment| {
+        assess(&[own, &self.work], &mut self.rates.clone(), |index, request, mut assessment| {
+            assessment.is_unknown |= self.is_missing && assessment.may_be_resumed;
             if index == 0 {
-                visit(request, assessment);
+                visit(request, &assessment);
             }
         });
     }

@@ -16,6 +16,7 @@ mod sums;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use jiff::{Timestamp, ZonedDateTime};
@@ -301,14 +302,18 @@ impl History {
 /// Sums up a launch that has just ended, in the light of the history at `path`. It writes nothing,
 /// and waits only briefly.
 pub fn summarise(path: Option<&Path>, mut launch: Launch, work: &Work) -> Summary {
-    match path.map(|path| summarise_with(path, &launch, work)) {
-        Some(Ok(summary)) => return summary,
-        Some(Err(error)) if sqlite_code(&error) != Some(ErrorCode::DatabaseBusy) => {
-            launch.add_note(as_note(&error))
+    // A launch that has asked with a path asks again without one if the disk does not answer.
+    static HAS_HISTORY: AtomicBool = AtomicBool::new(false);
+    if let Some(path) = path {
+        HAS_HISTORY.store(true, Relaxed);
+        match summarise_with(path, &launch, work) {
+            Ok(summary) => return summary,
+            Err(error) if sqlite_code(&error) == Some(ErrorCode::DatabaseBusy) => {}
+            Err(error) => launch.add_note(as_note(&error)),
         }
-        _ => {}
     }
-    summary::summarise(launch, work, &Context::default(), || None)
+    let context = Context { is_missing: HAS_HISTORY.load(Relaxed), ..Context::default() };
+    summary::summarise(launch, work, &context, || None)
 }
 
 fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> {
@@ -329,8 +334,9 @@ fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> 
 /// Sums up the running launch whose id is, or has as its first part, the first of `ids` that fits
 /// one. This runs every few seconds, so it decodes only the lines that can matter, and each once.
 pub fn running(path: &Path, ids: &[String]) -> Result<Option<Summary>> {
-    let mut history =
-        History(Store::read(path, SHORT_WAIT).or_else(|_| Store::new(file::empty()?, path))?);
+    let store = Store::read(path, SHORT_WAIT);
+    let is_missing = store.is_err();
+    let mut history = History(store.or_else(|_| Store::new(file::empty()?, path))?);
     history.0.add_lines(|line| mentions(line, ids))?;
     let rows = history.0.launches("journal IS NOT NULL", [], |row| row.launch.is_running())?;
     let is_named =
@@ -342,7 +348,7 @@ pub fn running(path: &Path, ids: &[String]) -> Result<Option<Summary>> {
         Vec::from_iter(history.sessions_of(row.id)?.into_iter().filter(|id| !id.is_empty()));
     history.0.add_lines(|line| !mentions(line, ids) && mentions(line, &sessions))?;
     let Found { launch, work, context, .. } = history.whole_launch(row.clone())?;
-    Ok(Some(summary::summarise(launch, &work, &context, || None)))
+    Ok(Some(summary::summarise(launch, &work, &Context { is_missing, ..context }, || None)))
 }
 
 fn mentions(line: &[u8], ids: &[impl AsRef<[u8]>]) -> bool {

@@ -159,6 +159,42 @@ fn catching_up_leaves_the_file_alone_until_a_journal_has_ended() {
 }
 
 #[test]
+fn when_history_does_not_answer_a_first_request_may_be_a_rebuild() {
+    for is_hung in [false, true] {
+        let (sandbox, mut session) = (Sandbox::new(), Conversation::recent("s", 100));
+        sandbox.import(&session.hit(50_000).hits(2, 1_000).export());
+        let resumed = sandbox.hold(&["-c"]);
+        resumed.post(&session.pause(90).miss(100).export());
+        let other = Connection::open(sandbox.path(FILE)).unwrap();
+        // SQLite looks into a leftover journal, and opening a pipe blocks.
+        let pipe = sandbox.path("data/history.db-journal");
+        if is_hung {
+            nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        } else {
+            other.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE").unwrap();
+            assert_holds(&status(&sandbox, &resumed), &["est. $0.33 · hidden n/a"]);
+        }
+        let exit = resumed.finish();
+        assert_eq!(
+            exit.json["hidden"],
+            json!({"cost_usd": null, "share": null, "unknown_requests": 1})
+        );
+        assert_holds(&exit.stderr, &["Hidden cost may be higher"]);
+        assert!(!exit.stderr.contains("Nothing to fix"));
+
+        drop(other);
+        if is_hung {
+            let _writer = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+            fs::remove_file(&pipe).unwrap();
+        }
+        assert_dollars(
+            &sandbox.meter("last --format json").json["hidden"]["cost_usd"],
+            REBUILD_USD,
+        );
+    }
+}
+
+#[test]
 fn a_launch_does_not_write_to_the_database() {
     let sandbox = with_database();
     let before = fs::read(sandbox.path(FILE)).unwrap();
