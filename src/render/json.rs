@@ -210,7 +210,7 @@ pub fn list(out: impl Write, list: &[Listed], scope: &Scope) -> io::Result<()> {
             "project": launch.project,
             "sessions": sessions,
             "running": launch.is_running(),
-            "coverage": launch.coverage,
+            "coverage": launch.final_coverage(),
             "total": total,
             "hidden": hidden,
             "last_10_minutes_usd": lately.map(Usd::dollars),

@@ -19,13 +19,16 @@ fn running_launches_come_first_with_their_last_ten_minutes() {
     let ended = sandbox.launch(&[], &Conversation::recent("done", 5).hit(10).export());
 
     let [first, second] = &list(&sandbox, "")[..] else { panic!("expected two launches") };
-    let expected = json!([true, "complete", ["live"], 7.0, 2.0, "direct"]);
+    let expected = json!([true, "partial", ["live"], 7.0, 2.0, "direct"]);
     let facts =
         [&first["running"], &first["coverage"], &first["sessions"], &first["total"]["cost_usd"]];
     assert_eq!(
         json!([&facts[..], &[&first["last_10_minutes_usd"], &first["kind"]]].concat()),
         expected
     );
+    let alone = sandbox
+        .meter(&format!("last --format json --launch {}", first["launch"].as_str().unwrap()));
+    assert_eq!(alone.json["coverage"], first["coverage"]);
     assert_eq!((&second["launch"], &second["running"]), (&ended.json["launch"], &json!(false)));
     assert_holds(
         &sandbox.meter("list").stdout,
