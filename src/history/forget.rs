@@ -46,7 +46,8 @@ fn empty(path: &Path, forgotten: &mut Forgotten) -> Result<()> {
         stored + store.waiting.values().map(|w| w.requests.len() as u64).sum::<u64>();
     forgotten.launches += store.launches("true", [], |_| true)?.len() as u64;
     for journal in &mut store.journals {
-        journal.mark_taken();
+        journal.has_bad_line = false;
+        journal.mark();
         journal.blank()?;
     }
     drop(store);
@@ -64,6 +65,12 @@ fn delete(path: &Path, before_ms: i64, forgotten: &mut Forgotten) -> Result<()> 
     }
     let mut delete = || {
         store.take_in()?;
+        // A line that we can't read has no time, so it goes only with everything.
+        for journal in store.journals.iter_mut().filter(|j| j.has_bad_line && before_ms == i64::MAX)
+        {
+            journal.has_bad_line = false;
+            store.file.execute("INSERT OR IGNORE INTO unscrubbed VALUES (1)", [])?;
+        }
         let counts = delete_rows(&store.file, before_ms)?;
         store.take_in()?;
         store.file.execute("DELETE FROM rates WHERE NOT EXISTS (SELECT 1 FROM requests)", [])?;

@@ -38,6 +38,8 @@ pub struct Journal {
     pub taken: u64,
     /// The whole lines after those. One without its end is still being written, or was cut off.
     pub news: Vec<u8>,
+    /// A later release may read such a line, so the journal is kept.
+    pub has_bad_line: bool,
     /// Why it could not be read, as when another user's launch wrote it.
     pub error: Option<io::Error>,
     modified: Option<SystemTime>,
@@ -55,12 +57,13 @@ pub fn names(path: &Path) -> io::Result<Vec<String>> {
     Ok(names.filter(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX)).collect())
 }
 
-/// In the order of their last writes. `taken` tells by name how much of each to skip.
-pub fn read_all(path: &Path, taken: impl Fn(&str) -> u64) -> io::Result<Vec<Journal>> {
+/// In the order of their last writes. `marks` tells by name what `mark` said of each.
+pub fn read_all(path: &Path, marks: impl Fn(&str) -> i64) -> io::Result<Vec<Journal>> {
     let mut journals = Vec::new();
     for name in names(path)? {
-        let (path, taken) = (path.with_file_name(&name), taken(&name));
-        let mut journal = Journal { name, path, taken, is_open: true, ..Journal::default() };
+        let (path, mark) = (path.with_file_name(&name), marks(&name));
+        let mut journal = Journal { name, path, is_open: true, ..Journal::default() };
+        (journal.taken, journal.has_bad_line) = (mark.unsigned_abs(), mark < 0);
         journal.error = journal.read().map_err(|error| with_owner(error, &journal.path)).err();
         // One that is gone by now has been taken in by another process.
         if journal.error.as_ref().map(io::Error::kind) != Some(io::ErrorKind::NotFound) {
@@ -90,16 +93,31 @@ impl Journal {
         Ok(())
     }
 
-    pub fn mark_taken(&mut self) {
+    /// Counts its news as taken in, and returns what the SQLite file keeps of that: the number of
+    /// bytes, negated if a line was bad.
+    pub fn mark(&mut self) -> i64 {
         self.taken += std::mem::take(&mut self.news).len() as u64;
+        if self.has_bad_line { -self.taken.cast_signed() } else { self.taken.cast_signed() }
+    }
+
+    /// Whether it can go once its news are in the SQLite file.
+    pub fn is_spent(&self) -> bool {
+        !self.is_open && !self.has_bad_line
     }
 
     /// Overwrites what has been taken in with zeroes, in place, while its writer goes on appending.
     pub fn blank(&self) -> io::Result<()> {
-        match File::options().write(true).open(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            file => file?.write_all_at(&vec![0; self.taken as usize], 0),
-        }
+        let file = match File::options().read(true).write(true).open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            file => file?,
+        };
+        let mut bytes = Vec::new();
+        (&file).take(self.taken).read_to_end(&mut bytes)?;
+        let lines = bytes.split_inclusive_mut(|byte| *byte == b'\n');
+        lines
+            .filter(|line| !self.has_bad_line || decode(line).is_some())
+            .for_each(|line| line.fill(0));
+        file.write_all_at(&bytes, 0)
     }
 }
 

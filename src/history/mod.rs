@@ -75,15 +75,18 @@ impl History {
 
     /// Takes the journals in once one has ended, so that they don't pile up.
     pub fn catch_up(path: &Path) -> Result<()> {
-        let journals = journal::read_all(path, |_| u64::MAX)?;
+        let journals = journal::read_all(path, |_| i64::MAX)?;
         if journals.iter().all(|journal| journal.is_open) { Ok(()) } else { take_in(path) }
     }
 
     /// What is missing from it, and why.
     pub fn gaps(&self) -> impl Iterator<Item = String> {
         self.0.journals.iter().filter_map(|journal| {
-            let (path, error) = (journal.path.display(), journal.error.as_ref()?);
-            Some(format!("could not read {path}: {error}, so a launch is missing from this."))
+            let path = journal.path.display();
+            match &journal.error {
+                Some(error) => Some(format!("could not read {path}: {error}, so a launch is missing from this.")),
+                None => journal.has_bad_line.then(|| format!("{path} has a line that this version can't read, so requests may be missing from this.")),
+            }
         })
     }
 

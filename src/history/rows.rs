@@ -50,6 +50,11 @@ impl LaunchRow {
     fn read(row: &Row) -> Result<Self> {
         let pid: Option<u32> = row.get(4)?;
         let notes: Vec<Note> = from_str(text(row, 13)?)?;
+        let mut coverage = from_value(text(row, 12)?.into())?;
+        // The column says `partial` of every running launch. Its notes tell if it lacks any more.
+        if pid.is_some() && !notes.iter().any(Launch::may_be_a_gap) {
+            coverage = Coverage::Complete;
+        }
         let launch = Launch {
             id: row.get(1)?,
             kind: from_value(text(row, 2)?.into())?,
@@ -62,11 +67,7 @@ impl LaunchRow {
             mitigations: row.get(9)?,
             verdicts: from_str(text(row, 10)?)?,
             model_pin: row.get(11)?,
-            coverage: match pid {
-                // The column says `partial` of every running launch.
-                Some(_) => notes.first().map_or(Coverage::Complete, Note::coverage),
-                None => from_value(text(row, 12)?.into())?,
-            },
+            coverage,
             notes,
             counted: count(row, 14)?,
             failed: row.get::<_, Option<i64>>(15)?.map(i64::unsigned_abs),

@@ -14,7 +14,7 @@ use rusqlite::{Connection, Params};
 
 use super::file;
 use super::journal::{self, Entry, Journal};
-use super::rows::{self, LaunchRow, NO_LAUNCH, signed};
+use super::rows::{self, LaunchRow, NO_LAUNCH};
 use super::sums::{self, Sums};
 use crate::analysis::rates::KnownRates;
 use crate::model::{Code, Progress, Request, Work};
@@ -53,9 +53,7 @@ impl Store {
         let select = "SELECT name, bytes FROM journals";
         let taken = rows::all(&file, select, [], |row| Ok(row.try_into()?))?;
         let taken = HashMap::<String, i64>::from_iter(taken);
-        let journals = journal::read_all(path, |name| {
-            taken.get(name).map_or(0, |bytes| bytes.unsigned_abs())
-        })?;
+        let journals = journal::read_all(path, |name| taken.get(name).copied().unwrap_or(0))?;
         let mut rates = KnownRates::default();
         rows::each(&file, "SELECT model, input, cache_read FROM rates", [], |row| {
             rates.0.entry(row.get(0)?).or_default().insert((row.get(1)?, row.get(2)?));
@@ -77,19 +75,20 @@ impl Store {
     /// Whether a writer would have anything to do.
     pub fn is_behind(&self) -> Result<bool> {
         let stale = "SELECT 1 FROM stale UNION ALL SELECT 1 FROM unsettled";
-        Ok(self.journals.iter().any(|journal| !journal.news.is_empty() || !journal.is_open)
+        Ok(self.journals.iter().any(|journal| !journal.news.is_empty() || journal.is_spent())
             || !self.changed.is_empty()
             || self.file.prepare(stale)?.exists([])?)
     }
 
     /// Adds the journals' lines that are wanted. The sums know nothing of them until `renew_sums`.
     pub fn add_lines(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
-        let journals = mem::take(&mut self.journals);
-        for Journal { name, news, .. } in &journals {
-            for entry in
-                journal::lines(news).filter(|line| is_wanted(line)).filter_map(journal::decode)
-            {
-                self.add(entry, Some(name))?;
+        let mut journals = mem::take(&mut self.journals);
+        for Journal { name, news, has_bad_line, .. } in &mut journals {
+            for line in journal::lines(news).filter(|line| is_wanted(line)) {
+                match journal::decode(line) {
+                    Some(entry) => _ = self.add(entry, Some(name))?,
+                    None => *has_bad_line = true,
+                }
             }
         }
         self.journals = journals;
@@ -253,9 +252,8 @@ impl Store {
         self.file
             .execute_batch("DELETE FROM stale; DELETE FROM unsettled; DELETE FROM journals")?;
         for journal in &mut self.journals {
-            journal.mark_taken();
-            let insert = "INSERT INTO journals (name, bytes) VALUES (?, ?)";
-            self.file.prepare_cached(insert)?.execute((&journal.name, signed(journal.taken)))?;
+            let insert = "INSERT INTO journals (bytes, name) VALUES (?, ?)";
+            self.file.prepare_cached(insert)?.execute((journal.mark(), &journal.name))?;
         }
         for (model, pairs) in &self.rates.0 {
             let insert = "INSERT OR IGNORE INTO rates (model, input, cache_read) VALUES (?, ?, ?)";
@@ -270,7 +268,7 @@ impl Store {
     /// the process may be killed at any point.
     pub fn commit(&self) -> Result<()> {
         self.file.execute_batch("COMMIT")?;
-        for journal in self.journals.iter().filter(|j| !j.is_open && j.news.is_empty()) {
+        for journal in self.journals.iter().filter(|j| j.is_spent() && j.news.is_empty()) {
             let _ = fs::remove_file(&journal.path);
         }
         Ok(())

@@ -69,10 +69,15 @@ impl Launch {
         if self.is_running() { self.coverage.min(Coverage::Partial) } else { self.coverage }
     }
 
+    /// Of a later release's note we can't tell.
+    pub fn may_be_a_gap(note: &Note) -> bool {
+        note.coverage() < Coverage::Complete || matches!(note.code, Code::Unknown(_))
+    }
+
     /// Takes over the reasons why an earlier part of the same work is not complete.
     pub fn add_gaps_of(&mut self, earlier: &Self) {
         for note in &earlier.notes {
-            if note.coverage() < Coverage::Complete && !self.notes.contains(note) {
+            if Self::may_be_a_gap(note) && !self.notes.contains(note) {
                 self.add_note(note.clone());
             }
         }

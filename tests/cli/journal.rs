@@ -1,6 +1,7 @@
 //! History loses nothing, and never makes a launch wait.
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -362,6 +363,60 @@ fn a_damaged_line_costs_only_itself_and_a_journal_is_taken_in_once() {
         fs::write(&journal, &text).unwrap();
         assert_partial_everywhere(&sandbox, 2);
     }
+}
+
+#[test]
+fn a_later_releases_note_is_kept_and_shown_with_its_coverage() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&[], &numbered(0));
+    let journal = journals(&sandbox).remove(0);
+    let later = r#""coverage":"partial","notes":[{"code":"from_later","text":"It rained."}]"#;
+    let text = fs::read_to_string(&journal).unwrap();
+    fs::write(&journal, text.replace(r#""coverage":"complete","notes":[]"#, later)).unwrap();
+    for place in ["in the journal", "in the file"] {
+        let last = sandbox.meter("last --format json");
+        assert_eq!((last.requests(), &*last.standing()), (1, "partial from_later"), "{place}");
+        assert_holds(&sandbox.meter("last").stdout, &["partial:", "! It rained."]);
+        assert_eq!(sandbox.whole_report().json["launches"]["partial"], 1);
+    }
+
+    let running = sandbox.hold(&[]);
+    running.post(&export("2.1.358", &[request("sdk", 1.0).at("2027-01-03T00:00:00Z")]));
+    assert_eq!(
+        sandbox.meter("last --format json --launch s1").standing(),
+        "partial running from_later"
+    );
+    let update = r#"UPDATE launches SET notes = '[{"code":"from_later"}]'"#;
+    Connection::open(sandbox.path(FILE)).unwrap().execute_batch(update).unwrap();
+    assert_holds(&status(&sandbox, &running), &["(partial)"]);
+    running.finish();
+}
+
+#[test]
+fn a_journal_with_a_line_that_cannot_be_read_is_kept_and_taken_in_once() {
+    let sandbox = Sandbox::new();
+    let launch = sandbox.hold(&[]);
+    launch.post(&export("2.1.358", &[request("OLD-SOURCE", 1.0).at("2020-01-01T00:00:00Z")]));
+    let journal = journals(&sandbox).remove(0);
+    let mut file = fs::File::options().append(true).open(&journal).unwrap();
+    file.write_all(b"{\"format\":\"LATER\"}\n").unwrap();
+    // Taken in while it is open, so that history must remember the line.
+    sandbox.whole_report();
+    post(&launch, 1..3);
+    launch.finish();
+    let report = sandbox.whole_report();
+    assert_eq!(report.requests(), 3);
+    assert_holds(&report.stderr, &[journal.to_str().unwrap(), "requests may be missing"]);
+
+    let before = fs::read(sandbox.path(FILE)).unwrap();
+    History::catch_up(&sandbox.path(FILE)).unwrap();
+    assert_eq!(sandbox.whole_report().json, report.json);
+    assert!(fs::read(sandbox.path(FILE)).unwrap() == before);
+
+    assert_holds(&sandbox.meter("forget --before 2021-01-01").stdout, &["Deleted 1 request"]);
+    let left = crate::history::bytes_of_history(&sandbox);
+    assert!(left.contains("LATER") && !left.contains("OLD-SOURCE"));
+    assert_eq!((sandbox.meter("forget --all").code(), journals(&sandbox)), (0, vec![]));
 }
 
 #[test]
