@@ -10,7 +10,7 @@ use crate::claude::mitigations::{self, Effect};
 use crate::claude::sources::{self, AGENT_SUMMARY, AWAY_SUMMARY, REPORTS_CLASSIFIER};
 use crate::model::figures::{counted, tokens};
 use crate::model::{
-    Choice, Code, Coverage, Event, Judgement, Kind, Launch, Note, Progress, Verdict,
+    Choice, Code, Coverage, Event, Judgement, Kind, Launch, LaunchKind, Note, Progress, Verdict,
 };
 
 /// An agent gets its first summary after this long.
@@ -22,6 +22,7 @@ pub struct Ledger {
     pub launch: Launch,
     choices: Vec<Choice>,
     sequences: Sequences,
+    had_gap: bool,
     events: u64,
     unreadable_records: u64,
     refused_exports: u64,
@@ -47,6 +48,14 @@ impl Ledger {
             self.launch.version = Some(version.to_owned());
         }
         if let Some(number) = event.sequence {
+            // A background session with an id is one process at a time. The numbers of the next
+            // could fill the gaps of the last, so those are settled first.
+            if number == 0
+                && self.launch.kind == LaunchKind::Background
+                && !event.session.is_empty()
+            {
+                self.had_gap |= mem::take(&mut self.sequences).has_gap();
+            }
             self.sequences.insert(number);
         }
         match &event.kind {
@@ -118,7 +127,7 @@ impl Ledger {
             );
             losses.push(Note::new(Code::BadRecord, text));
         }
-        if self.sequences.has_gap() {
+        if self.had_gap || self.sequences.has_gap() {
             losses.push(Code::Gap.into());
         }
         if self.has_classified_tools && self.launch.client_version() < Some(REPORTS_CLASSIFIER) {

@@ -61,15 +61,11 @@ impl Store {
         })?;
         let mut store = Self { file, journals, rates, changed: [].into(), waiting: [].into() };
         for row in LaunchRow::all(&store.file, "journal IS NOT NULL", [])? {
-            if !store.is_alive(&row) {
+            if !is_open(&store.journals, &row.journal) {
                 store.changed.insert(row.launch.id.clone(), row);
             }
         }
         Ok(store)
-    }
-
-    fn is_alive(&self, row: &LaunchRow) -> bool {
-        self.journals.iter().any(|j| j.is_open && row.journal.as_ref() == Some(&j.name))
     }
 
     /// Whether a writer would have anything to do.
@@ -82,22 +78,23 @@ impl Store {
 
     /// Adds the journals' lines that are wanted. The sums know nothing of them until `renew_sums`.
     pub fn add_lines(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
-        let mut journals = mem::take(&mut self.journals);
-        for Journal { name, news, has_bad_line, .. } in &mut journals {
-            for line in journal::lines(news).filter(|line| is_wanted(line)) {
+        for place in 0..self.journals.len() {
+            let Journal { name, news, .. } = &mut self.journals[place];
+            let (name, news) = (name.clone(), mem::take(news));
+            for line in journal::lines(&news).filter(|line| is_wanted(line)) {
                 match journal::decode(line) {
-                    Some(entry) => _ = self.add(entry, Some(name))?,
-                    None => *has_bad_line = true,
+                    Some(entry) => _ = self.add(entry, Some(&name))?,
+                    None => self.journals[place].has_bad_line = true,
                 }
             }
+            self.journals[place].news = news;
         }
-        self.journals = journals;
 
         let last = "SELECT ifnull(max(ended_order), 0) FROM launches WHERE ended_order IS NOT NULL";
         let last: i64 = self.file.query_row(last, [], |row| row.get(0))?;
         for LaunchRow { launch, journal, ended_order, .. } in self.changed.values_mut() {
             let place = self.journals.iter().position(|j| journal.as_ref() == Some(&j.name));
-            if launch.is_running() && place.is_none_or(|place| !self.journals[place].is_open) {
+            if launch.is_running() && !is_open(&self.journals, journal) {
                 launch.progress = Progress::Ended;
                 launch.add_note(Code::LauncherKilled.into());
             }
@@ -109,7 +106,11 @@ impl Store {
     }
 
     /// Returns the id of its row.
-    pub fn add(&mut self, Entry { launch, work }: Entry, journal: Option<&String>) -> Result<i64> {
+    pub fn add(
+        &mut self,
+        Entry { mut launch, work }: Entry,
+        journal: Option<&String>,
+    ) -> Result<i64> {
         if !self.changed.contains_key(&launch.id) {
             let last = "SELECT ifnull(max(id), 0) FROM launches";
             let last: i64 = self.file.prepare_cached(last)?.query_row([], |row| row.get(0))?;
@@ -119,14 +120,19 @@ impl Store {
             self.changed.insert(launch.id.clone(), stored.unwrap_or_else(new));
         }
         let row = self.changed.get_mut(&launch.id).expect("it was just added");
-        let (id, started_ms) = (row.id, row.launch.started_ms.min(launch.started_ms));
         // A launch can pass from one journal to another, and those can be read in either order.
-        if (journal.is_some() && row.journal.as_ref() == journal)
-            || row.launch.heard_ms <= launch.heard_ms
-        {
-            (row.launch, row.journal) = (launch, journal.cloned());
+        let is_same_journal = journal.is_some() && row.journal.as_ref() == journal;
+        if is_same_journal || row.launch.heard_ms <= launch.heard_ms {
+            mem::swap(&mut row.launch, &mut launch);
+            let last_journal = mem::replace(&mut row.journal, journal.cloned());
+            // It has begun anew, so whoever heard it before never ended it.
+            let is_new = launch.heard_ms < Some(row.launch.started_ms);
+            if is_new && launch.is_running() && !is_open(&self.journals, &last_journal) {
+                launch.add_note(Code::LauncherKilled.into());
+            }
         }
-        row.launch.started_ms = started_ms;
+        row.launch.follow(&launch);
+        let id = row.id;
         self.add_work(id, work);
         Ok(id)
     }
@@ -273,4 +279,8 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn is_open(journals: &[Journal], name: &Option<String>) -> bool {
+    journals.iter().any(|journal| journal.is_open && name.as_ref() == Some(&journal.name))
 }

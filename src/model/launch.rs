@@ -69,6 +69,18 @@ impl Launch {
         if self.is_running() { self.coverage.min(Coverage::Partial) } else { self.coverage }
     }
 
+    /// Replaces an earlier state. A background session can be heard anew, with a new start, by a
+    /// process that knows nothing of its past. What it lost before is still lost.
+    pub fn follow(&mut self, earlier: &Self) {
+        if self.started_ms != earlier.started_ms {
+            self.started_ms = self.started_ms.min(earlier.started_ms);
+            (self.counted, self.failed) = (self.counted.max(earlier.counted), None);
+            if self.coverage == Coverage::Complete {
+                self.add_gaps_of(earlier);
+            }
+        }
+    }
+
     /// Of a later release's note we can't tell.
     pub fn may_be_a_gap(note: &Note) -> bool {
         note.coverage() < Coverage::Complete || matches!(note.code, Code::Unknown(_))

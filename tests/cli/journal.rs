@@ -10,6 +10,8 @@ use nix::sys::signal::Signal;
 use rusqlite::Connection;
 use serde_json::json;
 
+use crate::service;
+use crate::support::stand_in::Seen;
 use crate::support::*;
 
 const FILE: &str = "data/history.db";
@@ -454,4 +456,52 @@ fn the_status_line_outlasts_the_forgetting_of_other_launches() {
     assert_holds(&before, &["$0.32"]);
     assert_eq!(sandbox.meter("status").stdout, before);
     launch.finish();
+}
+
+/// The requests of one process of the background session `job`, which starts at this hour.
+fn post_as_job(seen: &Seen, hour: u32, numbers: &[u64]) {
+    for number in numbers {
+        let record = request("repl_main_thread", 1.0).at(&format!("2027-01-02T{hour}:00:00Z"));
+        let record = record.with("session.id", "job").with("event.sequence", *number);
+        let mut connection = http::Connection::to(&seen.endpoint().unwrap());
+        assert_eq!(connection.post(http::JSON, export("2.1.358", &[record])), 200);
+    }
+}
+
+#[test]
+fn a_respawn_does_not_fill_the_gap_of_a_background_session() {
+    let sandbox = Sandbox::new();
+    let (_, seen) = service::dispatch(&sandbox, "job");
+    post_as_job(&seen, 10, &[0, 3]);
+    post_as_job(&seen, 11, &[0, 1, 2]);
+    assert_eq!(service::row(&sandbox, "job"), "5 partial running gap");
+    service::stop_service(&sandbox);
+}
+
+#[test]
+fn a_background_session_that_a_new_keeper_hears_stays_partial() {
+    for (is_killed, is_taken_in) in [(false, false), (true, false), (true, true)] {
+        let sandbox = Sandbox::new();
+        let (_, mut seen) = service::dispatch(&sandbox, "job");
+        post_as_job(&seen, 10, if is_killed { &[0, 1] } else { &[0, 3] });
+        // Until the lock goes, no journal is taken in.
+        let other = Connection::open(sandbox.path(FILE)).unwrap();
+        let keeper = service::the_keeper(&sandbox);
+        other.execute_batch(if is_taken_in { "" } else { "BEGIN IMMEDIATE" }).unwrap();
+        if is_killed {
+            signal(keeper, Signal::SIGKILL);
+            await_exit(keeper);
+            eventually("the lock", || sandbox.keepers().is_empty().then_some(()));
+            sandbox.launch(&["-p"], "");
+        } else {
+            service::stop_service(&sandbox);
+            seen = service::dispatch(&sandbox, "another").1;
+        }
+        post_as_job(&seen, 11, &[0, 1]);
+        let loss = if is_killed { "launcher_killed" } else { "gap" };
+        assert_eq!(service::row(&sandbox, "job"), format!("4 partial running {loss}"));
+        drop(other);
+        service::stop_service(&sandbox);
+        assert_eq!(service::row(&sandbox, "job"), format!("4 partial {loss}"));
+    }
 }
