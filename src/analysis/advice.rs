@@ -6,7 +6,7 @@ use super::report::Report;
 use super::spending::Spending;
 use crate::claude::mitigations::{self, Effect, Mitigation};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
-use crate::model::{Cause, Finding, Launch, LaunchKind, Step, Subject, Totals, Usd, Version};
+use crate::model::{Finding, Launch, LaunchKind, Step, Subject, Totals, Usd, Version};
 
 /// How far back advice looks, today included, unless it is told otherwise.
 pub const DAYS: u16 = 30;
@@ -61,25 +61,18 @@ impl Advice {
         let newest = active.map(|(launch, _)| launch).max_by_key(|launch| {
             (launch.started_ms <= now_ms, launch.kind == LaunchKind::Direct, launch.started_ms)
         });
-        let past =
-            Past { launches, all: &report.spending, newest: newest.cloned().unwrap_or_default() };
-        let mut ratings =
-            Vec::from_iter(mitigations::ALL.iter().map(|switch| past.rate(switch, chosen)));
+        let newest = newest.cloned().unwrap_or_default();
+        let past = Past { launches, all: &report.spending, newest };
+        let mut ratings: Vec<_> = mitigations::ALL.iter().map(|m| past.rate(m, chosen)).collect();
         // Of switches with one effect, one in use is enough, or else the mildest that would pay.
-        for index in 0..ratings.len() {
-            let Rating { switch, is_in_use, saves, .. } = ratings[index];
-            let covers = |(place, other): &(usize, &Rating)| {
-                other.switch.effect == switch.effect
-                    && other.objection.is_none()
-                    && (*place < index || other.is_in_use)
-            };
-            let cover = ratings.iter().enumerate().find(covers).map(|(_, other)| other.switch.name);
-            if let (Some(name), Some(_), false) = (cover, saves, is_in_use) {
-                ratings[index].objection = Some(Objection::Covered(name));
+        for alike in ratings.chunk_by_mut(|a, b| a.switch.effect == b.switch.effect) {
+            let mut good: Vec<_> = alike.iter_mut().filter(|r| r.objection.is_none()).collect();
+            good.sort_by_key(|rating| !rating.is_in_use);
+            let [best, others @ ..] = &mut good[..] else { continue };
+            best.is_in_use |= past.newest.has_chosen(best.switch.name);
+            for other in others.iter_mut().filter(|other| !other.is_in_use) {
+                other.objection = Some(Objection::Covered(best.switch.name));
             }
-        }
-        for rating in ratings.iter_mut().filter(|rating| rating.objection.is_none()) {
-            rating.is_in_use |= past.newest.has_chosen(rating.switch.name);
         }
         ratings.sort_by_key(|rating| Reverse(rating.saves.unwrap_or_default()));
         Self { report, ratings }
@@ -102,19 +95,14 @@ impl Advice {
             let (saves, list) = (saves.unwrap_or_default(), Some(self.recommended()));
             steps.push(Step::Switch { mitigation: switch.name, saves, days: None, list });
         }
-        let has_switch = |finding: &Finding| match &finding.subject {
-            Subject::Requests(source) => mitigations::ALL.iter().any(|m| m.stops() == Some(source)),
-            Subject::Rebuilds(thread, cause) => {
-                *cause == Cause::Expired
-                    && new.clone().any(|r| r.switch.effect == Effect::Lengthens(*thread))
-            }
+        let has_switch = |Finding { subject, .. }: &Finding| match subject {
+            Subject::Requests(_) => mitigations::ALL.iter().any(|switch| switch.acts_on(subject)),
+            Subject::Rebuilds(..) => new.clone().any(|rating| rating.switch.acts_on(subject)),
         };
-        let share =
-            |finding: &Finding| finding.cost?.share_of(self.report.spending.bill.total.cost);
-        let mut findings = self.report.spending.findings().into_iter();
-        steps.extend(
-            findings.find(|f| share(f) >= Some(MIN_SHARE) && !has_switch(f)).map(Step::Habit),
-        );
+        let spending = &self.report.spending;
+        let share = |finding: &Finding| finding.cost?.share_of(spending.bill.total.cost);
+        let mut large = spending.findings().into_iter().filter(|f| share(f) >= Some(MIN_SHARE));
+        steps.extend(large.find(|finding| !has_switch(finding)).map(Step::Habit));
         steps
     }
 }

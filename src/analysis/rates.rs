@@ -23,14 +23,6 @@ type PerToken = [f64; 5];
 
 /// Claude's prices are two free figures: that of input, which sets three more, and that of a read.
 const DOCUMENTED: [PerToken; 2] = [[1.0, 5.0, 0.0, 1.25, 2.0], [0.0, 0.0, 1.0, 0.0, 0.0]];
-/// An administrator can set every price freely.
-const FREE: [PerToken; 5] = [
-    [1.0, 0.0, 0.0, 0.0, 0.0],
-    [0.0, 1.0, 0.0, 0.0, 0.0],
-    [0.0, 0.0, 1.0, 0.0, 0.0],
-    [0.0, 0.0, 0.0, 1.0, 0.0],
-    [0.0, 0.0, 0.0, 0.0, 1.0],
-];
 
 /// Two millionths of a dollar, since a cost may come rounded to one.
 const TOLERANCE: f64 = 2e6;
@@ -176,7 +168,9 @@ impl<'a> SessionRates<'a> {
 }
 
 fn prices_of(mut requests: Vec<&Request>) -> Vec<Rates> {
-    if let Some(rates) = fit(&DOCUMENTED, &requests, true).or_else(|| fit(&FREE, &requests, false))
+    // An administrator can set every price freely.
+    let free: [PerToken; 5] = from_fn(|part| from_fn(|token| f64::from(part == token)));
+    if let Some(rates) = fit(&DOCUMENTED, &requests, true).or_else(|| fit(&free, &requests, false))
     {
         return vec![rates];
     }

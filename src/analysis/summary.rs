@@ -1,17 +1,16 @@
 //! Sums up one launch from its requests, and says what would help.
 
 use std::cell::LazyCell;
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::advice::{DAYS, SUMMARIES_MATTER, TranscriptCause, against_an_hour, transcript_cause};
 use super::rates::{KnownRates, Rates, Token};
 use super::rebuilds::{Assessment, assess};
 use super::spending::Spending;
-use crate::claude::mitigations::{self, Effect, Mitigation};
+use crate::claude::mitigations::{self, Effect};
 use crate::claude::sources::{self, AGENT_SUMMARY};
 use crate::model::report::Detail;
-use crate::model::{Bill, Cause, Finding, Form, Launch, Request, Row, Step, Subject, Summary};
+use crate::model::{Bill, Finding, Form, Launch, Request, Step, Subject, Summary};
 use crate::model::{HourCache, Thread, Totals, Usd, Work};
 
 /// From this share of the cost on, hidden cost is worth a table and advice.
@@ -45,27 +44,29 @@ pub fn summarise(
     context: &Context,
     recent: impl FnOnce() -> Option<Spending>,
 ) -> Summary {
-    let (mut spending, mut sums) = (Spending::default(), BTreeMap::<[&str; 2], Totals>::new());
+    let (mut spending, mut rows) = (Spending::default(), BTreeMap::<_, Totals>::new());
     context.assess(work, |request, assessment| {
-        *sums.entry([&request.tags.source, &request.tags.model]).or_default() += request.totals;
+        *rows.entry([&request.tags.source, &request.tags.model]).or_default() += request.totals;
         spending.add(&assessment.cell(request));
         if let Some(rebuild) = assessment.rebuild.clone() {
             rebuild.add_to(&mut spending.rebuilds);
         }
     });
-    let row = |([source, model], totals): ([&str; 2], _)| Row {
-        source: source.into(),
-        model: model.into(),
-        totals,
-    };
-    let mut rows: Vec<Row> = sums.into_iter().map(row).collect();
-    rows.sort_by_key(|row| Reverse(row.totals.cost));
     let (bill, findings) = (spending.bill, spending.findings());
-    let steps = if matters(&bill, &findings) {
-        steps(&launch, &bill, &findings, recent)
-    } else {
-        Vec::new()
-    };
+    let (recent, mut steps) = (LazyCell::new(recent), Vec::new());
+    for finding @ Finding { subject, cost, .. } in &findings {
+        let is_small = cost.is_some_and(|c| c.share_of(bill.total.cost) < Some(SUMMARIES_MATTER));
+        if is_small || !matters(&bill, &findings) {
+            continue;
+        }
+        let step = remedy(finding, &launch, &bill, || recent.as_ref());
+        let helps = matches!(step, Some(Step::Switch { list: Some(_), .. }));
+        if matches!(subject, Subject::Rebuilds(..)) && !helps {
+            steps.push(Step::Habit(finding.clone()));
+        }
+        steps.extend(step);
+    }
+    let rows = rows.into_iter().map(|(names, totals)| (names.map(String::clone), totals)).collect();
     Summary { launch, bill, rows, findings, steps }
 }
 
@@ -76,66 +77,37 @@ pub fn matters(bill: &Bill, findings: &[Finding]) -> bool {
         || findings.iter().any(|finding| finding.cost.is_none())
 }
 
-fn steps(
+/// The update or the mildest switch that would act on a finding.
+fn remedy<'a>(
+    finding: &Finding,
     launch: &Launch,
     bill: &Bill,
-    findings: &[Finding],
-    recent: impl FnOnce() -> Option<Spending>,
-) -> Vec<Step> {
-    let (recent, mut steps) = (LazyCell::new(recent), Vec::new());
-    for finding @ Finding { subject, cost, .. } in findings {
-        if cost.is_some_and(|cost| cost.share_of(bill.total.cost) < Some(SUMMARIES_MATTER)) {
-            continue;
-        }
-        let step = match subject {
-            Subject::Requests(source) => stop(source, cost.unwrap_or_default(), launch, bill),
-            Subject::Rebuilds(thread, Cause::Expired) => {
-                recent.as_ref().and_then(|recent| lengthen(*thread, launch, recent))
-            }
-            Subject::Rebuilds(..) => None,
-        };
-        let helps = matches!(step, Some(Step::Switch { list: Some(_), .. }));
-        if matches!(subject, Subject::Rebuilds(..)) && !helps {
-            steps.push(Step::Habit(finding.clone()));
-        }
-        steps.extend(step);
-    }
-    steps
-}
-
-fn stop(source: &str, saves: Usd, launch: &Launch, bill: &Bill) -> Option<Step> {
+    recent: impl FnOnce() -> Option<&'a Spending>,
+) -> Option<Step> {
     let version = launch.client_version();
+    let mut switches = mitigations::ALL.iter().filter(|switch| switch.acts_on(&finding.subject));
     let cause = transcript_cause(version, launch.model_pin.as_deref());
-    let is_transcript = source == AGENT_SUMMARY && bill.form() == Some(Form::Transcript);
-    if is_transcript && matches!(cause, Some(TranscriptCause::OldClient(_))) {
+    if switches.clone().any(|switch| switch.stops() == Some(AGENT_SUMMARY))
+        && bill.form() == Some(Form::Transcript)
+        && matches!(cause, Some(TranscriptCause::OldClient(_)))
+    {
         return Some(Step::Update);
     }
-    let mut switches = mitigations::ALL.iter().filter(|switch| switch.stops() == Some(source));
     // The note on a switch that was tried says what to try next.
     if switches.clone().any(|switch| launch.has_chosen(switch.name)) {
         return None;
     }
-    let mildest = switches.find(|switch| switch.is_honoured_by(version))?;
-    let list = Some(list_with(mildest, launch));
-    Some(Step::Switch { mitigation: mildest.name, saves, days: None, list })
-}
-
-fn lengthen(thread: Thread, launch: &Launch, recent: &Spending) -> Option<Step> {
-    let switch =
-        mitigations::with_effect(Effect::Lengthens(thread), launch.client_version()).next()?;
-    let HourCache { would_save: saves, priced, .. } = recent.hour_cache[thread as usize];
-    if launch.has_chosen(switch.name) || priced == 0 {
-        return None;
-    }
-    let list =
-        against_an_hour(saves, &recent.examined).is_none().then(|| list_with(switch, launch));
-    Some(Step::Switch { mitigation: switch.name, saves, days: Some(DAYS), list })
-}
-
-/// The flag replaces the variable, so it repeats what is chosen.
-fn list_with(switch: &Mitigation, launch: &Launch) -> String {
-    let is_wanted = |other: &&Mitigation| *other == switch || launch.has_chosen(other.name);
-    mitigations::names(mitigations::ALL.iter().filter(is_wanted))
+    let switch = switches.find(|switch| switch.is_honoured_by(version))?;
+    // The flag replaces the variable, so it repeats what is chosen.
+    let wanted = mitigations::ALL.iter().filter(|m| *m == switch || launch.has_chosen(m.name));
+    let (mitigation, list) = (switch.name, Some(mitigations::names(wanted)));
+    let Effect::Lengthens(thread) = switch.effect else {
+        return Some(Step::Switch { mitigation, saves: finding.cost?, days: None, list });
+    };
+    let Spending { hour_cache, examined, .. } = recent()?;
+    let HourCache { would_save: saves, priced, .. } = hour_cache[thread as usize];
+    let list = if against_an_hour(saves, examined).is_none() { list } else { None };
+    (priced > 0).then_some(Step::Switch { mitigation, saves, days: Some(DAYS), list })
 }
 
 /// `type_of` names the type of an agent, given its source, its session and its id.
@@ -149,13 +121,12 @@ pub fn detail(
         let Request { tags, totals, .. } = request;
         detail.peak_context = detail.peak_context.max(totals.sent_tokens());
         detail.rebuilds.extend(assessment.rebuild.clone().map(|r| (request.started_ms(), r)));
-        match assessment.rates.and_then(|rates| split(request, rates)) {
-            Some(parts) => detail.split.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part),
-            None => detail.unsplit += totals.cost,
-        }
+        let parts = assessment.rates.and_then(|rates| split(request, rates));
+        let parts = parts.unwrap_or([Usd(0), Usd(0), Usd(0), Usd(0), totals.cost]);
+        detail.split.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
         if let Some(turn) = request.turn {
-            detail.turns.entry(turn).or_insert((request.started_ms(), Totals::default())).1 +=
-                *totals;
+            let first = (request.started_ms(), Totals::default());
+            detail.turns.entry(turn).or_insert(first).1 += *totals;
         }
         if !tags.agent.is_empty() {
             let (name, sum) = super::entry(&mut detail.agents, &tags.agent);
@@ -168,10 +139,10 @@ pub fn detail(
     detail
 }
 
-fn split(request: &Request, rates: Rates) -> Option<[Usd; 4]> {
+fn split(request: &Request, rates: Rates) -> Option<[Usd; 5]> {
     let reads = rates.price(Token::Read, request.totals.cache_read_tokens)?;
     let input = rates.price(Token::Input, request.totals.input_tokens)?;
     let writes = rates.price_of_writes(request)?;
     // Output is the rest, so that the parts add up to the picodollar.
-    Some([reads, writes, input, Usd(request.totals.cost.0 - reads.0 - writes.0 - input.0)])
+    Some([reads, writes, input, Usd(request.totals.cost.0 - reads.0 - writes.0 - input.0), Usd(0)])
 }

@@ -2,7 +2,7 @@
 
 use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
 use super::variables::is_truthy;
-use crate::model::{Code, Launch, Note, Thread, Version};
+use crate::model::{Cause, Code, Launch, Note, Subject, Thread, Version};
 
 /// Stands for every mitigation that costs no more than a convenience.
 pub const OVERHEAD: &str = "overhead";
@@ -32,7 +32,7 @@ pub enum Effect {
     Lengthens(Thread),
 }
 
-/// Of two switches against the same source, the milder comes first.
+/// Switches against the same source are neighbours, the milder first.
 pub static ALL: [Mitigation; 8] = [
     Mitigation {
         name: "summaries",
@@ -136,6 +136,14 @@ impl Mitigation {
         match self.effect {
             Effect::Stops(source) => Some(source),
             Effect::Lengthens(_) => None,
+        }
+    }
+
+    pub fn acts_on(&self, subject: &Subject) -> bool {
+        match subject {
+            Subject::Requests(source) => self.stops() == Some(source),
+            Subject::Rebuilds(thread, Cause::Expired) => self.effect == Effect::Lengthens(*thread),
+            Subject::Rebuilds(..) => false,
         }
     }
 

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory};
 
+use crate::claude::mitigations::names;
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
 use crate::history::History;
 use crate::launch::{archive, keeper};
@@ -38,9 +39,9 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
         Invocation::Meter(command, options, call) => match command {
             Command::Last { launch, format } => last::run(launch.as_deref(), format),
             Command::List { range, top, format } => report::list(&range, top, format),
-            Command::Report(report) => report::run(&report, &options.mitigations),
+            Command::Report(report) => report::run(&report, &names(options.mitigations)),
             Command::Advice { range, format } => {
-                report::advice(&range, format, &options.mitigations)
+                report::advice(&range, format, &names(options.mitigations))
             }
             Command::Status => last::status(),
             Command::Import { files } => import::run(&files),
@@ -90,6 +91,8 @@ fn write_stdout(
 
 fn read_history() -> Result<History> {
     let history = History::read()?;
-    history.gaps().for_each(|gap| complain(&gap));
+    history
+        .gaps()
+        .for_each(|gap| complain(&format!("{gap}, so requests may be missing from this.")));
     Ok(history)
 }

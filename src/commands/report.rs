@@ -14,7 +14,6 @@ use super::range::{self, WEEK, absence};
 use super::{complain, print, print_prose, read_history, write_stdout};
 use crate::analysis::advice::DAYS;
 use crate::claude::agents::AgentTypes;
-use crate::claude::mitigations::{Mitigation, names};
 use crate::claude::{settings, sources};
 use crate::cli::{RangeOptions, ReportFormat, ReportOptions, TextOrJson, When};
 use crate::model::report::Dimension;
@@ -25,7 +24,7 @@ use crate::render::{advice, json, list, report};
 /// How many groups a terminal shows, unless `--top` says otherwise.
 const ON_A_SCREEN: usize = 20;
 
-pub fn run(options: &ReportOptions, chosen: &[&'static Mitigation]) -> Result<ExitCode> {
+pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     use ReportFormat::{Csv, Html, Json, Markdown, Table};
     let &ReportOptions { by, format, .. } = options;
     let (now, screen) = (ZonedDateTime::now(), Screen::of(&io::stdout()));
@@ -38,8 +37,7 @@ pub fn run(options: &ReportOptions, chosen: &[&'static Mitigation]) -> Result<Ex
         (bill.total.requests == 0).then(|| absence(&history, &scope, launches)).transpose()?;
     if matches!(format, Html | Markdown) {
         let before = scope.period_before(&now).map(|before| history.report(&before, &[]));
-        let (advice, first_ms) =
-            (history.advice(&scope, &names(chosen.iter().copied()))?, history.first_ms()?);
+        let (advice, first_ms) = (history.advice(&scope, chosen)?, history.first_ms()?);
         page = Some(Page { advice, before: before.transpose()?, first_ms });
     }
     drop(history);
@@ -77,15 +75,10 @@ pub fn run(options: &ReportOptions, chosen: &[&'static Mitigation]) -> Result<Ex
     printed
 }
 
-pub fn advice(
-    options: &RangeOptions,
-    format: TextOrJson,
-    chosen: &[&'static Mitigation],
-) -> Result<ExitCode> {
+pub fn advice(options: &RangeOptions, format: TextOrJson, chosen: &str) -> Result<ExitCode> {
     let scope = range::scope(options, When::LastDays(DAYS), &ZonedDateTime::now())?;
     let history = read_history()?;
-    let (advice, absence) =
-        (history.advice(&scope, &names(chosen.iter().copied()))?, absence(&history, &scope, None)?);
+    let (advice, absence) = (history.advice(&scope, chosen)?, absence(&history, &scope, None)?);
     drop(history);
     match format {
         TextOrJson::Json => write_stdout(|out| json::advice(out, &advice)),

@@ -27,6 +27,14 @@ const DURABILITY: &str =
 /// How long to wait for another process to let go of the file.
 pub const SHORT_WAIT: Duration = Duration::from_millis(250);
 pub const LONG_WAIT: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(7);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Read,
+    Write,
+    Alone,
+}
 
 /// Where history lives, whether or not it exists yet.
 pub fn path() -> Result<PathBuf> {
@@ -78,7 +86,7 @@ pub fn read(path: &Path, wait: Duration) -> Result<Connection> {
     if !has_content(path)? {
         return empty();
     }
-    let connection = connect(path, wait, is_local(path), |_| Ok(()))?;
+    let connection = connect(path, wait, Access::Read)?;
     // The last connection to close would fold the log that a killed writer left into the file.
     connection.set_db_config(KEEP_LOG, has_content(&log_of(path))?)?;
     connection.execute_batch("BEGIN")?;
@@ -114,21 +122,16 @@ pub fn write(path: &Path, wait: Duration) -> Result<Connection> {
             _ => {}
         }
     }
-    connect(path, wait, is_local(path), |connection| {
-        migrate(connection)?;
-        Ok(connection.execute_batch("BEGIN IMMEDIATE")?)
-    })
+    connect(path, wait, Access::Write)
 }
 
 /// Empties the file in one step, while nobody else has it open. SQLite ignores an empty file's log.
 pub fn truncate(path: &Path) -> Result<()> {
-    let lock = connect(path, LONG_WAIT, false, |_| Ok(()))?;
+    let lock = connect(path, LONG_WAIT, Access::Alone)?;
     lock.set_db_config(KEEP_LOG, true)?;
-    let files =
-        [path, &log_of(path)].map(|path| File::options().write(true).truncate(true).open(path));
     // Closing the file ends our lock on it, so that comes last.
-    let [file, _log] = files;
-    Ok(file.map(drop)?)
+    let _file = File::create(path)?;
+    if log_of(path).exists() { Ok(fs::remove_file(log_of(path))?) } else { Ok(()) }
 }
 
 /// Connections share an index of the write-ahead log through a mapped file. Two hosts can't share
@@ -136,28 +139,25 @@ pub fn truncate(path: &Path) -> Result<()> {
 ///
 /// Such a connection never gives up a lock, so two that waited with one in hand would wait for each
 /// other. A connection that finds the file busy is therefore closed, and a new one tries later.
-fn connect(
-    path: &Path,
-    wait: Duration,
-    mut is_shared: bool,
-    begin: impl Fn(&Connection) -> Result<()>,
-) -> Result<Connection> {
-    let deadline = Instant::now() + wait;
+fn connect(path: &Path, wait: Duration, access: Access) -> Result<Connection> {
+    let (deadline, mut is_shared) =
+        (Instant::now() + wait, access != Access::Alone && is_local(path));
     loop {
-        let opened = open(path, is_shared).and_then(|opened| begin(&opened).map(|()| opened));
-        match opened.as_ref().err().and_then(sqlite_code) {
+        let error = match open(path, is_shared, access) {
+            Ok(connection) => return Ok(connection.busy_timeout(wait).map(|()| connection)?),
+            Err(error) => error,
+        };
+        match sqlite_code(&error) {
             Some(ErrorCode::SystemIoFailure) if is_shared => is_shared = false,
             Some(ErrorCode::DatabaseBusy) if Instant::now() < deadline => {
-                thread::sleep(Duration::from_millis(7))
+                thread::sleep(RETRY_PAUSE)
             }
-            _ => {
-                return opened.and_then(|opened| Ok(opened.busy_timeout(wait).map(|()| opened)?));
-            }
+            _ => return Err(error),
         }
     }
 }
 
-fn open(path: &Path, is_shared: bool) -> Result<Connection> {
+fn open(path: &Path, is_shared: bool, access: Access) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = if check_writable(path).is_ok() || log_of(path).exists() {
         Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?
@@ -169,13 +169,14 @@ fn open(path: &Path, is_shared: bool) -> Result<Connection> {
     };
     connection.busy_timeout(Duration::ZERO)?;
     connection.set_prepared_statement_cache_capacity(32);
-    connection.pragma_update(
-        None,
-        "locking_mode",
-        if is_shared { "NORMAL" } else { "EXCLUSIVE" },
-    )?;
+    let locking = if is_shared { "NORMAL" } else { "EXCLUSIVE" };
+    connection.pragma_update(None, "locking_mode", locking)?;
     connection.execute_batch(DURABILITY)?;
     pending_migrations(&connection)?;
+    if access == Access::Write {
+        migrate(&connection)?;
+        connection.execute_batch("BEGIN IMMEDIATE")?;
+    }
     Ok(connection)
 }
 

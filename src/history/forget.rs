@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, ErrorCode};
 
 use super::file::{self, LONG_WAIT};
@@ -44,7 +44,7 @@ fn empty(path: &Path, forgotten: &mut Forgotten) -> Result<()> {
         store.file.query_row("SELECT count(*) FROM requests", [], |row| rows::count(row, 0))?;
     forgotten.requests +=
         stored + store.waiting.values().map(|w| w.requests.len() as u64).sum::<u64>();
-    forgotten.launches += store.launches("true", [], |_| true)?.len() as u64;
+    forgotten.launches += store.launches("true", [])?.len() as u64;
     for journal in &mut store.journals {
         journal.has_bad_line = false;
         journal.mark();
@@ -56,21 +56,13 @@ fn empty(path: &Path, forgotten: &mut Forgotten) -> Result<()> {
 
 fn delete(path: &Path, before_ms: i64, forgotten: &mut Forgotten) -> Result<()> {
     let mut store = Store::lock(path, LONG_WAIT)?;
-    for journal in &mut store.journals {
-        journal
-            .error
-            .take()
-            .map_or(Ok(()), Err)
-            .with_context(|| format!("could not read {}", journal.path.display()))?;
+    if let Some(error) = store.journals.iter().find_map(|journal| journal.error.as_ref()) {
+        bail!("{error}");
     }
     let mut delete = || {
         store.take_in()?;
         // A line that we can't read has no time, so it goes only with everything.
-        for journal in store.journals.iter_mut().filter(|j| j.has_bad_line && before_ms == i64::MAX)
-        {
-            journal.has_bad_line = false;
-            store.file.execute("INSERT OR IGNORE INTO unscrubbed VALUES (1)", [])?;
-        }
+        store.journals.iter_mut().for_each(|journal| journal.has_bad_line &= before_ms < i64::MAX);
         let counts = delete_rows(&store.file, before_ms)?;
         store.take_in()?;
         store.file.execute("DELETE FROM rates WHERE NOT EXISTS (SELECT 1 FROM requests)", [])?;
@@ -78,13 +70,8 @@ fn delete(path: &Path, before_ms: i64, forgotten: &mut Forgotten) -> Result<()> 
     };
     [forgotten.requests, forgotten.launches] =
         delete().with_context(|| format!("deleted nothing from {}", path.display()))?;
-    let unwiped = || {
-        format!(
-            "the rows are deleted, but traces of them stay in {} until this succeeds",
-            path.display()
-        )
-    };
-    forgotten.is_lingering = scrub(&store).with_context(unwiped)?;
+    let unwiped = "the rows are deleted, but traces of them stay until this succeeds";
+    forgotten.is_lingering = scrub(&store).context(unwiped)?;
     Ok(())
 }
 
@@ -92,16 +79,15 @@ fn delete(path: &Path, before_ms: i64, forgotten: &mut Forgotten) -> Result<()> 
 fn delete_rows(file: &Connection, before_ms: i64) -> Result<[u64; 2]> {
     let execute = |statement: &str| file.execute(statement, [before_ms]).map(|rows| rows as u64);
     // The first request that is left of a conversation will have none to be compared with.
-    execute(
-        "UPDATE requests SET cache_miss_cause = NULL
+    let cut = "UPDATE requests SET cache_miss_cause = NULL
         WHERE (session, agent, source, time_ms) IN (
             SELECT session, agent, source, min(time_ms) FROM requests
             WHERE (session, agent) IN (
                 SELECT session, agent FROM requests WHERE time_ms < ?1 AND session != ''
             ) AND +time_ms >= ?1
             GROUP BY session, agent, source
-        )",
-    )?;
+        )";
+    execute(cut)?;
     execute("INSERT OR IGNORE INTO stale SELECT session, 0 FROM requests WHERE time_ms < ?")?;
     let requests = execute("DELETE FROM requests WHERE time_ms < ?")?;
     execute("DELETE FROM compactions WHERE time_ms < ?")?;
@@ -109,9 +95,8 @@ fn delete_rows(file: &Connection, before_ms: i64) -> Result<[u64; 2]> {
     for table in sums::TABLES {
         execute(&format!("DELETE FROM {table} WHERE launch IN ({older}) AND quarter_ms < ?1"))?;
     }
-    let launches = execute(
-        "DELETE FROM launches WHERE first_ms < ? AND id NOT IN (SELECT launch FROM usage)",
-    )?;
+    let emptied = "first_ms < ? AND id NOT IN (SELECT launch FROM usage)";
+    let launches = execute(&format!("DELETE FROM launches WHERE {emptied}"))?;
     execute(&format!("INSERT OR IGNORE INTO unsettled (launch) {older}"))?;
     if requests + launches > 0 {
         file.execute("INSERT OR IGNORE INTO unscrubbed VALUES (1)", [])?;

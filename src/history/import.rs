@@ -5,8 +5,8 @@ use std::mem;
 
 use anyhow::{Context, Result};
 
-use super::file::{LONG_WAIT, path};
-use super::journal::{self, Entry};
+use super::file::{LONG_WAIT, has_content, path};
+use super::journal;
 use super::rows::{self, NO_LAUNCH};
 use super::store::Store;
 use crate::model::{Code, Event, Kind, Launch, LaunchKind, Work};
@@ -21,7 +21,6 @@ pub struct Import {
     waiting_events: usize,
     /// How many of the requests written so far history did not have.
     new_requests: u64,
-    has_written: bool,
 }
 
 impl Import {
@@ -43,12 +42,8 @@ impl Import {
 
     /// Works out the sums. If this never runs, the next command does it.
     pub fn finish(self) -> Result<()> {
-        if !self.has_written {
-            return Ok(());
-        }
-        let mut store = Store::lock(&path()?, LONG_WAIT)?;
-        store.take_in()?;
-        store.commit()
+        let path = path()?;
+        if has_content(&path)? { Store::catch_up(&path, LONG_WAIT) } else { Ok(()) }
     }
 
     fn write(&mut self) -> Result<()> {
@@ -59,7 +54,6 @@ impl Import {
         let store = Store::lock(&path()?, LONG_WAIT)?;
         self.new_requests +=
             add(store, mem::take(&mut self.waiting)).context("could not write to history")?;
-        self.has_written = true;
         Ok(())
     }
 }
@@ -79,10 +73,8 @@ fn add(mut store: Store, waiting: BTreeMap<(String, String), Work>) -> Result<u6
             }
         }
         new_requests += work.requests.len() as u64;
-        match imported(&session, version, &work) {
-            Some(launch) => _ = store.add(Entry { launch, work }, None)?,
-            None => store.add_work(NO_LAUNCH, work),
-        }
+        let launch = imported(&session, version, &work).map(|launch| store.add(launch, None));
+        store.add_work(launch.transpose()?.unwrap_or(NO_LAUNCH), work);
     }
     store.save()?;
     store.commit().map(|()| new_requests)

@@ -41,7 +41,7 @@ pub struct Journal {
     /// A later release may read such a line, so the journal is kept.
     pub has_bad_line: bool,
     /// Why it could not be read, as when another user's launch wrote it.
-    pub error: Option<io::Error>,
+    pub error: Option<String>,
     modified: Option<SystemTime>,
 }
 
@@ -64,11 +64,15 @@ pub fn read_all(path: &Path, marks: impl Fn(&str) -> i64) -> io::Result<Vec<Jour
         let (path, mark) = (path.with_file_name(&name), marks(&name));
         let mut journal = Journal { name, path, is_open: true, ..Journal::default() };
         (journal.taken, journal.has_bad_line) = (mark.unsigned_abs(), mark < 0);
-        journal.error = journal.read().map_err(|error| with_owner(error, &journal.path)).err();
-        // One that is gone by now has been taken in by another process.
-        if journal.error.as_ref().map(io::Error::kind) != Some(io::ErrorKind::NotFound) {
-            journals.push(journal);
+        match journal.read().map_err(|error| with_owner(error, &journal.path)) {
+            Ok(()) => {}
+            // Another process has taken it in meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            Err(error) => {
+                journal.error = Some(format!("could not read {}: {error}", journal.path.display()))
+            }
         }
+        journals.push(journal);
     }
     // One from the future was written before the clock was put right.
     let soon = Some(SystemTime::now() + Duration::from_secs(60));

@@ -28,16 +28,18 @@ pub use file::{check_writable, claim_first_notice, is_on, path};
 pub use forget::{Forgotten, forget};
 pub use import::Import;
 pub use journal::Entry;
+use journal::Journal;
 pub use recorder::Recorder;
 use rows::{LaunchRow, NO_LAUNCH};
 use store::Store;
+use sums::Extra;
 
 use crate::analysis::advice::{Advice, DAYS};
 use crate::analysis::report::Report;
 use crate::analysis::spending::Spending;
 use crate::analysis::summary::{self, Context};
-use crate::model::report::{Dimension, Listed, Scope};
-use crate::model::{Code, Coverage, Launch, LaunchKind, Note, Summary, Usd, Work};
+use crate::model::report::{Cell, Dimension, Listed, Scope};
+use crate::model::{Bill, Code, Coverage, Launch, LaunchKind, Note, Summary, Usd, Work};
 
 const IN_RANGE: &str = "last_ms >= ?1 AND first_ms < ?2";
 const STARTS_WITH: &str = "BETWEEN ?1 AND ?1 || x'ff'";
@@ -66,7 +68,11 @@ impl History {
             return Ok(Self(store));
         }
         // A file that is locked, full or read-only can still be read.
-        take_in(&path).or_else(|error| if is_damage(&error) { Err(error) } else { Ok(()) })?;
+        if let Err(error) = Store::catch_up(&path, SHORT_WAIT)
+            && is_damage(&error)
+        {
+            return Err(error);
+        }
         let mut store = Store::read(&path, LONG_WAIT)?;
         store.add_lines(|_| true)?;
         store.renew_sums()?;
@@ -76,22 +82,20 @@ impl History {
     /// Takes the journals in once one has ended, so that they don't pile up.
     pub fn catch_up(path: &Path) -> Result<()> {
         let journals = journal::read_all(path, |_| i64::MAX)?;
-        if journals.iter().all(|journal| journal.is_open) { Ok(()) } else { take_in(path) }
+        let has_ended = journals.iter().any(|journal| !journal.is_open);
+        if has_ended { Store::catch_up(path, SHORT_WAIT) } else { Ok(()) }
     }
 
-    /// What is missing from it, and why.
+    /// Why requests may be missing from it.
     pub fn gaps(&self) -> impl Iterator<Item = String> {
-        self.0.journals.iter().filter_map(|journal| {
-            let path = journal.path.display();
-            match &journal.error {
-                Some(error) => Some(format!("could not read {path}: {error}, so a launch is missing from this.")),
-                None => journal.has_bad_line.then(|| format!("{path} has a line that this version can't read, so requests may be missing from this.")),
-            }
+        self.0.journals.iter().filter_map(|Journal { path, error, has_bad_line, .. }| {
+            let bad_line = || format!("{} has a line that this version can't read", path.display());
+            error.clone().or(has_bad_line.then(bad_line))
         })
     }
 
     pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.0.launches("true LIMIT 1", [], |_| true)?.is_empty())
+        Ok(self.0.launches("true LIMIT 1", [])?.is_empty())
     }
 
     /// The time of the oldest request.
@@ -102,80 +106,68 @@ impl History {
         Ok(waiting.map(|request| request.time_ms).chain(stored).min())
     }
 
+    /// The work grows with the range, and not with history.
     pub fn report(&self, scope: &Scope, dimensions: &[Dimension]) -> Result<Report> {
-        self.add_up(Report::new(scope, dimensions), None)
+        let mut report = Report::new(scope, dimensions);
+        let extra = if report.needs_ids() { Extra::Ids } else { Extra::Nothing };
+        self.add_up(&mut report, extra, |_, _| ()).map(|()| report)
     }
 
     /// `chosen` lists the mitigations that a launch would use now.
     pub fn advice(&self, scope: &Scope, chosen: &str) -> Result<Advice> {
-        let mut launches = Vec::new();
-        let report = self.add_up(Report::new(scope, &[]), Some(&mut launches))?;
-        Ok(Advice::new(report, &launches, chosen, Timestamp::now().as_millisecond()))
+        let (mut report, mut all) = (Report::new(scope, &[]), Vec::new());
+        self.add_up(&mut report, Extra::HourCache, |launch, spent| all.push((launch, spent)))?;
+        Ok(Advice::new(report, &all, chosen, Timestamp::now().as_millisecond()))
     }
 
-    /// The work grows with the range, and not with history. Only advice needs the `launches`, and
-    /// what an hour's cache is worth.
     fn add_up(
         &self,
-        mut report: Report,
-        mut launches: Option<&mut Vec<(Launch, Spending)>>,
-    ) -> Result<Report> {
+        report: &mut Report,
+        extra: Extra,
+        mut visit: impl FnMut(Launch, Spending),
+    ) -> Result<()> {
         let range = report.scope.range_ms();
-        self.0.each_launch(
-            IN_RANGE,
-            [range.start, range.end],
-            |row @ LaunchRow { launch, .. }| {
-                if !report.scope.covers_place(launch) {
-                    return Ok(());
-                }
-                let (sums, mut spending) = (self.0.sums(row, &range), Spending::default());
-                sums.each_cell(report.needs_ids(), |cell| {
-                    report.add_cell(launch, cell, &spending.add(cell))
-                })?;
-                sums.add_rebuilds(&mut spending.rebuilds)?;
-                if launches.is_some() {
-                    sums.add_hour_cache(&mut spending.hour_cache)?;
-                }
-                if spending.bill.total.requests > 0 || range.contains(&launch.started_ms) {
-                    report.add_launch(launch, &spending);
-                    if let Some(launches) = &mut launches {
-                        launches.push((launch.clone(), spending));
-                    }
-                }
-                Ok(())
-            },
-        )?;
-        Ok(report)
+        let mut rows = self.0.launches(IN_RANGE, [range.start, range.end])?;
+        rows.retain(|row| report.scope.covers_place(&row.launch));
+        for row in rows {
+            let (schema, within) = (self.0.schema_of(&row), [row.id, range.start, range.end]);
+            let group = |cell: &Cell, bill: &Bill| report.add_cell(&row.launch, cell, bill);
+            let spending = sums::read(&self.0.file, schema, within, extra, group)?;
+            if spending.bill.total.requests > 0 || range.contains(&row.launch.started_ms) {
+                report.add_launch(&row.launch, &spending);
+                visit(row.launch, spending);
+            }
+        }
+        Ok(())
     }
 
     /// Each launch whole: the running ones, and then the newest first.
     pub fn list(&self, scope: &Scope) -> Result<Vec<Listed>> {
-        let (range, now_ms, mut list) =
-            (scope.range_ms(), Timestamp::now().as_millisecond(), Vec::new());
-        let ids = format!(
-            "id IN (SELECT id FROM launches WHERE {IN_RANGE}
-            UNION ALL SELECT id FROM launches WHERE journal IS NOT NULL)"
-        );
-        let mut rows = self.0.launches(&ids, [range.start, range.end], |_| true)?;
-        rows.retain(|row| scope.covers_place(&row.launch));
-        for row in rows {
-            let (mut spending, mut sessions) = (Spending::default(), BTreeSet::new());
-            let is_running = row.launch.is_running();
-            let mut is_in_range =
-                range.contains(&row.launch.started_ms) || (is_running && range.contains(&now_ms));
-            self.0.sums(&row, &(i64::MIN..i64::MAX)).each_cell(true, |cell| {
-                spending.add(cell);
-                is_in_range |= range.contains(&cell.quarter_ms);
-                if !cell.session.is_empty() && !sessions.contains(cell.session) {
-                    sessions.insert(cell.session.to_owned());
-                }
-            })?;
-            let lately = is_running.then(|| self.cost_around(row.id, now_ms)).transpose()?;
-            let is_headless =
-                !spending.is_interactive() && row.launch.kind != LaunchKind::Background;
-            let listed =
-                Listed { launch: row.launch, sessions, bill: spending.bill, is_headless, lately };
-            list.extend(is_in_range.then_some(listed));
+        let (range, now_ms) = (scope.range_ms(), Timestamp::now().as_millisecond());
+        let running = "SELECT id FROM launches WHERE journal IS NOT NULL";
+        let ids = format!("id IN (SELECT id FROM launches WHERE {IN_RANGE} UNION ALL {running})");
+        let (rows, mut list) = (self.0.launches(&ids, [range.start, range.end])?, Vec::new());
+        for row in rows.into_iter().filter(|row| scope.covers_place(&row.launch)) {
+            let (schema, LaunchRow { id, launch, .. }) = (self.0.schema_of(&row), row);
+            let (mut sessions, mut is_in_range) =
+                (BTreeSet::new(), range.contains(&launch.started_ms));
+            let spending = sums::read(
+                &self.0.file,
+                schema,
+                [id, i64::MIN, i64::MAX],
+                Extra::Ids,
+                |cell, _| {
+                    is_in_range |= range.contains(&cell.quarter_ms);
+                    if !cell.session.is_empty() && !sessions.contains(cell.session) {
+                        sessions.insert(cell.session.to_owned());
+                    }
+                },
+            )?;
+            let lately = launch.is_running().then(|| self.cost_around(id, now_ms)).transpose()?;
+            let is_headless = !spending.is_interactive() && launch.kind != LaunchKind::Background;
+            if is_in_range || (launch.is_running() && range.contains(&now_ms)) {
+                list.push(Listed { launch, sessions, bill: spending.bill, is_headless, lately });
+            }
         }
         // One from the future ran under a wrong clock, at some time before now.
         let started = |launch: &Launch| Some(launch.started_ms).filter(|time| *time <= now_ms);
@@ -184,23 +176,17 @@ impl History {
     }
 
     fn cost_around(&self, launch: i64, now_ms: i64) -> Result<Usd> {
-        let (start, end) = (now_ms - LATELY_MS, now_ms + LATELY_MS);
-        let select =
-            "SELECT total(cost_picousd) FROM requests WHERE time_ms BETWEEN ? AND ? AND launch = ?";
-        let mut cost: Usd =
-            self.0.file.query_row(select, [start, end, launch], |row| row.get(0))?;
-        let own = self.0.waiting.iter().filter(|((_, id), _)| *id == launch);
-        let requests = own.flat_map(|(_, work)| &work.requests);
-        requests.filter(|r| (start..=end).contains(&r.time_ms)).for_each(|r| cost += r.totals.cost);
-        Ok(cost)
+        let (work, _) = self.gather(launch, &self.sessions_of(launch)?)?;
+        let recent = work.requests.iter().filter(|r| (r.time_ms - now_ms).abs() <= LATELY_MS);
+        Ok(Usd(recent.map(|request| request.totals.cost.0).sum()))
     }
 
     /// The user's own launch that ended last and has something to show, or else a running one.
     pub fn last(&self) -> Result<Option<Found>> {
         let ended = "ended_order IS NOT NULL AND kind = 'direct'
             AND (counted > 0 OR coverage != 'complete') ORDER BY ended_order DESC LIMIT 1";
-        let mut rows = self.0.launches(ended, [], |_| true)?;
-        rows.extend(self.0.launches("journal IS NOT NULL", [], |_| false)?);
+        let mut rows = self.0.launches(ended, [])?;
+        rows.extend(self.0.launches("journal IS NOT NULL", [])?);
         rows.retain(|LaunchRow { launch, .. }| {
             let has_gaps = !launch.is_running() && launch.coverage != Coverage::Complete;
             launch.kind == LaunchKind::Direct && (launch.counted > 0 || has_gaps)
@@ -212,22 +198,19 @@ impl History {
     /// The launch or the session whose id is, or starts with, `start`.
     pub fn find(&self, start: &str) -> Result<Option<Found>> {
         let by_name = format!("name {STARTS_WITH} ORDER BY name LIMIT 2");
-        let launches =
-            self.0.launches(&by_name, [start], |row| row.launch.id.starts_with(start))?;
-        let ends = ["min", "max"]
-            .map(|end| format!("SELECT {end}(session) FROM requests WHERE session {STARTS_WITH}"));
-        let stored = rows::all(&self.0.file, &ends.join(" UNION "), [start], |row| {
-            Ok(row.get::<_, Option<String>>(0)?)
-        })?;
-        let waiting = self.0.waiting.keys().map(|(id, _)| id).filter(|id| id.starts_with(start));
-        let sessions = BTreeSet::from_iter(stored.iter().flatten().chain(waiting));
-        let ids =
-            BTreeSet::from_iter(launches.iter().map(|row| &row.launch.id).chain(sessions.clone()));
+        let launches = self.0.launches(&by_name, [start])?;
+        let mut sessions = BTreeSet::from_iter(self.0.waiting.keys().map(|(id, _)| id.clone()));
+        for end in ["min", "max"] {
+            let select = format!("SELECT {end}(session) FROM requests WHERE session {STARTS_WITH}");
+            sessions.extend(
+                self.0.file.query_row(&select, [start], |row| row.get::<_, Option<String>>(0))?,
+            );
+        }
+        let ids = launches.iter().map(|row| &row.launch.id).chain(&sessions);
+        let ids: BTreeSet<&String> = ids.filter(|id| id.starts_with(start)).collect();
         let Some(&id) = ids.first() else { return Ok(None) };
-        ensure!(
-            ids.len() == 1 || id == start,
-            "the ids of several launches or sessions start with `{start}`"
-        );
+        let is_clear = ids.len() == 1 || id == start;
+        ensure!(is_clear, "the ids of several launches or sessions start with `{start}`");
         let row = launches.iter().find(|row| row.launch.id == *id).cloned();
         if sessions.contains(id) {
             return self.whole_session(id, row);
@@ -240,8 +223,8 @@ impl History {
     }
 
     fn recent(&self) -> Result<Spending> {
-        let scope = Scope::last_days(DAYS, &ZonedDateTime::now());
-        Ok(self.add_up(Report::new(&scope, &[]), Some(&mut Vec::new()))?.spending)
+        let mut report = Report::new(&Scope::last_days(DAYS, &ZonedDateTime::now()), &[]);
+        self.add_up(&mut report, Extra::HourCache, |_, _| ()).map(|()| report.spending)
     }
 
     fn sessions_of(&self, launch: i64) -> Result<BTreeSet<String>> {
@@ -282,7 +265,7 @@ impl History {
         found.context.work.requests.retain(|request| request.tags.session != session);
         let (mut work, mut launches) = (found.work, Vec::new());
         for (id, part) in self.0.session(session, NO_LAUNCH)? {
-            launches.extend(self.0.launches("id = ?", [id], |row| row.id == id)?);
+            launches.extend(self.0.launches("id = ?", [id])?.into_iter().find(|row| row.id == id));
             work.append(part);
         }
         launches.sort_by_key(|row| row.launch.started_ms);
@@ -324,7 +307,7 @@ fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> 
     // Its own lines would only repeat `work`.
     let own = format!(r#""id":"{}""#, launch.id);
     history.0.add_lines(|line| !mentions(line, &[&own]))?;
-    let id = history.0.add(Entry { launch: launch.clone(), work: Work::default() }, None)?;
+    let id = history.0.add(launch.clone(), None)?;
     let runs = work.requests.chunk_by(|a, b| a.tags.session == b.tags.session);
     let (_, context) =
         history.gather(id, &runs.map(|run| run[0].tags.session.clone()).collect())?;
@@ -341,7 +324,8 @@ pub fn running(path: &Path, ids: &[String]) -> Result<Option<Summary>> {
     let is_missing = store.is_err();
     let mut history = History(store.or_else(|_| Store::new(file::empty()?, path))?);
     history.0.add_lines(|line| mentions(line, ids))?;
-    let rows = history.0.launches("journal IS NOT NULL", [], |row| row.launch.is_running())?;
+    let mut rows = history.0.launches("journal IS NOT NULL", [])?;
+    rows.retain(|row| row.launch.is_running());
     let is_named =
         |row: &LaunchRow, id: &str| format!("{}-", row.launch.id).starts_with(&format!("{id}-"));
     let Some(row) = ids.iter().find_map(|id| rows.iter().find(|row| is_named(row, id))) else {
@@ -356,14 +340,6 @@ pub fn running(path: &Path, ids: &[String]) -> Result<Option<Summary>> {
 
 fn mentions(line: &[u8], ids: &[impl AsRef<[u8]>]) -> bool {
     ids.iter().any(|id| memmem::find(line, id.as_ref()).is_some())
-}
-
-fn take_in(path: &Path) -> Result<()> {
-    let mut store = Store::lock(path, SHORT_WAIT)?;
-    if store.is_behind()? {
-        store.take_in()?;
-    }
-    store.commit()
 }
 
 /// How many journals there are beside the history at `path`.

@@ -8,9 +8,8 @@ use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Connection, Params, Row, ToSql, params};
 use serde_json::{from_str, from_value, json, to_string};
 
-use crate::model::{
-    Compaction, Coverage, Launch, Note, Progress, Request, Tags, Totals, Usd, Work,
-};
+use crate::model::{Compaction, Coverage, Launch, Note, Progress, Request, Tags};
+use crate::model::{Totals, Usd, Work};
 
 /// The id of no launch. Compactions are stored without one.
 pub const NO_LAUNCH: i64 = 0;
@@ -21,7 +20,7 @@ const REQUEST_COLUMNS: &str = "launch, time_ms, sequence, fingerprint, session, 
     model, effort, speed, cache_miss_cause, cache_creation_1h_tokens, duration_ms, turn, \
     input_tokens, output_tokens, cache_read_tokens, cache_creation_tokens, cost_picousd";
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct LaunchRow {
     pub id: i64,
     pub launch: Launch,
@@ -32,16 +31,6 @@ pub struct LaunchRow {
 }
 
 impl LaunchRow {
-    pub fn each(
-        file: &Connection,
-        condition: &str,
-        parameters: impl Params,
-        mut visit: impl FnMut(Self) -> Result<()>,
-    ) -> Result<()> {
-        let select = format!("SELECT {LAUNCH_COLUMNS} FROM launches WHERE {condition}");
-        each(file, &select, parameters, |row| visit(Self::read(row)?))
-    }
-
     pub fn all(file: &Connection, condition: &str, parameters: impl Params) -> Result<Vec<Self>> {
         let select = format!("SELECT {LAUNCH_COLUMNS} FROM launches WHERE {condition}");
         all(file, &select, parameters, Self::read)
@@ -79,10 +68,7 @@ impl LaunchRow {
     #[rustfmt::skip]
     pub fn write(&self, file: &Connection) -> Result<()> {
         let Self { id, launch, journal, ended_order } = self;
-        let (pid, journal) = match launch.progress {
-            Progress::Running { pid } => (Some(pid), journal.as_ref()),
-            Progress::Ended => (None, None),
-        };
+        let pid = if let Progress::Running { pid } = launch.progress { Some(pid) } else { None };
         let insert = format!(
             "INSERT OR REPLACE INTO launches ({LAUNCH_COLUMNS}, first_ms, last_ms)
             SELECT {}min(?4, ifnull(min(quarter_ms), ?4)), max(?4, ifnull(max(quarter_ms), ?4))
@@ -93,8 +79,8 @@ impl LaunchRow {
             id, launch.id, json!(launch.kind).as_str(), launch.started_ms, pid, launch.heard_ms,
             launch.project, launch.folder, launch.version, launch.mitigations,
             to_string(&launch.verdicts)?, launch.model_pin, json!(launch.final_coverage()).as_str(),
-            to_string(&launch.notes)?, signed(launch.counted), launch.failed.map(signed), journal,
-            ended_order,
+            to_string(&launch.notes)?, signed(launch.counted), launch.failed.map(signed),
+            pid.and(journal.as_ref()), ended_order,
         ])?;
         Ok(())
     }
@@ -132,7 +118,7 @@ pub fn read_session(file: &Connection, session: &str, launch: i64) -> Result<BTr
     let mut works = BTreeMap::<i64, Work>::new();
     let condition = "session = ?1 AND (?1 != '' OR launch = ?2)";
     let select = format!("SELECT {REQUEST_COLUMNS} FROM requests WHERE {condition}");
-    each(file, &select, (session, launch), |row| {
+    all(file, &select, (session, launch), |row| {
         works.entry(row.get(0)?).or_default().requests.push(read_request(row)?);
         Ok(())
     })?;
@@ -166,25 +152,12 @@ fn read_request(row: &Row) -> Result<Request> {
     })
 }
 
-pub fn each(
-    file: &Connection,
-    select: &str,
-    parameters: impl Params,
-    mut visit: impl FnMut(&Row) -> Result<()>,
-) -> Result<()> {
-    let mut select = file.prepare_cached(select)?;
-    let mut rows = select.query(parameters)?;
-    while let Some(row) = rows.next()? {
-        visit(row)?;
-    }
-    Ok(())
-}
-
+/// With a `read` that returns nothing, it takes no memory however many rows there are.
 pub fn all<T>(
     file: &Connection,
     select: &str,
     parameters: impl Params,
-    read: impl Fn(&Row) -> Result<T>,
+    read: impl FnMut(&Row) -> Result<T>,
 ) -> Result<Vec<T>> {
     file.prepare_cached(select)?.query_and_then(parameters, read)?.collect()
 }
@@ -214,12 +187,8 @@ impl ToSql for Usd {
     }
 }
 
-/// SQLite's `total` gives a float, which unlike its `sum` can't overflow.
 impl FromSql for Usd {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        match value {
-            ValueRef::Real(sum) => Ok(Self(sum as i128)),
-            exact => Ok(Self(exact.as_i64()?.into())),
-        }
+        Ok(Self(value.as_i64()?.into()))
     }
 }

@@ -4,7 +4,6 @@
 //! A reader stops there. A writer saves it all, so both see the same history.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, mem};
@@ -12,12 +11,11 @@ use std::{fs, mem};
 use anyhow::{Context, Result};
 use rusqlite::{Connection, Params};
 
-use super::file;
 use super::journal::{self, Entry, Journal};
 use super::rows::{self, LaunchRow, NO_LAUNCH};
-use super::sums::{self, Sums};
+use super::{file, sums};
 use crate::analysis::rates::KnownRates;
-use crate::model::{Code, Progress, Request, Work};
+use crate::model::{Code, Launch, Progress, Request, Work};
 
 pub struct Store {
     pub file: Connection,
@@ -49,23 +47,29 @@ impl Store {
         store.with_context(|| format!("could not open {}", path.display()))
     }
 
+    /// Takes the journals in, if there is anything to take.
+    pub fn catch_up(path: &Path, wait: Duration) -> Result<()> {
+        let mut store = Self::lock(path, wait)?;
+        if store.is_behind()? {
+            store.take_in()?;
+        }
+        store.commit()
+    }
+
     pub fn new(file: Connection, path: &Path) -> Result<Self> {
         let select = "SELECT name, bytes FROM journals";
         let taken = rows::all(&file, select, [], |row| Ok(row.try_into()?))?;
         let taken = HashMap::<String, i64>::from_iter(taken);
         let journals = journal::read_all(path, |name| taken.get(name).copied().unwrap_or(0))?;
         let mut rates = KnownRates::default();
-        rows::each(&file, "SELECT model, input, cache_read FROM rates", [], |row| {
+        rows::all(&file, "SELECT model, input, cache_read FROM rates", [], |row| {
             rates.0.entry(row.get(0)?).or_default().insert((row.get(1)?, row.get(2)?));
             Ok(())
         })?;
-        let mut store = Self { file, journals, rates, changed: [].into(), waiting: [].into() };
-        for row in LaunchRow::all(&store.file, "journal IS NOT NULL", [])? {
-            if !is_open(&store.journals, &row.journal) {
-                store.changed.insert(row.launch.id.clone(), row);
-            }
-        }
-        Ok(store)
+        let running = LaunchRow::all(&file, "journal IS NOT NULL", [])?.into_iter();
+        let killed = running.filter(|row| !is_open(&journals, &row.journal));
+        let changed = killed.map(|row| (row.launch.id.clone(), row)).collect();
+        Ok(Self { file, journals, rates, changed, waiting: BTreeMap::new() })
     }
 
     /// Whether a writer would have anything to do.
@@ -82,10 +86,12 @@ impl Store {
             let Journal { name, news, .. } = &mut self.journals[place];
             let (name, news) = (name.clone(), mem::take(news));
             for line in journal::lines(&news).filter(|line| is_wanted(line)) {
-                match journal::decode(line) {
-                    Some(entry) => _ = self.add(entry, Some(&name))?,
-                    None => self.journals[place].has_bad_line = true,
-                }
+                let Some(Entry { launch, work }) = journal::decode(line) else {
+                    self.journals[place].has_bad_line = true;
+                    continue;
+                };
+                let id = self.add(launch, Some(&name))?;
+                self.add_work(id, work);
             }
             self.journals[place].news = news;
         }
@@ -106,11 +112,7 @@ impl Store {
     }
 
     /// Returns the id of its row.
-    pub fn add(
-        &mut self,
-        Entry { mut launch, work }: Entry,
-        journal: Option<&String>,
-    ) -> Result<i64> {
+    pub fn add(&mut self, mut launch: Launch, journal: Option<&String>) -> Result<i64> {
         if !self.changed.contains_key(&launch.id) {
             let last = "SELECT ifnull(max(id), 0) FROM launches";
             let last: i64 = self.file.prepare_cached(last)?.query_row([], |row| row.get(0))?;
@@ -132,9 +134,7 @@ impl Store {
             }
         }
         row.launch.follow(&launch);
-        let id = row.id;
-        self.add_work(id, work);
-        Ok(id)
+        Ok(row.id)
     }
 
     pub fn add_work(&mut self, launch: i64, work: Work) {
@@ -150,14 +150,11 @@ impl Store {
 
     /// Brings the sums up to date, and marks the launches of which requests are missing.
     pub fn renew_sums(&mut self) -> Result<()> {
-        let sessions =
-            |file: &Connection, select| rows::all(file, select, [], |row| Ok(row.try_into()?));
-        let mut stale =
-            BTreeSet::from_iter(sessions(&self.file, "SELECT session, launch FROM stale")?);
+        let mut stale = self.sessions("SELECT session, launch FROM stale")?;
         for (session, launch) in self.waiting.keys() {
             stale.insert((session.clone(), if session.is_empty() { *launch } else { NO_LAUNCH }));
         }
-        sums::create_temporary(&self.file)?;
+        sums::for_each_table(&self.file, sums::CREATE_TEMPORARY)?;
         self.changed.values().try_for_each(|row| sums::copy_to_temporary(&self.file, row.id))?;
         self.take_over("id IN unsettled", [])?;
         while !stale.is_empty() {
@@ -169,7 +166,7 @@ impl Store {
             }
             // New rates may price what earlier sessions could not.
             if self.rates != rates_before {
-                stale.extend(sessions(&self.file, sums::UNPRICED)?);
+                stale = self.sessions(sums::UNPRICED)?;
             }
         }
         for LaunchRow { id, launch, .. } in self.changed.values_mut() {
@@ -179,6 +176,10 @@ impl Store {
             launch.compare_with_history(held);
         }
         Ok(())
+    }
+
+    fn sessions(&self, select: &str) -> Result<BTreeSet<(String, i64)>> {
+        Ok(rows::all(&self.file, select, [], |row| Ok(row.try_into()?))?.into_iter().collect())
     }
 
     /// From here on, these launches are read from memory and their sums from the temporary tables.
@@ -192,36 +193,18 @@ impl Store {
         Ok(())
     }
 
-    /// Visits the stored launches that meet the condition, and then all changed ones. So the
-    /// condition only spares work, and the caller must still pick the launches that it wants.
-    pub fn each_launch(
-        &self,
-        condition: &str,
-        parameters: impl Params,
-        mut visit: impl FnMut(&LaunchRow) -> Result<()>,
-    ) -> Result<()> {
-        LaunchRow::each(&self.file, condition, parameters, |row| {
-            if self.changed.contains_key(&row.launch.id) { Ok(()) } else { visit(&row) }
-        })?;
-        self.changed.values().try_for_each(visit)
-    }
-
-    pub fn launches(
-        &self,
-        condition: &str,
-        parameters: impl Params,
-        is_wanted: impl Fn(&LaunchRow) -> bool,
-    ) -> Result<Vec<LaunchRow>> {
+    /// The stored launches that meet the condition, and all changed ones. So the condition only
+    /// spares work, and the caller must still pick the launches that it wants.
+    pub fn launches(&self, condition: &str, parameters: impl Params) -> Result<Vec<LaunchRow>> {
         let mut rows = LaunchRow::all(&self.file, condition, parameters)?;
         rows.retain(|row| !self.changed.contains_key(&row.launch.id));
-        rows.extend(self.changed.values().filter(|row| is_wanted(row)).cloned());
+        rows.extend(self.changed.values().cloned());
         Ok(rows)
     }
 
-    /// Of a changed launch, only after `renew_sums`.
-    pub fn sums(&self, row: &LaunchRow, range: &Range<i64>) -> Sums<'_> {
-        let schema = if self.changed.contains_key(&row.launch.id) { "temp" } else { "main" };
-        Sums { file: &self.file, schema, within: [row.id, range.start, range.end] }
+    /// Where the launch's sums are, once `renew_sums` has run.
+    pub fn schema_of(&self, row: &LaunchRow) -> &'static str {
+        if self.changed.contains_key(&row.launch.id) { "temp" } else { "main" }
     }
 
     /// All of a session, by launch. Requests without a session belong together only within `launch`.
@@ -253,7 +236,7 @@ impl Store {
     pub fn take_in(&mut self) -> Result<()> {
         self.add_lines(|_| true)?;
         self.renew_sums()?;
-        sums::save(&self.file)?;
+        sums::for_each_table(&self.file, sums::SAVE)?;
         self.save()?;
         self.file
             .execute_batch("DELETE FROM stale; DELETE FROM unsettled; DELETE FROM journals")?;

@@ -9,13 +9,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rusqlite::{Connection, params};
 
-use super::rows::{NO_LAUNCH, count, each, figures, signed, text};
+use super::rows::{all, count, figures, signed, text};
 use crate::analysis::rates::KnownRates;
 use crate::analysis::rebuilds::assess;
+use crate::analysis::spending::Spending;
 use crate::model::report::Cell;
-use crate::model::{Cause, Finding, HourCache, Subject, Thread, Totals, Work};
+use crate::model::{Bill, Cause, Finding, HourCache, Subject, Thread, Totals, Work};
 
-/// Every launch with sums is in `usage`, so `save` empties that last.
+/// Every launch with sums is in `usage`, so `SAVE` drops that last.
 pub const TABLES: [&str; 3] = ["rebuilds", "hour_cache", "usage"];
 
 const USAGE_COLUMNS: &str = "quarter_ms, source, model, requests, large_requests, rebuild_picousd, \
@@ -27,17 +28,16 @@ pub const UNPRICED: &str = "SELECT session, 0 FROM main.rebuilds WHERE unpriced 
     UNION SELECT session, 0 FROM temp.rebuilds WHERE unpriced > 0
     UNION SELECT session, 0 FROM temp.hour_cache WHERE unpriced > 0";
 
-/// Runs the statements for each table, whose name stands in them as `SUMS`.
-pub fn for_each_table(file: &Connection, statements: &str) -> Result<()> {
-    TABLES.iter().try_for_each(|table| Ok(file.execute_batch(&statements.replace("SUMS", table))?))
-}
+/// Statements for `for_each_table`.
+pub const CREATE_TEMPORARY: &str = "CREATE TEMP TABLE SUMS AS SELECT * FROM main.SUMS WHERE false;
+    CREATE INDEX temp.SUMS_by_launch ON SUMS (launch)";
+pub const SAVE: &str = "DELETE FROM main.SUMS WHERE launch IN (SELECT launch FROM temp.usage);
+    INSERT INTO main.SUMS SELECT * FROM temp.SUMS;
+    DROP TABLE temp.SUMS";
 
-pub fn create_temporary(file: &Connection) -> Result<()> {
-    for_each_table(
-        file,
-        "CREATE TEMP TABLE SUMS AS SELECT * FROM main.SUMS WHERE false;
-        CREATE INDEX temp.SUMS_by_launch ON SUMS (launch)",
-    )
+/// The table's name stands in the statements as `SUMS`.
+pub fn for_each_table(file: &Connection, statements: &str) -> rusqlite::Result<()> {
+    TABLES.iter().try_for_each(|table| file.execute_batch(&statements.replace("SUMS", table)))
 }
 
 pub fn copy_to_temporary(file: &Connection, launch: i64) -> Result<()> {
@@ -46,15 +46,6 @@ pub fn copy_to_temporary(file: &Connection, launch: i64) -> Result<()> {
         file.prepare_cached(&copy)?.execute([launch])?;
     }
     Ok(())
-}
-
-pub fn save(file: &Connection) -> Result<()> {
-    for_each_table(
-        file,
-        "DELETE FROM main.SUMS WHERE launch IN (SELECT launch FROM temp.usage);
-        INSERT INTO main.SUMS SELECT * FROM temp.SUMS;
-        DROP TABLE temp.SUMS",
-    )
 }
 
 /// One session's sums within one launch and one quarter of an hour.
@@ -89,7 +80,7 @@ pub fn renew(
     });
     for table in TABLES {
         let delete = format!("DELETE FROM temp.{table} WHERE launch = ? AND session = ?");
-        for launch in launches.iter().filter(|launch| **launch != NO_LAUNCH) {
+        for launch in &launches {
             file.prepare_cached(&delete)?.execute((launch, session))?;
         }
     }
@@ -131,68 +122,67 @@ impl Quarter<'_> {
     }
 }
 
-/// The sums of one launch within a range of time.
-pub struct Sums<'a> {
-    pub file: &'a Connection,
-    /// `temp` or `main`.
-    pub schema: &'a str,
-    /// The launch's id, the start and the end.
-    pub within: [i64; 3],
+/// What a reader needs besides the cost. Either takes about a fifth more time.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extra {
+    Nothing,
+    /// The session and the agent of each cell, which are otherwise empty.
+    Ids,
+    HourCache,
 }
 
-impl Sums<'_> {
-    /// Reading the ids takes a fifth of the time, so without `with_ids` they are empty.
-    pub fn each_cell(&self, with_ids: bool, mut visit: impl FnMut(&Cell)) -> Result<()> {
-        let ids = if with_ids { ", session, agent" } else { "" };
-        each(self.file, &self.select("usage", &[USAGE_COLUMNS, ids].concat()), self.within, |row| {
-            let (requests, large_requests) = (count(row, 3)?, count(row, 4)?);
-            visit(&Cell {
-                quarter_ms: row.get(0)?,
-                session: if with_ids { text(row, 12)? } else { "" },
-                agent: if with_ids { text(row, 13)? } else { "" },
-                source: text(row, 1)?,
-                model: text(row, 2)?,
-                totals: Totals { requests, large_requests, ..figures(row, 7)? },
-                rebuilds: row.get::<_, Option<_>>(5)?.unwrap_or_default(),
-                // Format 1 could not tell.
-                unknown: row.get::<_, Option<i64>>(6)?.map_or(requests, i64::unsigned_abs),
-            });
-            Ok(())
-        })
-    }
-
-    pub fn add_rebuilds(&self, sums: &mut Vec<Finding>) -> Result<()> {
-        let select =
-            self.select("rebuilds", "thread, cause, count, tokens, cost_picousd, unpriced");
-        each(self.file, &select, self.within, |row| {
-            let subject = Subject::Rebuilds(
-                Thread::from_code(text(row, 0)?),
-                Cause::from_code(text(row, 1)?),
-            );
-            let (count, tokens, unpriced) = (count(row, 2)?, count(row, 3)?, count(row, 5)?);
-            let cost = (unpriced < count).then_some(row.get(4)?);
-            Finding { subject, count, tokens, cost, unpriced }.add_to(sums);
-            Ok(())
-        })
-    }
-
-    pub fn add_hour_cache(&self, by_thread: &mut [HourCache; 2]) -> Result<()> {
-        let columns = "thread, would_save_picousd, has_saved_picousd, priced, unpriced";
-        each(self.file, &self.select("hour_cache", columns), self.within, |row| {
-            let (would_save, has_saved) = (row.get(1)?, row.get(2)?);
-            let sum = HourCache {
-                would_save,
-                has_saved,
-                priced: count(row, 3)?,
-                unpriced: count(row, 4)?,
-            };
-            by_thread[Thread::from_code(text(row, 0)?) as usize] += sum;
-            Ok(())
-        })
-    }
-
-    fn select(&self, table: &str, columns: &str) -> String {
+/// `within` is a launch, a start and an end. `visit` gets each cell with what it adds to the bill.
+pub fn read(
+    file: &Connection,
+    schema: &str,
+    within: [i64; 3],
+    extra: Extra,
+    mut visit: impl FnMut(&Cell, &Bill),
+) -> Result<Spending> {
+    let select = |table: &str, columns: &str| {
         let condition = "launch = ? AND quarter_ms >= ? AND quarter_ms < ?";
-        format!("SELECT {columns} FROM {}.{table} WHERE {condition}", self.schema)
+        format!("SELECT {columns} FROM {schema}.{table} WHERE {condition}")
+    };
+    let (mut spending, with_ids) = (Spending::default(), extra == Extra::Ids);
+    let columns = [USAGE_COLUMNS, if with_ids { ", session, agent" } else { "" }].concat();
+    all(file, &select("usage", &columns), within, |row| {
+        let (requests, large_requests) = (count(row, 3)?, count(row, 4)?);
+        let cell = Cell {
+            quarter_ms: row.get(0)?,
+            session: if with_ids { text(row, 12)? } else { "" },
+            agent: if with_ids { text(row, 13)? } else { "" },
+            source: text(row, 1)?,
+            model: text(row, 2)?,
+            totals: Totals { requests, large_requests, ..figures(row, 7)? },
+            rebuilds: row.get::<_, Option<_>>(5)?.unwrap_or_default(),
+            // Format 1 could not tell.
+            unknown: row.get::<_, Option<i64>>(6)?.map_or(requests, i64::unsigned_abs),
+        };
+        visit(&cell, &spending.add(&cell));
+        Ok(())
+    })?;
+    all(
+        file,
+        &select("rebuilds", "thread, cause, count, tokens, cost_picousd, unpriced"),
+        within,
+        |row| {
+            let (thread, cause) =
+                (Thread::from_code(text(row, 0)?), Cause::from_code(text(row, 1)?));
+            let (count, tokens, unpriced) = (count(row, 2)?, count(row, 3)?, count(row, 5)?);
+            let (subject, cost) =
+                (Subject::Rebuilds(thread, cause), (unpriced < count).then_some(row.get(4)?));
+            Finding { subject, count, tokens, cost, unpriced }.add_to(&mut spending.rebuilds);
+            Ok(())
+        },
+    )?;
+    if extra == Extra::HourCache {
+        let columns = "thread, would_save_picousd, has_saved_picousd, priced, unpriced";
+        all(file, &select("hour_cache", columns), within, |row| {
+            let sum = &mut spending.hour_cache[Thread::from_code(text(row, 0)?) as usize];
+            let (priced, unpriced) = (count(row, 3)?, count(row, 4)?);
+            *sum += HourCache { would_save: row.get(1)?, has_saved: row.get(2)?, priced, unpriced };
+            Ok(())
+        })?;
     }
+    Ok(spending)
 }

@@ -10,5 +10,5 @@ mod request;
 pub use bill::{Bill, Cause, Finding, Form, HourCache, Share, Subject, Totals, Usd};
 pub use launch::{Choice, Coverage, Judgement, Launch, LaunchKind, Progress, Verdict, Version};
 pub use note::{Code, Note};
-pub use report::{Row, Step, Summary};
+pub use report::{Step, Summary};
 pub use request::{Batch, Compaction, Event, Kind, Purpose, Request, Tags, Thread, Work};

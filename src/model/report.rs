@@ -115,19 +115,12 @@ impl Dimension {
 pub struct Summary {
     pub launch: Launch,
     pub bill: Bill,
-    /// The costliest first.
-    pub rows: Vec<Row>,
+    /// By source and model.
+    pub rows: BTreeMap<[String; 2], Totals>,
     /// Each part of the hidden cost, the largest first.
     pub findings: Vec<Finding>,
     /// What would help against the findings that matter, in their order.
     pub steps: Vec<Step>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Row {
-    pub source: String,
-    pub model: String,
-    pub totals: Totals,
 }
 
 /// Something that would help.
@@ -150,10 +143,8 @@ pub enum Step {
 /// Why a launch cost what it did.
 #[derive(Debug, Default)]
 pub struct Detail {
-    /// The cost of cache reads, cache writes, input and output.
-    pub split: [Usd; 4],
-    /// The cost of the requests whose rates are not known.
-    pub unsplit: Usd,
+    /// The cost of cache reads, cache writes, input and output, and of requests with unknown rates.
+    pub split: [Usd; 5],
     /// The most tokens that one request sent.
     pub peak_context: u64,
     /// Each rebuild, with its time.

@@ -16,13 +16,13 @@ use crate::model::{Totals, Usd};
 
 const SCHEMA: u32 = 1;
 
-/// The fields of both objects.
+/// An object with some names before the fields of its figures.
 #[derive(Serialize)]
-struct Both<A, B> {
+struct Named<T> {
     #[serde(flatten)]
-    first: A,
+    names: Value,
     #[serde(flatten)]
-    second: B,
+    figures: T,
 }
 
 #[derive(Serialize)]
@@ -89,13 +89,13 @@ pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
     let Summary { launch, bill, rows, .. } = summary;
     let BillFigures { total, agent_summary, hidden } = bill.into();
     let running = launch.is_running().then(|| Code::Running.into());
-    let guessed = guessed_price(rows.iter().map(|row| &row.model));
-    let rows = rows.iter().map(|row| {
-        let [source, model] = [&row.source, &row.model].map(|n| (!n.is_empty()).then_some(n));
-        Both {
-            first: json!({"query_source": source, "model": model}),
-            second: Figures::from(&row.totals),
-        }
+    let guessed = guessed_price(rows.keys().map(|[_, model]| model));
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.cost));
+    let rows = rows.into_iter().map(|(names, totals)| {
+        let [source, model] = names.each_ref().map(|name| (!name.is_empty()).then_some(name));
+        let names = json!({"query_source": source, "model": model});
+        Named { names, figures: Figures::from(totals) }
     });
     let document = json!({
         "schema": SCHEMA,
@@ -144,14 +144,6 @@ fn step(step: &Step) -> Value {
 }
 
 pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Keyed<'a> {
-        key: &'a str,
-        #[serde(flatten)]
-        bill: BillFigures,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        versions: Option<Vec<&'a String>>,
-    }
     let (grouping, [since, until]) = (&report.groupings[0], names::ends(&report.scope));
     let BillFigures { total, agent_summary, hidden } = (&report.spending.bill).into();
     let head = json!({
@@ -169,8 +161,11 @@ pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
     });
     let [groups, _] = grouping.dearest(top);
     let groups = groups.into_iter().map(|(key, Group { bill, context })| {
-        let versions = (grouping.by == Dimension::Mitigation).then(|| context.iter().collect());
-        Keyed { key: raw_name(key), bill: bill.into(), versions }
+        let mut names = json!({"key": raw_name(key)});
+        if grouping.by == Dimension::Mitigation {
+            names["versions"] = json!(context);
+        }
+        Named { names, figures: BillFigures::from(bill) }
     });
     with_list(out, &head, "groups", groups)
 }

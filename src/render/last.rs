@@ -9,8 +9,9 @@ use super::table::Table;
 use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
 use super::{advice, names, summary};
 use crate::model::report::Detail;
-use crate::model::{Finding, Launch, Subject, Summary, Thread};
+use crate::model::{Finding, Launch, Subject, Summary, Thread, Usd};
 
+const TOKEN_KINDS: [&str; 4] = ["cache reads", "cache writes", "input", "output"];
 const MAX_REBUILDS: usize = 8;
 const LARGE_REBUILD_TOKENS: u64 = 5_000;
 const MAX_DEAREST: usize = 3;
@@ -37,7 +38,7 @@ pub fn text(
         summary::first_line(summary, screen),
         summary::beside_sources(bill, findings, screen),
         summary::source_table(summary).render(screen),
-        by_token(detail, screen) + &peak + &failures,
+        by_token(detail.split, screen) + &peak + &failures,
         dearest(detail, time_zone).render(screen),
         advice::for_launch(summary, screen),
         summary::held(launch, screen) + &summary::notes(summary, screen),
@@ -45,12 +46,11 @@ pub fn text(
     ])
 }
 
-fn by_token(&Detail { split, unsplit, .. }: &Detail, screen: Screen) -> String {
-    if split.iter().all(|cost| cost.0 == 0) {
+fn by_token([known @ .., unsplit]: [Usd; 5], screen: Screen) -> String {
+    if known.iter().all(|cost| cost.0 == 0) {
         return String::new();
     }
-    let mut parts =
-        Vec::from_iter(["cache reads", "cache writes", "input", "output"].into_iter().zip(split));
+    let mut parts = Vec::from_iter(TOKEN_KINDS.into_iter().zip(known));
     parts.sort_by_key(|(_, cost)| Reverse(*cost));
     parts.extend((unsplit.0 > 0).then_some(("not split", unsplit)));
     let parts = parts.iter().map(|(name, cost)| unbroken(&format!("{name} {}", money(*cost))));

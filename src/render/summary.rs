@@ -149,7 +149,7 @@ fn has_nothing_to_fix(Summary { launch, bill, findings, rows, .. }: &Summary) ->
         && bill.unknown == 0
         && bill.total.cost.0 > 0
         && !matters(bill, findings)
-        && !rows.iter().any(|row| is_guessed(&row.model))
+        && !rows.keys().any(|[_, model]| is_guessed(model))
         && !launch.verdicts.iter().any(|judgement| launch.has_failed(&judgement.name))
 }
 
@@ -168,7 +168,7 @@ pub(super) fn guessed_price<'a>(models: impl Iterator<Item = &'a String>) -> Opt
 /// Those that the headline has not used up.
 pub(super) fn notes(summary: &Summary, screen: Screen) -> String {
     let used = usize::from(summary.launch.coverage == Coverage::None);
-    let guessed = guessed_price(summary.rows.iter().map(|row| &row.model));
+    let guessed = guessed_price(summary.rows.keys().map(|[_, model]| model));
     let notes = summary.launch.notes.iter().skip(used).chain(&guessed).map(|note| {
         let style = if note.code == Code::MitigationFailed { BAD } else { OVERHEAD };
         caution(&note.text, style, screen)
@@ -191,8 +191,8 @@ pub(super) fn source_style(source: &str) -> Style {
 
 pub(super) fn source_table(summary: &Summary) -> Table {
     let mut sums = BTreeMap::<(&str, &str), Totals>::new();
-    for row in &summary.rows {
-        *sums.entry((sources::label(&row.source), &row.model)).or_default() += row.totals;
+    for ([source, model], totals) in &summary.rows {
+        *sums.entry((sources::label(source), model)).or_default() += *totals;
     }
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|(_, totals)| Reverse(totals.cost));

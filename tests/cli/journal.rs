@@ -440,7 +440,7 @@ fn a_journal_that_cannot_be_read_is_not_passed_over_in_silence() {
     let folder = sandbox.meter("doctor --format json").json["history"]["path"].take();
     let journal = std::path::Path::new(folder.as_str().unwrap()).with_file_name("launch-x.journal");
     std::os::unix::fs::symlink(&journal, &journal).unwrap();
-    assert_holds(&sandbox.meter("report").stderr, &["launch-x.journal", "a launch is missing"]);
+    assert_holds(&sandbox.meter("report").stderr, &["launch-x.journal", "requests may be missing"]);
     assert_eq!(sandbox.meter("forget --all").code(), 1);
 }
 
