@@ -1,15 +1,16 @@
 //! Writes a running launch's journal, on a thread of its own so that a hung disk stalls nothing.
 
-use std::collections::VecDeque;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::file::{create_folder, create_private, folder_of};
@@ -19,135 +20,102 @@ use super::journal::{self, Entry, PREFIX, SUFFIX};
 const PATIENCE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-pub struct Recorder(Arc<Shared>);
+/// A line, and where to say whether it and all before it are in the file.
+type Job = (Vec<u8>, Sender<io::Result<()>>);
 
-struct Shared {
+pub struct Recorder {
     folder: PathBuf,
-    queue: Mutex<Queue>,
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct Queue {
-    /// The lines that are not written yet, the one in hand included.
-    lines: VecDeque<Arc<[u8]>>,
-    /// Why the last attempt failed.
-    error: Option<String>,
-    is_finished: bool,
+    jobs: Sender<Job>,
+    /// Set when a write takes too long, until it returns.
+    is_hung: Arc<AtomicBool>,
 }
 
 impl Recorder {
     /// The journal is made at the first entry, beside the history at `path`.
     pub fn start(path: &Path) -> io::Result<Self> {
-        let folder = folder_of(path).to_owned();
-        let shared = Arc::new(Shared { folder, queue: Mutex::default(), changed: Condvar::new() });
-        let writer = shared.clone();
-        thread::Builder::new()
-            .name("journal".into())
-            .spawn(move || writer.write_until_finished())?;
-        Ok(Self(shared))
+        let (folder, (jobs, queue)) = (folder_of(path).to_owned(), mpsc::channel());
+        let is_hung = Arc::new(AtomicBool::new(false));
+        let writer =
+            Writer { folder: folder.clone(), is_hung: is_hung.clone(), ..Writer::default() };
+        thread::Builder::new().name("journal".into()).spawn(move || writer.run(&queue))?;
+        Ok(Self { folder, jobs, is_hung })
     }
 
     /// Returns once the entry would survive our being killed, unless the disk is in trouble. The
     /// entry then waits in memory.
     pub fn record(&self, entry: &Entry) {
         let line = journal::encode(entry, Timestamp::now().as_millisecond());
-        let mut queue = self.0.lock();
-        queue.lines.push_back(line.into());
-        if queue.error.is_none() {
-            self.0.await_writes(queue);
-        }
+        let _ =
+            self.write(line, if self.is_hung.load(Relaxed) { Duration::ZERO } else { PATIENCE });
     }
 
     /// Tries once more to write what is waiting, and lets go of the journal.
     pub fn finish(self) -> Result<()> {
-        let mut queue = self.0.lock();
-        queue.error = None;
-        self.0.await_writes(queue);
-        let mut queue = self.0.lock();
-        queue.is_finished = true;
-        self.0.changed.notify_all();
-        match &queue.error {
-            Some(error) => bail!("could not write to {}: {error}", self.0.folder.display()),
-            None => Ok(()),
-        }
+        let result = self.write(Vec::new(), PATIENCE);
+        result.with_context(|| format!("could not write to {}", self.folder.display()))
+    }
+
+    fn write(&self, line: Vec<u8>, patience: Duration) -> io::Result<()> {
+        let (reply, result) = mpsc::channel();
+        let _ = self.jobs.send((line, reply));
+        result.recv_timeout(patience).unwrap_or_else(|_| {
+            self.is_hung.store(true, Relaxed);
+            Err(io::Error::other("the disk did not answer"))
+        })
     }
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn await_writes(&self, queue: MutexGuard<'_, Queue>) {
-        self.changed.notify_all();
-        let is_busy = |queue: &mut Queue| !queue.lines.is_empty() && queue.error.is_none();
-        if let Ok((mut queue, waited)) = self.changed.wait_timeout_while(queue, PATIENCE, is_busy)
-            && waited.timed_out()
-        {
-            queue.error = Some("the disk did not answer".to_owned());
-        }
-    }
-
-    fn write_until_finished(&self) -> Option<()> {
-        let mut file = None;
-        loop {
-            let is_idle = |queue: &mut Queue| queue.lines.is_empty() && !queue.is_finished;
-            let queue = self.changed.wait_while(self.lock(), is_idle).ok()?;
-            let line = queue.lines.front()?.clone();
-            drop(queue);
-            let result = append(&mut file, &self.folder, &line);
-
-            let mut queue = self.lock();
-            queue.error = result.as_ref().err().map(ToString::to_string);
-            self.changed.notify_all();
-            match result {
-                Ok(()) => drop(queue.lines.pop_front()),
-                Err(_) => drop(self.changed.wait_timeout(queue, RETRY_PAUSE).ok()?),
-            }
-        }
-    }
-}
-
-struct Locked {
-    file: File,
-    path: PathBuf,
-    /// How much of the line in hand is in the file already.
+#[derive(Default)]
+struct Writer {
+    folder: PathBuf,
+    is_hung: Arc<AtomicBool>,
+    journal: Option<(File, PathBuf)>,
+    /// Whole lines, and how much of them is in the journal already.
+    waiting: Vec<u8>,
     written: usize,
 }
 
-/// If the journal has been moved or removed, the line goes to a new one.
-fn append(journal: &mut Option<Locked>, folder: &Path, line: &[u8]) -> io::Result<()> {
-    let mut locked = match journal.take() {
-        Some(locked) if locked.is_in_place() => locked,
-        _ => Locked::create(folder)?,
-    };
-    let result = locked.write(line);
-    *journal = Some(locked);
-    result
-}
-
-impl Locked {
-    fn create(folder: &Path) -> io::Result<Self> {
-        create_folder(folder)?;
-        let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let path = folder.join(format!("{PREFIX}{number:016x}{SUFFIX}"));
-        let file = create_private(&path)?;
-        file.lock()?;
-        Ok(Self { file, path, written: 0 })
-    }
-
-    fn is_in_place(&self) -> bool {
-        let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
-        self.path.metadata().map(identity).ok() == self.file.metadata().map(identity).ok()
-    }
-
-    /// After a failure it goes on where it stopped, so that the file never holds a torn line.
-    fn write(&mut self, line: &[u8]) -> io::Result<()> {
-        while self.written < line.len() {
-            self.written += self.file.write(&line[self.written..])?;
+impl Writer {
+    fn run(mut self, queue: &Receiver<Job>) {
+        loop {
+            let pause = if self.waiting.is_empty() { Duration::MAX } else { RETRY_PAUSE };
+            match queue.recv_timeout(pause) {
+                Ok((line, reply)) => {
+                    self.waiting.extend(line);
+                    let _ = reply.send(self.flush());
+                }
+                Err(RecvTimeoutError::Timeout) => _ = self.flush(),
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            self.is_hung.store(false, Relaxed);
         }
-        self.written = 0;
+    }
+
+    /// After a failure it goes on where it stopped, so that the file never holds a torn line. If
+    /// the journal has been moved or removed, the lines go to a new one.
+    fn flush(&mut self) -> io::Result<()> {
+        let identity = |file: Metadata| (file.dev(), file.ino());
+        let is_in_place = |(file, path): &(File, PathBuf)| {
+            path.metadata().map(identity).ok() == file.metadata().map(identity).ok()
+        };
+        if !self.waiting.is_empty() && !self.journal.as_ref().is_some_and(is_in_place) {
+            (self.journal, self.written) = (Some(create(&self.folder)?), 0);
+        }
+        while let (Some((file, _)), rest @ [_, ..]) =
+            (&mut self.journal, &self.waiting[self.written..])
+        {
+            self.written += file.write(rest)?;
+        }
+        (self.waiting, self.written) = (Vec::new(), 0);
         Ok(())
     }
+}
+
+fn create(folder: &Path) -> io::Result<(File, PathBuf)> {
+    create_folder(folder)?;
+    let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+    let path = folder.join(format!("{PREFIX}{number:016x}{SUFFIX}"));
+    let file = create_private(&path)?;
+    file.lock()?;
+    Ok((file, path))
 }
