@@ -1,4 +1,4 @@
-//! Groups the sums in history into a report, in one pass and with memory only for the groups.
+//! Groups the sums in history into a report, in one pass.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -34,10 +34,9 @@ pub struct LaunchCount {
 
 impl Report {
     pub fn new(scope: &Scope, dimensions: &[Dimension]) -> Self {
-        let groupings =
-            dimensions.iter().map(|&by| Grouping { by, ..Grouping::default() }).collect();
+        let groupings = dimensions.iter().map(|&by| Grouping { by, ..Grouping::default() });
         let (spending, launches, newest_ms) = Default::default();
-        Self { scope: scope.clone(), spending, groupings, launches, newest_ms }
+        Self { scope: scope.clone(), spending, groupings: groupings.collect(), launches, newest_ms }
     }
 
     /// Whether it looks at the session or the agent of a cell.
@@ -56,11 +55,6 @@ impl Report {
 
     pub fn add_launch(&mut self, launch: &Launch, spending: &Spending) {
         self.spending.merge(spending);
-        if spending.bill.total.requests > 0 {
-            self.groupings
-                .iter_mut()
-                .for_each(|grouping| grouping.add_launch(launch, &spending.bill));
-        }
         if launch.kind != LaunchKind::Import {
             self.launches.total += 1;
             self.launches.running += u64::from(launch.is_running());
@@ -103,26 +97,17 @@ impl Grouping {
             Dimension::AgentType if sources::thread(cell.source) == Some(Thread::Subagent) => {
                 let key = if cell.agent.is_empty() { cell.source } else { cell.agent };
                 if !self.agents.contains_key(key) {
-                    self.agents
-                        .insert(key.to_owned(), [cell.source, cell.session].map(str::to_owned));
+                    self.agents.insert(key.into(), [cell.source.into(), cell.session.into()]);
                 }
                 (key, None)
             }
             Dimension::Agent | Dimension::AgentType => (cell.agent, None),
-            _ => return,
+            Dimension::Launch => (&*launch.id, None),
+            Dimension::Project => (launch.project.as_deref().unwrap_or_default(), None),
+            Dimension::Version => (launch.version.as_deref().unwrap_or_default(), None),
+            Dimension::Mitigation => (&*mitigation_key(launch), launch.version.as_ref()),
         };
         add(&mut self.groups, key, bill, context);
-    }
-
-    fn add_launch(&mut self, launch: &Launch, bill: &Bill) {
-        let (key, context) = match self.by {
-            Dimension::Launch => (launch.id.clone(), None),
-            Dimension::Project => (launch.project.clone().unwrap_or_default(), None),
-            Dimension::Version => (launch.version.clone().unwrap_or_default(), None),
-            Dimension::Mitigation => (mitigation_key(launch), launch.version.as_ref()),
-            _ => return,
-        };
-        add(&mut self.groups, &key, bill, context);
     }
 
     /// `type_of` names the type of an agent, given its source, its session and its id.
@@ -179,13 +164,13 @@ fn period(by: Dimension, time_ms: i64, time_zone: &TimeZone) -> Option<(String, 
 
 /// A switch that did not work has a group of its own. Of some launches, the switches are unknown.
 fn mitigation_key(launch: &Launch) -> String {
-    if matches!(launch.kind, LaunchKind::Import | LaunchKind::Background) {
-        return launch.mitigations.clone();
-    }
     let name = |name: &str| match mitigations::named(name) {
         Some(switch) if !switch.works_in(launch) => format!("{name} (failed)"),
-        _ if name.is_empty() => mitigations::NONE.to_owned(),
         _ => name.to_owned(),
     };
-    launch.mitigations.split(',').map(name).collect::<Vec<_>>().join(",")
+    match (launch.kind, &*launch.mitigations) {
+        (LaunchKind::Import | LaunchKind::Background, names) => names.to_owned(),
+        (_, "") => mitigations::NONE.to_owned(),
+        (_, names) => names.split(',').map(name).collect::<Vec<_>>().join(","),
+    }
 }

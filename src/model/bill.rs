@@ -182,20 +182,15 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// Under the subject of the first.
-    pub fn sum<'a>(findings: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
-        findings.into_iter().cloned().reduce(|sum, other| sum.plus(&other))
-    }
-
     /// Adds it to its like among `sums`.
     pub fn add_to(self, sums: &mut Vec<Self>) {
         match sums.iter_mut().find(|sum| sum.subject == self.subject) {
-            Some(sum) => *sum = self.plus(sum),
+            Some(sum) => *sum = self.plus(sum.clone()),
             None => sums.push(self),
         }
     }
 
-    fn plus(mut self, other: &Self) -> Self {
+    pub fn plus(mut self, other: Self) -> Self {
         self.count += other.count;
         self.tokens = self.tokens.saturating_add(other.tokens);
         self.unpriced += other.unpriced;

@@ -4,9 +4,8 @@ use super::figures::{counted, money, money_if_known, percent, tokens};
 use super::summary::{caution, summaries_lead};
 use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{names, report};
-use crate::analysis::advice::{
-    Advice, MIN_REQUESTS, Objection, Rating, TranscriptCause, transcript_cause,
-};
+use crate::analysis::advice::{Advice, MIN_REQUESTS, Objection, Rating};
+use crate::analysis::advice::{TranscriptCause, transcript_cause};
 use crate::claude::mitigations::{self, Effect, Mitigation, NONE};
 use crate::claude::sources::SHORT_SUMMARIES;
 use crate::model::{Cause, Finding, Form, Step, Subject, Summary, Thread, Usd};
@@ -125,11 +124,7 @@ pub(super) fn for_launch(summary: &Summary, screen: Screen) -> String {
     let Summary { bill, findings, steps, .. } = summary;
     let mut out = String::new();
     if summaries_lead(bill, findings) {
-        out += &screen.paragraph(&format!(
-            "{} {}",
-            report::other_shares(bill),
-            about_summaries(summary)
-        ));
+        out += &screen.paragraph(&about_summaries(summary));
     }
     let has_command =
         |step: &&Step| matches!(step, Step::Update | Step::Switch { list: Some(_), .. });
@@ -195,17 +190,14 @@ fn habit(subject: &Subject) -> &'static str {
 /// What summaries sent, and why. There must be some.
 fn about_summaries(Summary { launch, bill, .. }: &Summary) -> String {
     let size = tokens(bill.summaries.sent_tokens() / bill.summaries.requests);
-    if bill.form() == Some(Form::Short) {
-        return format!(
-            "Each one sent a short note ({size} tokens on average) to write a status label."
-        );
-    }
     let cause = transcript_cause(launch.client_version(), launch.model_pin.as_deref());
+    let (sent, cause) = match bill.form() {
+        Some(Form::Short) => ("sent a short note", None),
+        _ => ("re-read an agent's whole transcript", cause),
+    };
     let cause = cause.map(|cause| format!(", because {}", because(&cause))).unwrap_or_default();
-    format!(
-        "Each one re-read an agent's whole transcript ({size} tokens on average) to write a status \
-         label{cause}."
-    )
+    let each = format!("Each one {sent} ({size} tokens on average) to write a status label");
+    format!("{} {each}{cause}.", report::other_shares(bill))
 }
 
 pub fn because(cause: &TranscriptCause) -> String {

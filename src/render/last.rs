@@ -77,7 +77,9 @@ fn dearest(Detail { rebuilds, turns, agents, .. }: &Detail, time_zone: &TimeZone
         let kind = if *thread == Thread::Main { "rebuild" } else { "agent rebuild" };
         add(kind, format!("{} {}", when(time_ms), names::cause(cause)), *tokens, *cost);
     }
-    if let Some(rest) = Finding::sum(large.iter().skip(MAX_REBUILDS).map(|(_, rebuild)| rebuild)) {
+    if let Some(rest) =
+        large.iter().skip(MAX_REBUILDS).map(|(_, r)| r.clone()).reduce(Finding::plus)
+    {
         let cost = if rest.unpriced == 0 { rest.cost } else { None };
         add("rebuilds", format!("{} more", rest.count), rest.tokens, cost);
     }

@@ -153,10 +153,8 @@ impl Page {
         };
         let day = |time_ms: i64| names::local(time_ms, &scope.time_zone).date();
         let late = self.first_ms.map(day).filter(|first| Some(*first) > scope.since_ms.map(day));
-        Some(
-            comparison
-                + &late.map(|day| format!(" History starts only on {day}.")).unwrap_or_default(),
-        )
+        let late = late.map(|day| format!(" History starts only on {day}."));
+        Some(comparison + &late.unwrap_or_default())
     }
 }
 

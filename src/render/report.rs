@@ -75,11 +75,8 @@ pub(super) fn table(report: &Report, grouping: &Grouping, top: usize) -> Table {
     if !others.is_empty() {
         let mut sum = Bill::default();
         others.iter().for_each(|(_, group)| sum += &group.bill);
-        table.add(
-            cells(counted(others.len() as u64, "other"), &sum),
-            PLAIN,
-            sum.total.cost.dollars(),
-        );
+        let name = counted(others.len() as u64, "other");
+        table.add(cells(name, &sum), PLAIN, sum.total.cost.dollars());
     }
     table.add(cells("total".to_owned(), &report.spending.bill), BOLD, 0.0);
     table

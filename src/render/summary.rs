@@ -244,7 +244,7 @@ pub(super) fn hidden_table(findings: &[Finding], total: Usd) -> Table {
     for (rank, finding) in findings[..shown].iter().enumerate() {
         add(names::subject(&finding.subject), finding, if rank == 0 { FOCUS } else { PLAIN });
     }
-    if let Some(sum) = Finding::sum(&findings[shown..]) {
+    if let Some(sum) = findings[shown..].iter().cloned().reduce(Finding::plus) {
         add(counted((findings.len() - shown) as u64, "smaller one"), &sum, PLAIN);
     }
     table
