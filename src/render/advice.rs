@@ -11,6 +11,7 @@ use crate::claude::sources::SHORT_SUMMARIES;
 use crate::model::{Cause, Finding, Form, Step, Subject, Summary, Thread, Usd};
 
 const NAME_WIDTH: usize = 13;
+const LEAVE_THEM: &str = "Leave the switches as they are.";
 
 /// `meter advice`: every switch, and whether it pays.
 pub fn text(advice: &Advice, screen: Screen) -> String {
@@ -42,10 +43,7 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
                 + &screen.paint(COMMAND, line)
                 + "\n"
         }
-        None if advice.steps().contains(&Step::Update) => {
-            screen.headline("Update, and leave the switches as they are.")
-        }
-        None => screen.headline("No switch would pay, so leave it as it is."),
+        None => screen.headline(LEAVE_THEM),
     };
     sections([report::title(&title, report, screen), items.collect(), remarks.collect(), ending])
 }
@@ -67,7 +65,7 @@ pub(super) fn best(advice: &Advice) -> Vec<String> {
     let to_drop = to_drop
         .map(|rating| format!("`{}` is in use. {}", rating.switch.name, verdict(rating, total)));
     let line = export_line(advice).map(|line| format!("The line to keep: `{line}`"));
-    let ending = line.unwrap_or_else(|| "Leave the switches as they are.".to_owned());
+    let ending = line.unwrap_or_else(|| LEAVE_THEM.to_owned());
     first.into_iter().chain(to_drop).chain([ending]).collect()
 }
 

@@ -5,9 +5,11 @@ use std::cmp::Reverse;
 use jiff::tz::TimeZone;
 
 use super::figures::{counted, money, money_if_known, tokens};
+use super::summary::{self, hidden_table};
 use super::table::Table;
 use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
-use super::{advice, names, summary};
+use super::{advice, names};
+use crate::analysis::summary::matters;
 use crate::model::report::Detail;
 use crate::model::{Finding, Launch, Subject, Summary, Thread, Usd};
 
@@ -33,10 +35,12 @@ pub fn text(
     if summary.rows.is_empty() {
         return sections([summary::line(summary, screen) + &failures, footer]);
     }
+    let hidden =
+        matters(bill, findings).then(|| hidden_table(findings, bill.total.cost).render(screen));
     let peak = screen.paragraph(&format!("Peak context: {} tokens.", tokens(detail.peak_context)));
     sections([
         summary::first_line(summary, screen),
-        summary::beside_sources(bill, findings, screen),
+        hidden.unwrap_or_default(),
         summary::source_table(summary).render(screen),
         by_token(detail.split, screen) + &peak + &failures,
         dearest(detail, time_zone).render(screen),

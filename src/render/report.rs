@@ -7,11 +7,12 @@ use jiff::{Timestamp, ToSpan};
 
 use super::figures::{counted, percent};
 use super::names;
-use super::summary::{beside_sources, caution, figure_cells, guessed_price, headline};
+use super::summary::{caution, figure_cells, guessed_price, headline, hidden_table};
 use super::summary::{hidden_share, source_style, what_is_unknown};
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
 use crate::analysis::report::{Group, Grouping, LaunchCount, Report};
+use crate::analysis::summary::matters;
 use crate::model::report::Dimension;
 use crate::model::{Bill, Usd};
 
@@ -24,8 +25,8 @@ const CSV_FIGURES: &str = "requests,cost_usd,input_tokens,output_tokens,cache_re
 pub fn text(report: &Report, top: usize, screen: Screen) -> String {
     let (bill, findings, grouping) =
         (&report.spending.bill, report.spending.findings(), &report.groupings[0]);
-    let hidden =
-        (grouping.by == Dimension::Source).then(|| beside_sources(bill, &findings, screen));
+    let has_hidden = grouping.by == Dimension::Source && matters(bill, &findings);
+    let hidden = has_hidden.then(|| hidden_table(&findings, bill.total.cost).render(screen));
     let shares = (bill.summaries.requests > 0).then(|| other_shares(bill));
     let facts = shares.into_iter().chain(launches(report)).map(|fact| screen.paragraph(&fact));
     let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
@@ -134,22 +135,11 @@ fn wrong_clock(Report { newest_ms, scope, .. }: &Report) -> Option<String> {
 }
 
 fn mixed_versions(grouping: &Grouping) -> Option<String> {
+    let text = "These ran on different versions of Claude Code, so a difference may not be a \
+                saving. `claude-metered meter advice` compares like with like.";
     let [groups, _] =
         (grouping.by == Dimension::Mitigation).then(|| grouping.dearest(usize::MAX))?;
-    let versions = groups.iter().map(|(key, group)| {
-        let name = name(grouping.by, key, group);
-        match &Vec::from_iter(&group.context)[..] {
-            [] => format!("{name} on an unknown one"),
-            [only] => format!("{name} on {only}"),
-            several => format!("{name} on {} of them", several.len()),
-        }
-    });
-    let text = format!(
-        "These ran on different versions of Claude Code ({}), so a difference may not be a \
-         saving. `claude-metered meter advice` compares like with like.",
-        Vec::from_iter(versions).join("; ")
-    );
-    groups.iter().any(|(_, group)| group.context != groups[0].1.context).then_some(text)
+    groups.iter().any(|(_, group)| group.context != groups[0].1.context).then(|| text.to_owned())
 }
 
 pub fn csv(mut out: impl Write, grouping: &Grouping, top: usize) -> io::Result<()> {

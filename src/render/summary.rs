@@ -223,15 +223,6 @@ pub(super) fn held(launch: &Launch, screen: Screen) -> String {
     screen.paragraph(&format!("Mitigations: {} {}.", names.join(", "), screen.paint(GOOD, "held")))
 }
 
-/// The table of hidden cost, unless one by source says it all.
-pub(super) fn beside_sources(bill: &Bill, findings: &[Finding], screen: Screen) -> String {
-    let has_rebuilds = findings.iter().any(|f| matches!(f.subject, Subject::Rebuilds(..)));
-    if !matters(bill, findings) || (summaries_lead(bill, findings) && !has_rebuilds) {
-        return String::new();
-    }
-    hidden_table(findings, bill.total.cost).render(screen)
-}
-
 pub(super) fn hidden_table(findings: &[Finding], total: Usd) -> Table {
     let figures = ["count", "tokens", "cost", "share"];
     let mut table = Table::new(&["hidden cost"], &figures, &["count", "tokens"]);

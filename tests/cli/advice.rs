@@ -80,7 +80,7 @@ fn without_pauses_an_hour_costs_more_and_is_left_or_dropped() {
     let mut sandbox = Sandbox::new();
     sandbox.launch(&[], &Conversation::recent("a", 60).hits(120, 1_000).export());
     assert_dollars(&rating(&sandbox, "cache")["saves_usd"], -120_000.0 * 0.75 * 5e-6);
-    assert!(sandbox.meter("advice").stdout.ends_with("so leave it as it is.\n"));
+    assert!(sandbox.meter("advice").stdout.ends_with("Leave the switches as they are.\n"));
 
     sandbox.set("CLAUDE_METERED_MITIGATE", "cache,titles");
     let mut hourly = Conversation { writes_for_an_hour: true, ..Conversation::recent("b", 30) };
