@@ -62,7 +62,7 @@ impl Ledger {
             Kind::Request(request) => {
                 self.launch.counted += 1;
                 let source = &request.tags.source;
-                *super::entry(&mut self.requests_by_source, source) += 1;
+                *self.requests_by_source.entry(source.clone()).or_default() += 1;
                 if let (Some(thread), Some(_)) = (sources::thread(source), request.hour_tokens) {
                     let (short, hour) = rates::writes(request);
                     let sums = &mut self.writes[thread as usize];

@@ -128,7 +128,7 @@ impl KnownRates {
         let Some((input, read)) = rates.of(Token::Input).zip(rates.of(Token::Read)) else { return };
         let (input, read) = (input as i64, read as i64);
         if rates.is_round() && documented(input, read) == *rates {
-            super::entry(&mut self.0, model).insert((input, read));
+            self.0.entry(model.to_owned()).or_default().insert((input, read));
         }
     }
 }

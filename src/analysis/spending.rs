@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::entry;
 use crate::claude::{cache, sources};
 use crate::model::report::Cell;
 use crate::model::{Bill, Cause, Finding, HourCache, Purpose, Subject, Totals};
@@ -43,7 +42,10 @@ impl Spending {
         } else if let Some(thread) = sources::thread(cell.source) {
             self.hour_cache[thread as usize].unpriced += unknown;
         }
-        *entry(&mut self.by_source, cell.source) += totals;
+        match self.by_source.get_mut(cell.source) {
+            Some(sum) => *sum += totals,
+            None => _ = self.by_source.insert(cell.source.to_owned(), totals),
+        }
         self.bill += &bill;
         bill
     }
@@ -51,7 +53,7 @@ impl Spending {
     pub fn merge(&mut self, other: &Self) {
         self.bill += &other.bill;
         for (source, totals) in &other.by_source {
-            *entry(&mut self.by_source, source) += *totals;
+            *self.by_source.entry(source.clone()).or_default() += *totals;
         }
         other.rebuilds.iter().for_each(|rebuilds| rebuilds.clone().add_to(&mut self.rebuilds));
         self.hour_cache.iter_mut().zip(other.hour_cache).for_each(|(sum, more)| *sum += more);

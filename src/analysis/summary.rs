@@ -129,7 +129,7 @@ pub fn detail(
             detail.turns.entry(turn).or_insert(first).1 += *totals;
         }
         if !tags.agent.is_empty() {
-            let (name, sum) = super::entry(&mut detail.agents, &tags.agent);
+            let (name, sum) = detail.agents.entry(tags.agent.clone()).or_default();
             *sum += *totals;
             if name.is_empty() && sources::thread(&tags.source) == Some(Thread::Subagent) {
                 *name = type_of(&tags.source, &tags.session, &tags.agent);

@@ -31,7 +31,9 @@ pub fn shares_cache(source: &str) -> bool {
 
 /// The client prices any other model by a guess, at about the rate of Opus.
 pub fn is_claude(model: &str) -> bool {
-    ["claude", "opus", "sonnet", "haiku"].iter().any(|family| model.contains(family))
+    // Reports ask this of every sum, so the usual case comes first.
+    model.starts_with("claude")
+        || ["claude", "opus", "sonnet", "haiku"].iter().any(|family| model.contains(family))
 }
 
 /// Whether the client may have guessed this model's price.

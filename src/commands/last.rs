@@ -59,7 +59,8 @@ fn segment() -> Option<String> {
     if let Some(folder) = variable(JOB_FOLDER) {
         id = Path::new(&folder).file_name()?.to_str()?.to_owned();
     }
-    let ids = Vec::from_iter(variable("CLAUDE_CODE_SESSION_ID").into_iter().chain([id]));
+    let session = variable("CLAUDE_CODE_SESSION_ID");
+    let ids = Vec::from_iter(session.as_deref().into_iter().chain([&*id]));
     let found = history::running(&history::path().ok()?, &ids).ok()??;
     (found.launch.counted > 0).then(|| summary::status(&found) + "\n")
 }

@@ -8,7 +8,7 @@ use rusqlite::{Connection, ErrorCode};
 
 use super::file::{self, LONG_WAIT};
 use super::journal::{self, Journal};
-use super::store::Store;
+use super::store::{ALL_LINES, Store};
 use super::{rows, sums};
 
 #[derive(Default)]
@@ -39,9 +39,10 @@ pub fn forget(before_ms: Option<i64>) -> Result<Forgotten> {
 /// Deleting rows safely takes room for SQLite's log. Emptying the files takes none.
 fn empty(path: &Path, forgotten: &mut Forgotten) -> Result<()> {
     let mut store = Store::read(path, LONG_WAIT)?;
-    store.add_lines(|_| true)?;
-    let stored =
-        store.file.query_row("SELECT count(*) FROM requests", [], |row| rows::count(row, 0))?;
+    store.add_lines(ALL_LINES, &[])?;
+    let stored = store
+        .file
+        .query_row_and_then("SELECT count(*) FROM requests", [], |row| rows::count(row, 0))?;
     forgotten.requests +=
         stored + store.waiting.values().map(|w| w.requests.len() as u64).sum::<u64>();
     forgotten.launches += store.launches("true", [])?.len() as u64;

@@ -20,7 +20,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use jiff::{Timestamp, ZonedDateTime};
-use memchr::memmem;
 use rusqlite::ErrorCode;
 
 use file::{LONG_WAIT, SHORT_WAIT, sqlite_code};
@@ -31,7 +30,7 @@ pub use journal::Entry;
 use journal::Journal;
 pub use recorder::Recorder;
 use rows::{LaunchRow, NO_LAUNCH};
-use store::Store;
+use store::{ALL_LINES, Store};
 use sums::Extra;
 
 use crate::analysis::advice::{Advice, DAYS};
@@ -74,7 +73,7 @@ impl History {
             return Err(error);
         }
         let mut store = Store::read(&path, LONG_WAIT)?;
-        store.add_lines(|_| true)?;
+        store.add_lines(ALL_LINES, &[])?;
         store.renew_sums()?;
         Ok(Self(store))
     }
@@ -306,7 +305,7 @@ fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> 
     let mut history = History(Store::read(path, SHORT_WAIT)?);
     // Its own lines would only repeat `work`.
     let own = format!(r#""id":"{}""#, launch.id);
-    history.0.add_lines(|line| !mentions(line, &[&own]))?;
+    history.0.add_lines(ALL_LINES, &[&own])?;
     let id = history.0.add(launch.clone(), None)?;
     let runs = work.requests.chunk_by(|a, b| a.tags.session == b.tags.session);
     let (_, context) =
@@ -319,11 +318,11 @@ fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> 
 
 /// Sums up the running launch whose id is, or has as its first part, the first of `ids` that fits
 /// one. This runs every few seconds, so it decodes only the lines that can matter, and each once.
-pub fn running(path: &Path, ids: &[String]) -> Result<Option<Summary>> {
+pub fn running(path: &Path, ids: &[&str]) -> Result<Option<Summary>> {
     let store = Store::read(path, SHORT_WAIT);
     let is_missing = store.is_err();
     let mut history = History(store.or_else(|_| Store::new(file::empty()?, path))?);
-    history.0.add_lines(|line| mentions(line, ids))?;
+    history.0.add_lines(ids, &[])?;
     let mut rows = history.0.launches("journal IS NOT NULL", [])?;
     rows.retain(|row| row.launch.is_running());
     let is_named =
@@ -331,15 +330,12 @@ pub fn running(path: &Path, ids: &[String]) -> Result<Option<Summary>> {
     let Some(row) = ids.iter().find_map(|id| rows.iter().find(|row| is_named(row, id))) else {
         return Ok(None);
     };
-    let sessions =
-        Vec::from_iter(history.sessions_of(row.id)?.into_iter().filter(|id| !id.is_empty()));
-    history.0.add_lines(|line| !mentions(line, ids) && mentions(line, &sessions))?;
+    let sessions = history.sessions_of(row.id)?;
+    let others =
+        sessions.iter().map(String::as_str).filter(|id| !id.is_empty() && !ids.contains(id));
+    history.0.add_lines(&Vec::from_iter(others), ids)?;
     let Found { launch, work, context, .. } = history.whole_launch(row.clone())?;
     Ok(Some(summary::summarise(launch, &work, &Context { is_missing, ..context }, || None)))
-}
-
-fn mentions(line: &[u8], ids: &[impl AsRef<[u8]>]) -> bool {
-    ids.iter().any(|id| memmem::find(line, id.as_ref()).is_some())
 }
 
 /// How many journals there are beside the history at `path`.

@@ -59,7 +59,7 @@ impl LaunchRow {
             coverage,
             notes,
             counted: count(row, 14)?,
-            failed: row.get::<_, Option<i64>>(15)?.map(i64::unsigned_abs),
+            failed: count_if_known(row, 15)?,
         };
         Ok(Self { id: row.get(0)?, launch, journal: row.get(16)?, ended_order: row.get(17)? })
     }
@@ -145,8 +145,8 @@ fn read_request(row: &Row) -> Result<Request> {
         sequence: row.get::<_, i64>(2)?.try_into().ok(),
         fingerprint: row.get(3).map(i64::cast_unsigned)?,
         tags: Arc::new(tags),
-        hour_tokens: row.get::<_, Option<i64>>(11)?.map(i64::unsigned_abs),
-        duration_ms: row.get::<_, Option<i64>>(12)?.map(i64::unsigned_abs),
+        hour_tokens: count_if_known(row, 11)?,
+        duration_ms: count_if_known(row, 12)?,
         turn: row.get(13)?,
         totals: figures(row, 14)?,
     })
@@ -165,16 +165,20 @@ pub fn all<T>(
 /// The four token counts and the cost. By position, since looking a name up takes longer than
 /// reading its value.
 pub fn figures(row: &Row, first: usize) -> Result<Totals> {
-    let tokens = |place| count(row, first + place);
-    Ok(Totals::of_request([tokens(0)?, tokens(1)?, tokens(2)?, tokens(3)?], row.get(first + 4)?))
+    let at = |place| count(row, first + place);
+    Ok(Totals::of_request([at(0)?, at(1)?, at(2)?, at(3)?], Usd(at(4)?.into())))
 }
 
 pub fn signed(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-pub fn count(row: &Row, column: usize) -> rusqlite::Result<u64> {
-    row.get(column).map(i64::unsigned_abs)
+pub fn count(row: &Row, column: usize) -> Result<u64> {
+    Ok(row.get_ref(column)?.as_i64()?.unsigned_abs())
+}
+
+pub fn count_if_known(row: &Row, column: usize) -> Result<Option<u64>> {
+    Ok(row.get_ref(column)?.as_i64_or_null()?.map(i64::unsigned_abs))
 }
 
 pub fn text<'a>(row: &'a Row, column: usize) -> Result<&'a str> {

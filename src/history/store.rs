@@ -9,13 +9,17 @@ use std::time::Duration;
 use std::{fs, mem};
 
 use anyhow::{Context, Result};
+use memchr::memmem;
 use rusqlite::{Connection, Params};
 
 use super::journal::{self, Entry, Journal};
-use super::rows::{self, LaunchRow, NO_LAUNCH};
+use super::rows::{self, LaunchRow, NO_LAUNCH, count};
 use super::{file, sums};
 use crate::analysis::rates::KnownRates;
 use crate::model::{Code, Launch, Progress, Request, Work};
+
+/// Every line holds this.
+pub const ALL_LINES: &[&str] = &[""];
 
 pub struct Store {
     pub file: Connection,
@@ -80,12 +84,17 @@ impl Store {
             || self.file.prepare(stale)?.exists([])?)
     }
 
-    /// Adds the journals' lines that are wanted. The sums know nothing of them until `renew_sums`.
-    pub fn add_lines(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
+    /// Adds the journals' lines that hold one of `wanted` and none of `unwanted`. The sums know
+    /// nothing of them until `renew_sums`.
+    pub fn add_lines(&mut self, wanted: &[&str], unwanted: &[&str]) -> Result<()> {
+        let holds = |text: &[u8], ids: &[&str]| {
+            ids.iter().any(|id| memmem::find(text, id.as_bytes()).is_some())
+        };
         for place in 0..self.journals.len() {
             let Journal { name, news, .. } = &mut self.journals[place];
             let (name, news) = (name.clone(), mem::take(news));
-            for line in journal::lines(&news).filter(|line| is_wanted(line)) {
+            let lines = journal::lines(if holds(&news, wanted) { &news } else { &[] });
+            for line in lines.filter(|line| holds(line, wanted) && !holds(line, unwanted)) {
                 let Some(Entry { launch, work }) = journal::decode(line) else {
                     self.journals[place].has_bad_line = true;
                     continue;
@@ -170,10 +179,10 @@ impl Store {
             }
         }
         for LaunchRow { id, launch, .. } in self.changed.values_mut() {
-            let held = "SELECT ifnull(sum(requests), 0) FROM temp.usage WHERE launch = ?";
-            let held =
-                self.file.prepare_cached(held)?.query_row([*id], |row| rows::count(row, 0))?;
-            launch.compare_with_history(held);
+            let select = "SELECT ifnull(sum(requests), 0) FROM temp.usage WHERE launch = ?";
+            launch.compare_with_history(
+                rows::all(&self.file, select, [*id], |row| count(row, 0))?[0],
+            );
         }
         Ok(())
     }
@@ -234,7 +243,7 @@ impl Store {
 
     /// Brings the file up to date, with every line of the journals in it once.
     pub fn take_in(&mut self) -> Result<()> {
-        self.add_lines(|_| true)?;
+        self.add_lines(ALL_LINES, &[])?;
         self.renew_sums()?;
         sums::for_each_table(&self.file, sums::SAVE)?;
         self.save()?;

@@ -9,12 +9,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rusqlite::{Connection, params};
 
-use super::rows::{all, count, figures, signed, text};
+use super::rows::{all, count, count_if_known, figures, signed, text};
 use crate::analysis::rates::KnownRates;
 use crate::analysis::rebuilds::assess;
 use crate::analysis::spending::Spending;
 use crate::model::report::Cell;
-use crate::model::{Bill, Cause, Finding, HourCache, Subject, Thread, Totals, Work};
+use crate::model::{Bill, Cause, Finding, HourCache, Subject, Thread, Totals, Usd, Work};
 
 /// Every launch with sums is in `usage`, so `SAVE` drops that last.
 pub const TABLES: [&str; 3] = ["rebuilds", "hour_cache", "usage"];
@@ -148,15 +148,15 @@ pub fn read(
     all(file, &select("usage", &columns), within, |row| {
         let (requests, large_requests) = (count(row, 3)?, count(row, 4)?);
         let cell = Cell {
-            quarter_ms: row.get(0)?,
+            quarter_ms: row.get_ref(0)?.as_i64()?,
             session: if with_ids { text(row, 12)? } else { "" },
             agent: if with_ids { text(row, 13)? } else { "" },
             source: text(row, 1)?,
             model: text(row, 2)?,
             totals: Totals { requests, large_requests, ..figures(row, 7)? },
-            rebuilds: row.get::<_, Option<_>>(5)?.unwrap_or_default(),
+            rebuilds: Usd(count_if_known(row, 5)?.unwrap_or(0).into()),
             // Format 1 could not tell.
-            unknown: row.get::<_, Option<i64>>(6)?.map_or(requests, i64::unsigned_abs),
+            unknown: count_if_known(row, 6)?.unwrap_or(requests),
         };
         visit(&cell, &spending.add(&cell));
         Ok(())

@@ -81,13 +81,13 @@ impl Totals {
 
 impl AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
-        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
-        add(&mut self.requests, other.requests);
-        add(&mut self.large_requests, other.large_requests);
-        add(&mut self.input_tokens, other.input_tokens);
-        add(&mut self.output_tokens, other.output_tokens);
-        add(&mut self.cache_read_tokens, other.cache_read_tokens);
-        add(&mut self.cache_creation_tokens, other.cache_creation_tokens);
+        self.requests += other.requests;
+        self.large_requests += other.large_requests;
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
+        self.cache_creation_tokens =
+            self.cache_creation_tokens.saturating_add(other.cache_creation_tokens);
         self.cost += other.cost;
     }
 }
