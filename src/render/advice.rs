@@ -1,7 +1,7 @@
 //! The switches and what would help, in the same words for every output. Backticks mark commands.
 
+use super::bill::{caution, summaries_lead};
 use super::figures::{counted, money, money_if_known, percent, tokens};
-use super::summary::{caution, summaries_lead};
 use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{names, report};
 use crate::analysis::advice::{Advice, MIN_REQUESTS, Objection, Rating};

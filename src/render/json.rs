@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use super::bill::guessed_price;
 use super::report::{cautions, dimension_name, gaps_and_cautions, raw_name};
-use super::summary::guessed_price;
 use super::{advice, names};
 use crate::analysis::advice::{Advice, Rating};
 use crate::analysis::report::{Group, Report};

@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use jiff::tz::TimeZone;
 
 use super::figures::{counted, money, money_if_known, tokens};
-use super::summary::{self, hidden_table};
 use super::table::Table;
 use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
-use super::{advice, names};
+use super::{advice, bill::hidden_table, names, summary};
 use crate::analysis::summary::matters;
 use crate::model::report::Detail;
 use crate::model::{Finding, Launch, Subject, Summary, Thread, Usd};

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::bill::hidden_share;
 use super::figures::{counted, grouped, money_if_known};
 use super::names;
-use super::summary::hidden_share;
 use super::table::Table;
 use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
 use crate::model::report::{Listed, Scope};

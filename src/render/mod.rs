@@ -2,6 +2,7 @@
 //! or an escaper.
 
 pub mod advice;
+mod bill;
 pub mod doctor;
 pub mod json;
 pub mod last;

@@ -6,8 +6,8 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::bill::{hidden_share, hidden_table};
 use super::figures::{counted, money, money_if_known, percent};
-use super::summary::{hidden_share, hidden_table};
 use super::table::{Line, Table};
 use super::text::{BOLD, inert, sections};
 use super::{advice, names, report};

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use clap::ValueEnum;
 use jiff::{Timestamp, ToSpan};
 
+use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
+use super::bill::{hidden_share, source_style, what_is_unknown};
 use super::figures::{counted, percent};
 use super::names;
-use super::summary::{caution, figure_cells, guessed_price, headline, hidden_table};
-use super::summary::{hidden_share, source_style, what_is_unknown};
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
 use crate::analysis::report::{Group, Grouping, LaunchCount, Report};
