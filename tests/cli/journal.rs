@@ -210,9 +210,11 @@ fn a_launch_does_not_write_to_the_database() {
 fn journals_reach_the_database_without_any_command() {
     let sandbox = Sandbox::new();
     (0..32).for_each(|_| drop(sandbox.launch(&[], &numbered(0))));
-    eventually("the archiving", || (journals(&sandbox).len() <= 1).then_some(()));
+    let next = sandbox.hold(&[]);
+    eventually("the catching up", || (journals(&sandbox).len() <= 1).then_some(()));
     let database = Connection::open(sandbox.path(FILE)).unwrap();
     assert_eq!(database.query_row("SELECT count(*) FROM requests", [], |row| row.get(0)), Ok(32));
+    next.finish();
 }
 
 #[test]
