@@ -201,7 +201,7 @@ pub fn list(out: impl Write, list: &[Listed], scope: &Scope) -> io::Result<()> {
             "launch": launch.id,
             "kind": launch.kind,
             "started": time(launch.started_ms),
-            "ended": launch.heard_ms.filter(|_| !launch.is_running()).map(time),
+            "ended": if launch.is_running() { None } else { launch.heard_ms.map(time) },
             "project": launch.project,
             "sessions": sessions,
             "running": launch.is_running(),
