@@ -14,7 +14,7 @@ use crate::render::mitigations::describe;
 use crate::shell::Shell;
 
 const USAGE: &str = "claude-metered [OPTIONS] [CLAUDE'S ARGUMENTS]
-       claude-metered meter <COMMAND>";
+       claude-metered [meter] <COMMAND>";
 
 const ENVIRONMENT: &str = "Environment (a flag wins over its variable):
   CLAUDE_METERED_MITIGATE   Like --mitigate
@@ -213,9 +213,7 @@ pub enum ReportFormat {
 #[derive(Debug, Parser)]
 pub enum Internal {
     /// Keep receiving for background work
-    Keep,
-    /// Take the journals into history
-    Archive,
+    Keep { client: PathBuf },
     /// Stand in for the client in `meter demo`
     Replay,
     /// Rewrite the user's old alias, for the shell integration

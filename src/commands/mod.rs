@@ -16,10 +16,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory};
 
+use crate::claude::finding;
 use crate::claude::mitigations::names;
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
 use crate::history::History;
-use crate::launch::{archive, keeper};
+use crate::launch::keeper;
 use crate::process::terminal;
 use crate::render::mitigations;
 use crate::render::text::{Screen, inert};
@@ -56,14 +57,22 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             }
             Command::Demo => demo::run(options),
         },
-        Invocation::Internal(Internal::Keep) => keeper::run().map(|()| ExitCode::SUCCESS),
-        Invocation::Internal(Internal::Archive) => archive::run().map(|()| ExitCode::SUCCESS),
+        Invocation::Internal(Internal::Keep { client }) => {
+            keeper::run(client).map(|()| ExitCode::SUCCESS)
+        }
         Invocation::Internal(Internal::Replay) => demo::replay(),
-        Invocation::Internal(Internal::Alias { text }) => match shell::rewrite_alias(&text) {
-            Some(command) => print(&command),
-            None => Ok(ExitCode::FAILURE),
-        },
+        Invocation::Internal(Internal::Alias { text }) => take_over_alias(&text),
     }
+}
+
+fn take_over_alias(alias: &str) -> Result<ExitCode> {
+    if let Some(command) = shell::rewrite_alias(alias) {
+        return print(&command);
+    }
+    if !finding::path_leads_to_us() {
+        eprintln!("claude-metered: {}\n  {}", shell::OWN_CLAUDE, shell::LINK_LINE);
+    }
+    Ok(ExitCode::FAILURE)
 }
 
 /// Prints an error or a remark on standard error, on one line so that a path in it stays whole.

@@ -1,130 +1,187 @@
-//! The life of the detached copy of ourselves that keeps a port while background work can use it.
+//! The detached copy of ourselves that keeps a port while background work can use it.
+//!
+//! A port moves to a keeper once, at exit or at Ctrl-Z, and never comes back. The keeper gets the
+//! listening socket, so the kernel holds whatever arrives in between. The sessions go through a
+//! link and not a file, because a relay has secrets.
 
-use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::thread;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{self, PathBuf};
 use std::time::Duration;
+use std::{env, mem, thread};
 
 use anyhow::{Context, Result};
 
-use super::handover::{Handover, Return, Terms};
 use super::log;
 use super::meter::Meter;
-use super::port::Port;
+use super::port::{self, Port};
+use super::rows::Own;
 use super::sessions::Sessions;
+use crate::claude::arguments::Mode;
+use crate::claude::client::Client;
+use crate::claude::service;
+use crate::claude::variables::{CONFIG_DIR, INTERNAL, is_telemetry};
 use crate::history::History;
-use crate::model::{Code, Launch, Progress};
-use crate::otlp::{Sockets, Stop};
-use crate::process::{self, Link, detach};
+use crate::model::{Code, Note, Progress, Work};
+use crate::otlp::Collector;
+use crate::process::{self, detach, detach::Link};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// A keeper may have to wait for the client's answers, a collector and the disk.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// The variables that may hold a relative path.
+const PATHS: [&str; 3] = [CONFIG_DIR, "CLAUDE_METERED_DATA_DIR", log::VARIABLE];
 
-pub fn run() -> Result<()> {
+/// Moves the port to a keeper, and returns once that has taken over. The launch's own work goes on
+/// in the processes `pids`.
+pub(super) fn start(
+    client: &Client,
+    sessions: &mut Sessions,
+    port: &TcpListener,
+    pids: &[u32],
+) -> Result<Link> {
+    // Our environment tells the keeper what the service's would be without us.
+    let mut command = detach::command(&[INTERNAL, "keep"])?;
+    command.arg(&client.path);
+    for name in PATHS {
+        command.envs(env::var_os(name).and_then(|path| Some((name, path::absolute(path).ok()?))));
+    }
+    // But the service of another launch knows nothing of a collector that only our shell names.
+    if sessions.own.is_none() && sessions.collector.is_none() {
+        let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        names.filter(|name| is_telemetry(name)).for_each(|name| _ = command.env_remove(name));
+    }
+    let mut link = detach::spawn(command, port.try_clone()?.into())?;
+    let answer = link.send(&(&*sessions, pids)).and_then(|()| link.receive::<u32>(PATIENCE));
+    log::write(format_args!("keeper: {answer:?}"));
+    answer?;
+    (sessions.port, sessions.workers, sessions.accounts) = Default::default();
+    Ok(link)
+}
+
+/// At Ctrl-Z. Sessions that go on meanwhile would drop their events if nobody answered.
+pub(super) fn start_if_shared(meter: &mut Meter, client: u32) -> Option<Link> {
+    let is_tmux = meter.sessions().own.as_ref()?.mode == Mode::Tmux;
+    if !is_tmux && !meter.sessions().port.as_mut()?.is_shared() {
+        return None;
+    }
+    let listener = meter.stop()?;
+    let started = start(&meter.client, &mut meter.sessions(), &listener, &[client]);
+    started.inspect_err(|_| meter.resume(listener)).ok()
+}
+
+/// After `start_if_shared`, fetches what the launch's own client has done since.
+pub(super) fn collect(mut link: Link, mut own: Own, pids: &[u32]) -> Own {
+    let answer = link.send(&pids).and_then(|()| link.receive::<(Own, Work)>(PATIENCE));
+    let Ok((newer, more_work)) = answer else {
+        own.ledger.launch.add_note(Code::ReceiverFailed.into());
+        return own;
+    };
+    own.work.append(more_work);
+    Own { work: own.work, ..newer }
+}
+
+/// Finds a new keeper for each port that has lost its holder while its service runs.
+pub(super) fn recover(client: &Client, relay: Option<&Collector>) {
+    for port in Port::abandoned().into_iter().filter(Port::is_of_our_config) {
+        // Only a launch with the same collector can pass the logs on as before.
+        let collector = if port.relay.is_empty() { None } else { relay.cloned() };
+        if !port.serves_running_service() {
+            port.release();
+        } else if port.relay == port::fingerprint(collector.as_ref())
+            && let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port))
+        {
+            let mut sessions = Sessions { port: Some(port), collector, ..Sessions::default() };
+            let _ = start(client, &mut sessions, &listener, &[]);
+        }
+    }
+}
+
+/// The keeper's life.
+pub fn run(client: PathBuf) -> Result<()> {
     process::platform::show_as(c"claude-metered");
-    let mut link = detach::attach()?;
-    let (message, descriptors) = link.receive(None)?;
-    let Handover::<Sessions> { mut sessions, terms, log_path } = serde_json::from_slice(&message)?;
-    let Terms { own_processes, is_loan } = terms;
-    log::start(log_path);
+    let (listener, mut link) = detach::attach()?;
+    let (mut sessions, mut pids): (Sessions, Vec<u32>) = link.receive(PATIENCE)?;
+    log::start();
     sessions.port.as_mut().context("no port")?.save();
-    if own_processes.is_empty() {
+    if pids.is_empty() {
         sessions.own = None;
     }
-    // A loan may be one of many short ones, which should leave no journal.
-    if !is_loan {
-        sessions.claim_rows();
-    }
-    let mut keeper = Keeper { meter: Meter::new(sessions), saved: HashMap::new() };
-    keeper.meter.listen(Sockets::from_descriptors(descriptors).context("no socket")?)?;
-    link.send(&[], &[])?;
+    let mut meter = Meter::new(sessions, Client::at(client), true);
+    // Before the launcher lets go of its journal, or its running rows would read as killed.
+    meter.sessions().save_own(Progress::running_here());
+    meter.sessions().save_workers(true);
+    meter.resume(listener.into());
+    link.send(&std::process::id())?;
 
-    if is_loan && keeper.is_recalled(&mut link) {
-        return keeper.give_back(link);
+    if let Some(later_pids) = await_launcher(&mut meter, link) {
+        pids = later_pids;
     }
-    keeper.stay_while_needed(&own_processes)
+    let mut is_needed = true;
+    while is_needed {
+        thread::sleep(CHECK_INTERVAL);
+        let has_own_work = pids.iter().any(|pid| process::is_alive(*pid));
+        let by_files = meter.sessions().is_needed();
+        is_needed =
+            has_own_work || by_files.unwrap_or_else(|| service::has_live_session(&meter.client));
+        if !is_needed {
+            meter.sessions().port.iter().for_each(Port::release);
+            meter.stop();
+            meter.sessions().settle_accounts(false);
+        }
+        if !has_own_work {
+            end_own_work(&mut meter.sessions());
+        }
+        meter.sessions().save_workers(is_needed);
+    }
+    let closed = meter.sessions().journal.close();
+    log::write(format_args!("the keeper ends: {closed:?}"));
+    closed?.map_or(Ok(()), |path| History::catch_up(&path))
 }
 
-struct Keeper {
-    meter: Meter,
-    /// What history has been told of each background session.
-    saved: HashMap<String, Launch>,
+/// A launcher that was only suspended asks for its own figures when its client has ended. Returns
+/// the processes in which its work goes on even then.
+fn await_launcher(meter: &mut Meter, mut link: Link) -> Option<Vec<u32>> {
+    let pids: Vec<u32> = loop {
+        match link.receive(CHECK_INTERVAL) {
+            Ok(pids) => break pids,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                meter.sessions().save_workers(true)
+            }
+            Err(_) => {
+                let mut sessions = meter.sessions();
+                let own = sessions.own.as_mut().filter(|own| own.mode == Mode::Interactive)?;
+                own.ledger.launch.add_note(Code::LauncherKilled.into());
+                return None;
+            }
+        }
+    };
+    // As at the exit of a launcher, so that the figures have every export and its fate.
+    let listener = meter.stop();
+    let mut sessions = meter.sessions();
+    sessions.settle_accounts(true);
+    let work = sessions.own.as_mut().map(|own| mem::take(&mut own.work));
+    if pids.is_empty() {
+        sessions.save_own(Progress::Ended);
+    }
+    let _ = link.send(&(&sessions.own, work));
+    sessions.own.take_if(|_| pids.is_empty());
+    drop(sessions);
+    meter.resume(listener?);
+    Some(pids)
 }
 
-impl Keeper {
-    /// Waits for the end of a loan. False if the launcher has been killed.
-    fn is_recalled(&mut self, link: &mut Link) -> bool {
-        loop {
-            match link.receive(Some(CHECK_INTERVAL)) {
-                Ok(_) => return true,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => self.save_changes(true),
-                Err(_) => break,
-            }
-        }
-        let sessions = &mut *self.meter.sessions();
-        if let Some(own) = sessions.own.as_ref().filter(|own| own.runs_session) {
-            sessions.ledgers.launch(&own.launch).add_note(Code::LauncherKilled.into());
-        } else {
-            sessions.own = None;
-        }
-        sessions.claim_rows();
-        false
-    }
-
-    fn give_back(mut self, mut link: Link) -> Result<()> {
-        let sockets = self.meter.stop_listening(Stop::Pause).context("the receiver crashed")?;
-        let mut sessions = self.meter.sessions();
-        let (own_work, has_journal) = sessions.ledgers.own_share();
-        let message = serde_json::to_vec(&Return { sessions: &*sessions, own_work, has_journal })?;
-        link.send(&message, &sockets.into_descriptors())?;
-        // The launcher hangs up once it holds its own locks, and only then may ours go.
-        let _ = link.receive(None);
-        let _ = sessions.ledgers.close();
-        drop(sessions);
-        self.meter.await_relays();
-        Ok(())
-    }
-
-    fn stay_while_needed(mut self, own_processes: &[u32]) -> Result<()> {
-        let mut is_needed = true;
-        while is_needed {
-            thread::sleep(CHECK_INTERVAL);
-            let has_own_work = own_processes.iter().any(|pid| process::is_alive(*pid));
-            is_needed = has_own_work || self.meter.sessions().needs_port();
-            if !is_needed {
-                self.meter.sessions().port.iter().for_each(Port::release);
-                self.meter.stop_listening(Stop::Exit);
-                self.meter.sessions().settle_accounts(false);
-            }
-            if !has_own_work {
-                end_own_launch(&mut self.meter.sessions());
-            }
-            self.save_changes(is_needed);
-        }
-        let closed = self.meter.sessions().ledgers.close();
-        log::write(format_args!("the keeper ends: {closed:?}"));
-        closed.ok().flatten().map_or(Ok(()), |path| History::catch_up(&path))
-    }
-
-    fn save_changes(&mut self, stays: bool) {
-        let mut sessions = self.meter.sessions();
-        for launch in sessions.background(stays.then(std::process::id)) {
-            if self.saved.get(&launch.id) != Some(&launch) {
-                self.saved.insert(launch.id.clone(), launch.clone());
-                sessions.ledgers.save(launch);
-            }
+fn end_own_work(sessions: &mut Sessions) {
+    let has_file = sessions.port.as_ref().is_some_and(|port| port.access.is_in_settings);
+    let has_moved = sessions.workers.values().any(|w| w.for_history(Progress::Ended).is_some());
+    if let Some(Own { ledger, .. }) = &mut sessions.own {
+        ledger.launch.remove_notes(|note| note.code == Code::Background);
+        // Only this launch's client has the port's settings file, so any session with it is its.
+        if has_file && has_moved {
+            let text = "Work went on in background sessions. `claude-metered meter list` has them.";
+            ledger.launch.add_note(Note::new(Code::Background, text));
         }
     }
-}
-
-/// Only this launch's client has the port's settings file, so any session that was heard is its.
-fn end_own_launch(sessions: &mut Sessions) {
-    let Some(own) = sessions.own.take() else { return };
-    let has_file = sessions.port.as_ref().is_some_and(|port| port.is_in_settings);
-    let moved: Vec<String> = sessions.background(None).into_iter().map(|row| row.id).collect();
-    let launch = sessions.ledgers.launch(&own.launch);
-    launch.remove_notes(|note| note.code == Code::Background);
-    if has_file && !moved.is_empty() {
-        launch.add_note(super::follow_up::background(&moved, &[], Some(&own.launch)));
-    }
-    sessions.ledgers.save(sessions.ledgers.standing(&own.launch, Progress::Ended));
+    sessions.save_own(Progress::Ended);
+    sessions.own = None;
 }

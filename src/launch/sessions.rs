@@ -1,269 +1,222 @@
-//! Counts each event once: for the launch, or for the background session that sent it.
-//!
-//! Every session of a service reports to the launch that started it, whoever started the session.
-//! So while a service may know our port, the client is asked what each new session is.
+//! Counts each event once, for its row, and gives it to history.
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::path::PathBuf;
 
-use hyper::HeaderMap;
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::foreground::Foreground;
-use super::ledgers::Ledgers;
 use super::log;
 use super::port::Port;
-use super::routes::{First, Routes};
-use crate::claude::client::Client;
-use crate::claude::service::{self, Session};
-use crate::model::{Batch, Code, Event, Kind, Launch, LaunchKind, Note, Progress};
-use crate::otlp::{Account, Delivery, Target, Trouble};
+use super::rows::{Evidence, Own, Owner, Worker};
+use crate::analysis::{Ledger, Seen};
+use crate::claude::arguments::Mode;
+use crate::claude::service::Listed;
+use crate::history::{self, Entry, Recorder};
+use crate::model::figures::counted;
+use crate::model::{Batch, Code, Event, Launch, Note, Progress, Work};
+use crate::otlp::{Account, Collector, Delivery, Target};
 use crate::process;
 
-#[derive(Serialize, Deserialize)]
+/// All of it but the journal can move to a keeper.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Sessions {
-    pub ledgers: Ledgers,
-    pub client: Client,
     /// `None` for a launch that receives nothing itself.
     pub port: Option<Port>,
     /// `None` once the launch's own work has ended.
-    pub own: Option<Foreground>,
-    pub routes: Routes,
+    pub own: Option<Own>,
+    /// That of the launch's own client.
+    pub collector: Option<Collector>,
     /// Those of the relays, while no receiver runs.
     pub accounts: Vec<Account>,
-    /// The background sessions, by the id of their ledgers.
-    workers: BTreeMap<String, Worker>,
-    /// The ledger of each background session id. `/clear` gives one session several.
-    ledger_ids: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Worker {
-    /// The service starts some ahead of need. History does not show them.
-    Spare,
-    Working {
-        pid: Option<u32>,
-    },
+    /// The background sessions, by their first id.
+    pub workers: BTreeMap<String, Worker>,
+    /// The first id that belongs to each id of a background session.
+    pub first_ids: BTreeMap<String, String>,
+    pub seen: Seen,
+    #[serde(skip)]
+    pub journal: Journal,
 }
 
 impl Sessions {
-    pub fn new(
-        ledgers: Ledgers,
-        client: Client,
-        port: Option<Port>,
-        own: Option<Foreground>,
-    ) -> Self {
-        Self {
-            ledgers,
-            client: client.for_any_folder(),
-            port,
-            own,
-            routes: Routes::default(),
-            accounts: Vec::new(),
-            workers: [].into(),
-            ledger_ids: [].into(),
+    /// Whether only the client's list of sessions can tell whose event this is.
+    pub fn is_in_question(&mut self, event: &Event) -> bool {
+        if let Some(worker) = self.worker(&event.session) {
+            return worker.has_changed(event) || !worker.is_routed;
         }
+        let Some(own) = &self.own else { return true };
+        if own.mode == Mode::Print || own.heard.sessions.contains(&event.session) {
+            return false;
+        }
+        // The service's files may have moved, so the first two signs count without them.
+        own.mode == Mode::Service
+            || (own.starter.is_exact && own.is_second_process(event))
+            || self.port.as_mut().is_some_and(Port::is_shared)
     }
 
-    /// Counts an export, and says which collector would have got it.
-    pub fn accept(&mut self, delivery: Delivery<Batch>, headers: &HeaderMap) -> Option<Target> {
-        // An export comes from one process, and so from one session.
-        let first = delivery.iter().flatten().find_map(|batch| batch.events.first());
-        let sender = first.map(|event| event.session.clone());
-        match delivery {
-            Ok(batches) => batches.into_iter().for_each(|batch| self.accept_batch(batch, headers)),
-            Err(cause) => {
-                log::write(format_args!("refused an export: {cause}"));
-                for id in self.open_ledgers() {
-                    self.ledgers.record_refusal(&id, cause);
-                }
-            }
-        }
-        self.ledgers.save_requests();
-        match sender {
-            Some(session) => self.routes.of(self.ledger_ids.get(&session).map_or("", |id| id)),
-            None => self.routes.common(),
-        }
+    pub fn worker(&mut self, session: &str) -> Option<&mut Worker> {
+        self.workers.get_mut(self.first_ids.get(session)?)
     }
 
-    fn accept_batch(&mut self, Batch { version, events, unreadable }: Batch, headers: &HeaderMap) {
-        log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
-        let has_ended =
-            self.own.as_ref().and_then(|own| own.pid).is_some_and(|pid| !process::is_alive(pid));
-        for event in events {
-            if self.ledgers.is_new(&event) {
-                let id = self.ledger_for(&event);
-                if let Some(own) = self.own.as_mut().filter(|own| has_ended && own.launch == id) {
-                    own.was_heard_late = true;
+    /// Returns when the journal has the events.
+    pub fn count(&mut self, delivery: Delivery<Batch>, listing: &[Listed]) {
+        let batches = delivery.unwrap_or_else(|cause| {
+            log::write(format_args!("refused an export: {cause}"));
+            self.open_ledgers().for_each(|ledger| ledger.record_refusal(cause.to_owned()));
+            Vec::new()
+        });
+        let (now_ms, mut news) = (Timestamp::now().as_millisecond(), BTreeMap::new());
+        for Batch { version, events, unreadable } in batches {
+            log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
+            for event in events {
+                if self.seen.insert(event.fingerprint) {
+                    let owner = self.record(&event, &version, listing);
+                    news.entry(owner).or_insert_with(Work::default).add(event, now_ms);
                 }
-                if self.workers.contains_key(&id) {
-                    self.find_route(&id, First { event: &event, headers });
-                }
-                self.ledgers.record(&id, event, &version);
+            }
+            if unreadable > 0 {
+                self.open_ledgers().for_each(|ledger| ledger.record_unreadable(unreadable));
             }
         }
-        if unreadable > 0 {
-            for id in self.open_ledgers() {
-                self.ledgers.record_unreadable(&id, unreadable);
+        let running = Progress::running_here();
+        for (owner, work) in news {
+            if let Owner::Background(id) = owner {
+                self.journal.add(self.workers[&id].for_history(running), work);
+            } else if let Some(own) = &mut self.own {
+                let ends_with_client = matches!(own.mode, Mode::Print | Mode::Interactive);
+                own.heard.is_late |= ends_with_client && !process::is_alive(own.starter.pid);
+                own.work.append(self.journal.add(own.for_history(running), work));
             }
         }
     }
 
-    /// Each process reads its settings when it starts.
-    fn find_route(&mut self, id: &str, first: First) {
-        if first.event.sequence != Some(0) && self.routes.knows(id) {
-            return;
+    fn record(&mut self, event: &Event, version: &str, listing: &[Listed]) -> Owner {
+        // An ended background session can go on in a terminal, under the same id.
+        let listed = listing.iter().filter(|session| session.session_id == event.session);
+        let listed = listed.max_by_key(|session| session.pid.is_some());
+        let owner = self.owner_of(event, listed);
+        if let Owner::Background(id) = &owner {
+            self.first_ids.insert(event.session.clone(), id.clone());
+            let worker = self.workers.entry(id.clone()).or_insert_with(|| Worker::new(id));
+            if worker.record(event, version, listed) {
+                log::write(format_args!("background session {id} is at work"));
+                self.port.iter_mut().for_each(Port::confirm);
+            }
+        } else if let Some(own) = &mut self.own {
+            own.record(event, version);
         }
-        if let Err(note) = self.routes.find(id, first, &self.client) {
-            let launch = self.ledgers.launch(id);
-            launch.remove_notes(|other| *other == note);
-            launch.add_note(note);
+        owner
+    }
+
+    fn owner_of(&mut self, event: &Event, listed: Option<&Listed>) -> Owner {
+        let (session, own) = (&event.session, self.own.as_ref());
+        if let Some(id) = self.first_ids.get(session) {
+            return Owner::Background(id.clone());
+        } else if own.is_some_and(|own| own.heard.sessions.contains(session)) {
+            return Owner::Launch;
+        }
+        let workers = self.workers.iter().map(|(id, w)| (&**id, w.ledger.is_continued_by(event)));
+        let evidence = Evidence {
+            session,
+            mode: own.map(|own| own.mode),
+            is_second_process: own.is_some_and(|own| own.is_second_process(event)),
+            is_shared: self.port.as_mut().is_some_and(Port::is_shared),
+            listed,
+            workers: workers.collect(),
+        };
+        evidence.owner()
+    }
+
+    /// Where the export of this session goes. One that names none could be anybody's.
+    pub fn target_of(&mut self, session: Option<&str>) -> Option<Target> {
+        let own = self.collector.clone().map(|collector| Target { collector, encoding: None });
+        match session {
+            Some(session) => self.worker(session).map_or(own, |worker| worker.target.clone()),
+            None if self.workers.values().all(|w| w.collector() == self.collector.as_ref()) => own,
+            None => None,
         }
     }
 
-    pub fn note_for_all(&mut self, note: &Note) {
-        for id in self.open_ledgers() {
-            self.ledgers.launch(&id).add_note(note.clone());
-        }
+    /// Those that a lost export may have been meant for.
+    fn open_ledgers(&mut self) -> impl Iterator<Item = &mut Ledger> {
+        let open = self.workers.values_mut().filter(|worker| worker.is_alive() != Some(false));
+        open.map(|worker| &mut worker.ledger).chain(self.own.iter_mut().map(|own| &mut own.ledger))
     }
 
-    /// Tells each session what its collector has missed. With `has_keeper`, what still waits for
-    /// another attempt is left to that.
-    pub fn settle_accounts(&mut self, has_keeper: bool) {
+    pub fn note_receiver_failure(&mut self) {
+        self.open_ledgers().for_each(|ledger| ledger.launch.add_note(Code::ReceiverFailed.into()));
+    }
+
+    /// Tells each session what its collector has missed. With `goes_on`, what still waits for
+    /// another attempt is left to the next receiver.
+    pub fn settle_accounts(&mut self, goes_on: bool) {
         for mut account in mem::take(&mut self.accounts) {
-            if has_keeper {
+            if goes_on {
                 self.accounts.push(account.split_off_unsent());
             }
-            let Some(Trouble { lost, exports, cause }) = account.trouble() else { continue };
-            let (address, exports) =
-                (&account.collector, crate::model::figures::counted(exports, "export"));
-            let text =
-                format!("Your collector at {address} did not take {lost} of {exports}: {cause}.");
-            let note = Note::new(Code::Collector, text);
-            for id in self.workers.keys().chain(self.own.iter().map(|own| &own.launch)) {
-                if self.routes.of(id).is_some_and(|to| to.collector == account.collector) {
-                    self.ledgers.launch(id).add_note(note.clone());
-                }
+            let (to, lost @ 1..) = (&account.collector, account.missing.len()) else { continue };
+            let all = counted(account.exports, "export");
+            let cause = account.last_failure.as_deref().unwrap_or("it did not answer in time");
+            let text = format!("Your collector at {to} did not take {lost} of {all}: {cause}.");
+            let own = self.own.iter_mut().filter(|_| self.collector.as_ref() == Some(to));
+            let workers = self.workers.values_mut().filter(|worker| worker.collector() == Some(to));
+            for ledger in own.map(|own| &mut own.ledger).chain(workers.map(|w| &mut w.ledger)) {
+                ledger.launch.add_note(Note::new(Code::Collector, &text));
             }
         }
     }
 
-    /// Makes this process the one that history has as receiving. That must come before the last
-    /// one lets go of its journal, or its rows would read as killed.
-    pub fn claim_rows(&mut self) {
-        let own = self.own.iter().filter(|own| own.runs_session);
-        let own = own.map(|own| self.ledgers.standing(&own.launch, Progress::running_here()));
-        let rows: Vec<Launch> = own.chain(self.background(Some(std::process::id()))).collect();
-        for row in rows {
-            self.ledgers.save(row);
+    /// Whether background work may still report. `None` if only the client can tell.
+    pub fn is_needed(&mut self) -> Option<bool> {
+        let is_needed = self.port.as_mut().map_or(Some(false), Port::is_needed);
+        // A session can outlive its service.
+        let has_worker = self.workers.values().any(|worker| worker.is_alive() == Some(true));
+        if has_worker { Some(true) } else { is_needed }
+    }
+
+    /// Tells history how each background session stands, if this process `goes_on` receiving or not.
+    pub fn save_workers(&mut self, goes_on: bool) {
+        for worker in self.workers.values() {
+            let is_running = goes_on && worker.is_alive() != Some(false);
+            let progress = if is_running { Progress::running_here() } else { Progress::Ended };
+            self.journal.add(worker.for_history(progress), Work::default());
         }
     }
 
-    /// The ledgers that a lost export may have been meant for.
-    fn open_ledgers(&self) -> Vec<String> {
-        let open = self.workers.iter().filter(|(_, worker)| worker.is_alive() != Some(false));
-        open.map(|(id, _)| id).chain(self.own.iter().map(|own| &own.launch)).cloned().collect()
-    }
-
-    /// Whether background work may still report. A session can outlive its service.
-    pub fn needs_port(&mut self) -> bool {
-        self.port.as_mut().is_some_and(Port::is_needed)
-            || self.workers.values().any(|worker| worker.is_alive() == Some(true))
-    }
-
-    /// How each background session stands. `keeper` is the process that goes on receiving.
-    pub fn background(&self, keeper: Option<u32>) -> Vec<Launch> {
-        let working = self.workers.iter().filter(|(_, worker)| **worker != Worker::Spare);
-        let launches = working.map(|(id, worker)| {
-            let progress = match (keeper, worker.is_alive()) {
-                (None, _) | (_, Some(false)) => Progress::Ended,
-                (Some(pid), _) => Progress::Running { pid },
-            };
-            self.ledgers.standing(id, progress)
-        });
-        launches.collect()
-    }
-
-    fn ledger_for(&mut self, event: &Event) -> String {
-        let is_request = matches!(event.kind, Kind::Request(_));
-        let known = self.ledger_ids.get(&event.session).cloned();
-        if let Some(id) = known {
-            // A spare has been put to work, or a session has got a new process.
-            if event.sequence == Some(0) || (is_request && self.workers[&id] == Worker::Spare) {
-                self.update_worker(&id, self.look_up(event), is_request);
-            }
-            return id;
-        }
-
-        let is_known = self.own.as_ref().is_some_and(|own| own.sessions.contains(&event.session));
-        let may_be_background = match &mut self.port {
-            Some(port) if !is_known => port.look_for_service(),
-            _ => false,
-        };
-        let listed = if may_be_background { self.look_up(event) } else { None };
-        let continued = self.continued_by(event, listed.as_ref()).filter(|_| may_be_background);
-        if let (Some(own), None) = (&mut self.own, &continued)
-            && (!may_be_background || own.may_have_sent(event, listed.as_ref()))
-        {
-            return own.take_in(event);
-        }
-
-        let id = continued.unwrap_or_else(|| self.open_worker(&event.session));
-        log::write(format_args!("background session {id} has been heard"));
-        self.ledger_ids.insert(event.session.clone(), id.clone());
-        self.update_worker(&id, listed, is_request);
-        id
-    }
-
-    fn look_up(&self, event: &Event) -> Option<Session> {
-        let listed = service::sessions(&self.client)?.into_iter();
-        // An ended background session can go on in a terminal, under the same id.
-        listed.filter(|s| s.session_id == event.session).max_by_key(|s| s.pid.is_some())
-    }
-
-    /// The background session that has only changed its id.
-    fn continued_by(&self, event: &Event, listed: Option<&Session>) -> Option<String> {
-        let continues = |id: &&String| match listed {
-            Some(session) => session.is_background() && id.starts_with(&session.id),
-            None => self.ledgers.is_continued_by(id, event),
-        };
-        self.workers.keys().find(continues).cloned()
-    }
-
-    fn open_worker(&mut self, session: &str) -> String {
-        let now = Timestamp::now();
-        // The user can turn session ids off.
-        let id =
-            if session.is_empty() { Launch::id_from(&now.to_string()) } else { session.into() };
-        let launch = Launch::new(id.clone(), LaunchKind::Background, now.as_millisecond());
-        self.ledgers.open(launch, Vec::new());
-        self.workers.insert(id.clone(), Worker::Spare);
-        id
-    }
-
-    fn update_worker(&mut self, id: &str, listed: Option<Session>, is_request: bool) {
-        if listed.is_none() && !is_request {
-            return;
-        }
-        let (pid, folder) = listed.map_or((None, None), |session| (session.pid, session.cwd));
-        self.workers.insert(id.to_owned(), Worker::Working { pid });
-        if let Some(folder) = folder.filter(|_| self.ledgers.launch(id).folder.is_none()) {
-            self.ledgers.set_folder(id, folder.as_ref());
-        }
-        self.ledgers.save(self.ledgers.standing(id, Progress::running_here()));
-        if let Some(port) = &mut self.port {
-            port.confirm();
-        }
+    pub fn save_own(&mut self, progress: Progress) {
+        let row = self.own.as_ref().and_then(|own| own.for_history(progress));
+        self.journal.add(row, Work::default());
     }
 }
 
-impl Worker {
-    /// `None` if the client did not name its process.
-    fn is_alive(self) -> Option<bool> {
-        match self {
-            Self::Working { pid } => pid.map(process::is_alive),
-            Self::Spare => None,
+/// This process's journal, which is made at the first entry.
+#[derive(Default)]
+pub struct Journal {
+    pub is_on: bool,
+    recorder: Option<Result<Recorder>>,
+    /// What it has been told of each row.
+    rows: BTreeMap<String, Launch>,
+}
+
+impl Journal {
+    /// Writes what is news, and gives the work back.
+    fn add(&mut self, row: Option<Launch>, work: Work) -> Work {
+        let (Some(launch), true) = (row, self.is_on) else { return work };
+        let before = self.rows.insert(launch.id.clone(), launch.clone());
+        let is_news = !work.is_empty() || before.as_ref() != Some(&launch);
+        let (entry, start) = (Entry { launch, work }, || Ok(Recorder::start(&history::path()?)?));
+        if is_news && let Ok(recorder) = self.recorder.get_or_insert_with(start) {
+            recorder.record(&entry);
         }
+        entry.work
+    }
+
+    /// Returns the history that it is for, unless nothing was stored.
+    pub fn close(&mut self) -> Result<Option<PathBuf>> {
+        let Some(recorder) = self.recorder.take() else { return Ok(None) };
+        recorder?.finish()?;
+        history::path().map(Some)
     }
 }

@@ -7,12 +7,12 @@ use opentelemetry_proto::tonic::{metrics::v1 as metrics, trace::v1 as trace};
 use prost::Message;
 
 use crate::support::events::gzip;
-use crate::support::protobuf::as_protobuf;
+use crate::support::protobuf::{as_protobuf, as_the_collector_writes};
 use crate::support::*;
 
 type Form = fn(&[Record]) -> Vec<u8>;
 
-const FORMS: [(&str, Form); 9] = [
+const FORMS: [(&str, Form); 12] = [
     ("json", |records| line(json(records))),
     ("json, prefixed", |records| prefixed(json(records))),
     ("json, each in zstd", |records| prefixed(zstd(json(records)))),
@@ -22,7 +22,14 @@ const FORMS: [(&str, Form); 9] = [
     ("protobuf by an encoding extension", |records| line(as_protobuf(records))),
     ("protobuf, each in zstd", |records| prefixed(zstd(as_protobuf(records)))),
     ("protobuf in zstd frames", |records| zstd(prefixed(as_protobuf(records)))),
+    ("protobuf, reversed", reversed),
+    ("protobuf, reversed and prefixed", |records| prefixed(reversed(records))),
+    ("protobuf, reversed, each in zstd", |records| prefixed(zstd(reversed(records)))),
 ];
+
+fn reversed(records: &[Record]) -> Vec<u8> {
+    as_the_collector_writes(&as_protobuf(records))
+}
 
 fn json(records: &[Record]) -> Vec<u8> {
     export("2.1.358", records).into_bytes()
@@ -64,30 +71,39 @@ fn read(file: &[u8]) -> (Vec<String>, usize) {
 }
 
 #[test]
-fn every_form_imports_alone_mixed_and_packed_again() {
-    let each = FORMS.map(|(name, form)| [form(&session(name)), form(&session("shared"))].concat());
-    let mixed = each.concat();
-    let whole = [gzip(&mixed), mixed, zstd([&each[0][..], &each[5]].concat())];
-    let cases = each.iter().map(|file| (file, 4)).chain(whole.iter().zip([20, 20, 6]));
-    for (index, (file, requests)) in cases.enumerate() {
-        let sandbox = Sandbox::new();
-        let run = sandbox.meter(&format!("import {}", sandbox.write("file", file)));
-        assert_eq!(run.code(), 0, "case {index}: {run:?}");
-        let total = &sandbox.meter("report --since all --format json").json["total"];
-        assert_eq!(total["requests"], requests, "case {index}");
-        assert_eq!(total["cost_usd"], f64::from(requests) * 0.25, "case {index}");
+fn every_form_imports_as_it_is_and_packed_again() {
+    for (name, form) in FORMS {
+        let file = [form(&session("a")), form(&session("b"))].concat();
+        let mut files = vec![gzip(&file), file.clone()];
+        if !name.contains("zstd") {
+            files.push(zstd(file));
+        }
+        for file in files {
+            let sandbox = Sandbox::new();
+            let run = sandbox.meter(&format!("import {}", sandbox.write("file", file)));
+            assert_eq!(run.code(), 0, "{name}: {run:?}");
+            let total = &sandbox.meter("report --since all --format json").json["total"];
+            assert_eq!(total["requests"], 4, "{name}");
+            assert_eq!(total["cost_usd"], 1.0, "{name}");
+        }
     }
 }
 
 #[test]
-fn an_export_torn_anywhere_costs_only_itself() {
+fn an_export_torn_anywhere_is_reported_and_costs_nothing_before_it() {
     for (name, form) in FORMS {
-        let [a, torn, b, c] = ["a", "torn", "b", "c"].map(|name| form(&session(name)));
+        let [a, torn, b, c] = ["a", "t", "b", "c"].map(|name| form(&session(name)));
         // A tear within a prefix's length of either end takes nothing from the records.
         for cut in 5..torn.len() - 5 {
             for after in [[&b[..], &c].concat(), Vec::new()] {
-                let (sessions, damage) = read(&[&a, &torn[..cut], &after].concat());
-                let expected = if after.is_empty() { &["a"][..] } else { &["a", "b", "c"] };
+                let (mut sessions, damage) = read(&[&a, &torn[..cut], &after].concat());
+                // Protobuf has no checksum, so a tear in the last record may show only afterwards.
+                let is_bare = name.starts_with("protobuf") && !name.contains("zstd");
+                if is_bare && !after.is_empty() && cut > torn.len() / 2 {
+                    sessions.retain(|session| session != "t");
+                }
+                let goes_on = name == "json" && !after.is_empty();
+                let expected = if goes_on { &["a", "c"][..] } else { &["a"] };
                 assert!(sessions == expected && damage > 0, "{name} at {cut}: {sessions:?}");
             }
         }
@@ -95,12 +111,47 @@ fn an_export_torn_anywhere_costs_only_itself() {
 }
 
 #[test]
+fn a_binary_file_stops_at_damage_and_says_what_is_left() {
+    let [a, torn, b] = ["a", "torn", "b"].map(|name| prefixed(as_protobuf(&session(name))));
+    let sandbox = Sandbox::new();
+    let file = sandbox.write("file", [&a, &torn[..100], &b].concat());
+    let run = sandbox.meter(&format!("import {file}"));
+    let left = format!("the last {} bytes were left out", 100 + b.len());
+    assert_eq!(run.code(), 1);
+    assert_holds(&run.stdout, &["added 2 requests"]);
+    assert_holds(&run.stderr, &["after export 1: not a valid export", &left]);
+}
+
+#[test]
+fn a_small_export_that_unpacks_past_the_limit_is_refused() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.write("file", prefixed(zstd(vec![b' '; 65 << 20])));
+    let run = sandbox.meter(&format!("import {file}"));
+    assert_eq!(run.code(), 1);
+    assert_holds(&run.stderr, &["larger than 64 MiB"]);
+}
+
+#[test]
 fn runs_of_nuls_are_no_damage() {
     for (name, form) in FORMS {
         for length in (1..9).chain([1021, (1 << 20) - 2]) {
             let nuls = vec![0; length];
-            let file = [nuls.clone(), form(&session("a")), nuls.clone(), form(&session("b")), nuls];
+            // A stream of zstd frames can have them only at its start.
+            let later = if name.contains("frames") { &[][..] } else { &nuls };
+            let file = [&nuls, &form(&session("a"))[..], later, &form(&session("b")), later];
             assert_eq!(read(&file.concat()), (vec!["a".into(), "b".into()], 0), "{name} {length}");
+        }
+    }
+}
+
+#[test]
+fn no_length_after_nuls_passes_for_another_form() {
+    for (name, form) in FORMS {
+        // Lengths that end in each byte, and that start with a line feed.
+        for padding in (0..256).chain(1800..2600) {
+            let export = form(&[request("sdk", 1.0).with("padding", "x".repeat(padding))]);
+            let file = [&[0; 7], &export[..], &export].concat();
+            assert_eq!(read(&file), (vec!["s1".into(); 2], 0), "{name} {padding}");
         }
     }
 }
@@ -120,7 +171,9 @@ fn a_long_file_reads_across_chunks_and_frames() {
 #[test]
 fn protobuf_metrics_and_traces_are_told_from_logs() {
     let resource = Some(Resource::default());
-    let metric = metrics::Metric { name: "claude_code.cost.usage".into(), ..Default::default() };
+    let (name, unit) = ("claude_code.cost.usage".into(), "USD".into());
+    let data = Some(metrics::metric::Data::Sum(metrics::Sum::default()));
+    let metric = metrics::Metric { name, unit, data, ..Default::default() };
     let scope = metrics::ScopeMetrics { metrics: vec![metric], ..Default::default() };
     let part = metrics::ResourceMetrics {
         resource: resource.clone(),
@@ -128,17 +181,59 @@ fn protobuf_metrics_and_traces_are_told_from_logs() {
         ..Default::default()
     };
     let metrics = metrics::MetricsData { resource_metrics: vec![part] };
-    let span = trace::Span { trace_id: vec![1; 16], span_id: vec![2; 8], ..Default::default() };
+    let span = trace::Span {
+        trace_id: vec![1; 16],
+        span_id: vec![2; 8],
+        name: "claude_code.tool".into(),
+        ..Default::default()
+    };
     let scope = trace::ScopeSpans { spans: vec![span], ..Default::default() };
     let part = trace::ResourceSpans { resource, scope_spans: vec![scope], ..Default::default() };
     let traces = trace::TracesData { resource_spans: vec![part] };
-    let others = [metrics.encode_to_vec(), traces.encode_to_vec()].map(prefixed).concat();
+    let exports = [metrics.encode_to_vec(), traces.encode_to_vec(), as_protobuf(&session("a"))];
 
+    for order in [<[u8]>::to_vec, as_the_collector_writes] {
+        let exports = exports.each_ref().map(|export| prefixed(order(export)));
+        let sandbox = Sandbox::new();
+        let import =
+            |file: &[u8]| sandbox.meter(&format!("import {}", sandbox.write("file", file)));
+        assert_holds(&import(&exports[0]).stderr, &["it holds OTLP metrics"]);
+        assert_holds(&import(&exports[1]).stderr, &["it holds OTLP traces"]);
+        let mixed = import(&exports.concat());
+        assert_eq!((mixed.code(), &*mixed.stderr), (0, ""));
+        assert_holds(&mixed.stdout, &["added 2 requests"]);
+    }
+}
+
+#[test]
+fn a_recording_is_the_same_in_the_collectors_order() {
+    let recorded = include_bytes!("../fixtures/errors-2.1.358.pb");
     let sandbox = Sandbox::new();
-    let alone = sandbox.meter(&format!("import {}", sandbox.write("alone", &others)));
-    assert_holds(&alone.stderr, &["OTLP metrics", "OTLP traces"]);
-    let mixed = sandbox.write("mixed", [others, prefixed(as_protobuf(&session("a")))].concat());
-    assert_eq!(sandbox.meter(&format!("import {mixed}")).code(), 0);
+    sandbox.write("project/collector", prefixed(as_the_collector_writes(recorded)));
+    sandbox.write("project/client", recorded);
+    let run = sandbox.meter("import collector client");
+    assert_eq!(run.code(), 0, "{run:?}");
+    assert_holds(&run.stdout, &["collector: added 6 requests", "client: added 0 requests, 6 al"]);
+}
+
+#[test]
+fn an_archive_gets_a_hint() {
+    let tar = [&b"logs.json"[..], &[0; 248], b"ustar\x0000"].concat();
+    let starts = [
+        ("zip", &b"PK\x03\x04\x14\0"[..]),
+        ("xz", b"\xfd7zXZ\0"),
+        ("bzip2", b"BZh91AY&SY"),
+        ("tar", &gzip(&tar)),
+    ];
+    for (kind, start) in starts {
+        let sandbox = Sandbox::new();
+        sandbox.write("project/logs/packed", start);
+        for path in ["logs/packed", "logs"] {
+            let run = sandbox.meter(&format!("import {path}"));
+            assert_eq!(run.code(), 1);
+            assert_holds(&run.stderr, &[&format!("packed with {kind}: unpack it first")]);
+        }
+    }
 }
 
 #[test]

@@ -95,7 +95,41 @@ fn a_wrong_call_stops_before_the_client() {
 fn a_lone_help_prints_the_clients_and_then_ours() {
     let run = Sandbox::new().metered(&["--help"]).env("STAND_IN", "say the client's help").run();
     assert!(run.stdout.starts_with("the client's help\n"));
-    assert_holds(&run.stdout, &["--mitigate <LIST>", "CLAUDE_METERED_HISTORY=0"]);
+    assert_holds(
+        &run.stdout,
+        &["--mitigate <LIST>", "CLAUDE_METERED_HISTORY=0", "  report ", "  advice "],
+    );
+}
+
+#[test]
+fn a_line_that_is_one_of_our_commands_needs_no_meter() {
+    let sandbox = Sandbox::new();
+    for line in [
+        "report --by day",
+        "last",
+        "advice",
+        "init zsh",
+        "--mitigate=fork list",
+        "init",
+        "report --by dya",
+    ] {
+        let words: Vec<&str> = line.split(' ').collect();
+        let (short, long) = (sandbox.metered(&words).run(), sandbox.meter(line));
+        assert_eq!((short.status, short.stdout), (long.status, long.stdout), "{line}");
+    }
+    assert_holds(&sandbox.metered(&["help"]).run().stdout, &["Commands:", "advice"]);
+    assert_holds(&sandbox.metered(&["help", "report"]).run().stdout, &["--fail-over"]);
+
+    for line in
+        ["-- report", "doctor", "import x", "help me", "list the files", "status -p", "-p last"]
+    {
+        let words: Vec<&str> = line.split(' ').collect();
+        assert_eq!(seen(&sandbox.metered(&words).run()).words(), words);
+    }
+    let link = sandbox.path("link/claude");
+    std::fs::create_dir(sandbox.path("link")).unwrap();
+    std::os::unix::fs::symlink(BINARY, &link).unwrap();
+    assert_eq!(seen(&sandbox.command(link).arg("report").run()).words(), ["report"]);
 }
 
 #[test]
@@ -118,6 +152,37 @@ fn the_client_starts_even_if_the_receiver_cannot() {
     let run = command.args(["-c", script]).env("CLAUDE_METERED_HISTORY", "0").run();
     assert_eq!((run.code(), seen(&run).endpoint()), (0, None));
     assert_holds(&run.stderr, &["not measured: the receiver could not start"]);
+}
+
+#[test]
+fn a_call_that_the_client_refuses_gets_no_word_and_no_row_from_us() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.metered(&["--no-such-flag"]).env("STAND_IN", "exit 1").run();
+    assert_eq!((run.code(), &*run.stderr, sandbox.path("data").exists()), (1, "", false));
+
+    let body = sandbox.write("body", export("2.1.358", &[request("sdk", 1.0)]));
+    let failed = sandbox.metered(&["-p"]).env("STAND_IN", format!("post {body}; exit 1")).run();
+    assert_holds(&failed.stderr, &["agent_summary"]);
+    assert_eq!(sandbox.whole_report().requests(), 1);
+}
+
+#[test]
+fn a_launch_takes_waiting_journals_in_and_clears_up_after_a_killed_one() {
+    let sandbox = Sandbox::new();
+    sandbox.launch(&["-p"], &export("2.1.358", &[request("sdk", 1.0)]));
+    let mut killed = sandbox.hold(&["-p"]);
+    killed.launcher.kill().unwrap();
+    killed.launcher.wait().unwrap();
+    let launch = sandbox.hold(&["-p"]);
+    let has_journal = || {
+        let names = std::fs::read_dir(sandbox.path("data")).unwrap().flatten().map(|f| f.path());
+        names.into_iter().any(|name| name.extension().is_some_and(|ending| ending == "journal"))
+    };
+    eventually("the journal to go", || (!has_journal()).then_some(()));
+    let exists = |held: &Held| std::fs::exists(&held.seen.env["CLAUDE_ENV_FILE"]).unwrap();
+    assert_eq!((exists(&killed), exists(&launch)), (false, true));
+    launch.finish();
+    assert_eq!(sandbox.whole_report().requests(), 1);
 }
 
 #[test]

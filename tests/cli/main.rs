@@ -4,7 +4,9 @@
 mod support;
 
 mod advice;
+mod attribution;
 mod background;
+mod certificates;
 mod doctor;
 mod finding;
 mod history;
