@@ -338,11 +338,6 @@ pub fn running(path: &Path, ids: &[&str]) -> Result<Option<Summary>> {
     Ok(Some(summary::summarise(launch, &work, &Context { is_missing, ..context }, || None)))
 }
 
-/// How many journals there are beside the history at `path`.
-pub fn backlog(path: &Path) -> usize {
-    journal::names(path).map_or(0, |names| names.len())
-}
-
 /// An error with its causes, without SQLite's echo of each, and with the remedy for damage.
 pub fn explain(error: &anyhow::Error) -> String {
     let causes = error.chain().filter(|cause| !cause.is::<rusqlite::ffi::Error>());
