@@ -1,16 +1,20 @@
-//! Sums up one launch from its requests.
+//! Sums up one launch from its requests, and says what would help.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
+use super::advice::{DAYS, SUMMARIES_MATTER, TranscriptCause, against_an_hour, transcript_cause};
 use super::rates::{KnownRates, Rates, Token};
 use super::rebuilds::{Assessment, assess};
-use super::{findings, steps};
-use crate::claude::agents::AgentTypes;
-use crate::claude::sources;
-use crate::model::advice::Outlook;
-use crate::model::{Agent, Detail, Launch, Purpose, Request, Row, Split, Summary};
-use crate::model::{Tally, Totals, Turn, Usd, Work};
+use super::spending::Spending;
+use crate::claude::mitigations::{self, Effect};
+use crate::claude::sources::{self, AGENT_SUMMARY};
+use crate::model::report::Detail;
+use crate::model::{Bill, Finding, Form, Launch, Request, Step, Subject, Summary};
+use crate::model::{HourCache, Thread, Totals, Usd, Work};
+
+/// From this share of the cost on, hidden cost is worth a table and advice.
+const HIDDEN_COST_MATTERS: f64 = 0.05;
 
 /// What history adds to the requests of a launch.
 #[derive(Default)]
@@ -18,111 +22,127 @@ pub struct Context {
     /// What other launches did in the same sessions, so that a resumed one goes on from there.
     pub work: Work,
     pub rates: KnownRates,
+    /// Whether history could not be read, so that a conversation may have begun before this work.
+    pub is_missing: bool,
 }
 
 impl Context {
     fn assess<'a>(&'a self, own: &'a Work, mut visit: impl FnMut(&'a Request, &Assessment)) {
-        assess(&[own, &self.work], &mut self.rates.clone(), |index, request, assessment| {
+        assess(&[own, &self.work], &mut self.rates.clone(), |index, request, mut assessment| {
+            assessment.is_unknown |= self.is_missing && assessment.may_be_resumed;
             if index == 0 {
-                visit(request, assessment);
+                visit(request, &assessment);
             }
         });
     }
-
-    pub fn add_to_outlook(&self, work: &Work, outlook: &mut Outlook) {
-        self.assess(work, |request, assessment| add_to_outlook(outlook, request, assessment));
-    }
 }
 
-fn add_to_outlook(outlook: &mut Outlook, request: &Request, assessment: &Assessment) {
-    if request.time_ms >= outlook.since_ms && assessment.rebuilt().unknown == 0 {
-        outlook.total += request.totals;
-        if let Some((thread, hour_cache)) = assessment.hour_cache {
-            outlook.hour_cache[thread as usize] += hour_cache;
-        }
-    }
-}
-
-/// If a longer cache lifetime might have helped, `widen` gets the outlook of this work since
-/// `since_ms`, and returns that of all history.
+/// `recent` gives the last `DAYS` of history, and is asked only if a longer cache might have helped.
 pub fn summarise(
-    mut launch: Launch,
+    launch: Launch,
     work: &Work,
     context: &Context,
-    since_ms: i64,
-    widen: impl FnOnce(Outlook) -> Option<Outlook>,
+    recent: impl FnOnce() -> Option<Spending>,
 ) -> Summary {
-    let mut outlook = Outlook::since(since_ms);
-    let mut sums = BTreeMap::<(&str, &str), Totals>::new();
-    let (mut tally, mut rebuilds) = (Tally::default(), Vec::new());
+    let (mut spending, mut rows) = (Spending::default(), BTreeMap::<_, Totals>::new());
     context.assess(work, |request, assessment| {
-        let tags = &request.tags;
-        *sums.entry((&tags.source, &tags.model)).or_default() += request.totals;
-        tally.add(sources::purpose(&tags.source), request.totals, assessment.rebuilt());
-        add_to_outlook(&mut outlook, request, assessment);
+        *rows.entry([&request.tags.source, &request.tags.model]).or_default() += request.totals;
+        spending.add(&assessment.cell(request));
         if let Some(rebuild) = assessment.rebuild.clone() {
-            rebuild.add_to(&mut rebuilds);
+            rebuild.add_to(&mut spending.rebuilds);
         }
     });
-    findings::sort_rebuilds(&mut rebuilds);
-    let findings = findings::rank(sums.iter().map(|(key, totals)| (key.0, *totals)), &rebuilds);
-
-    let models = sums.keys().map(|(_, model)| *model);
-    let guessed: BTreeSet<&str> = models.filter(|model| findings::is_guessed(model)).collect();
-    if let Some(note) = findings::guessed_price(guessed.into_iter()) {
-        launch.add_note(note);
+    let (bill, findings) = (spending.bill, spending.findings());
+    let (recent, mut steps) = (LazyCell::new(recent), Vec::new());
+    for finding @ Finding { subject, cost, .. } in &findings {
+        let is_small = cost.is_some_and(|c| c.share_of(bill.total.cost) < Some(SUMMARIES_MATTER));
+        if is_small || !matters(&bill, &findings) {
+            continue;
+        }
+        let step = remedy(finding, &launch, &bill, || recent.as_ref());
+        let helps = matches!(step, Some(Step::Switch { list: Some(_), .. }));
+        if matches!(subject, Subject::Rebuilds(..)) && !helps {
+            steps.push(Step::Habit(finding.clone()));
+        }
+        steps.extend(step);
     }
-    let row = |((source, model), totals): ((&str, &str), Totals)| Row {
-        source: source.to_owned(),
-        model: model.to_owned(),
-        totals,
-    };
-    let mut rows: Vec<Row> = sums.into_iter().map(row).collect();
-    rows.sort_by_key(|row| Reverse(row.totals.cost));
-    let steps = steps::for_findings(&launch, &tally, &findings, || widen(outlook));
-    Summary { launch, rows, tally, rebuilds, findings, steps }
+    let rows = rows.into_iter().map(|(names, totals)| (names.map(String::clone), totals)).collect();
+    Summary { launch, bill, rows, findings, steps }
 }
 
-pub fn detail(work: &Work, context: &Context, types: &AgentTypes) -> Detail {
+/// Whether hidden cost is worth a table and advice. Any that can't be priced is.
+pub fn matters(bill: &Bill, findings: &[Finding]) -> bool {
+    bill.share().cost >= Some(SUMMARIES_MATTER)
+        || bill.hidden_share() >= Some(HIDDEN_COST_MATTERS)
+        || findings.iter().any(|finding| finding.cost.is_none())
+}
+
+/// The update or the mildest switch that would act on a finding.
+fn remedy<'a>(
+    finding: &Finding,
+    launch: &Launch,
+    bill: &Bill,
+    recent: impl FnOnce() -> Option<&'a Spending>,
+) -> Option<Step> {
+    let version = launch.client_version();
+    let mut switches = mitigations::ALL.iter().filter(|switch| switch.acts_on(&finding.subject));
+    let cause = transcript_cause(version, launch.model_pin.as_deref());
+    if switches.clone().any(|switch| switch.stops() == Some(AGENT_SUMMARY))
+        && bill.form() == Some(Form::Transcript)
+        && matches!(cause, Some(TranscriptCause::OldClient(_)))
+    {
+        return Some(Step::Update);
+    }
+    // The note on a switch that was tried says what to try next.
+    if switches.clone().any(|switch| launch.has_chosen(switch.name)) {
+        return None;
+    }
+    let switch = switches.find(|switch| switch.is_honoured_by(version))?;
+    // The flag replaces the variable, so it repeats what is chosen.
+    let wanted = mitigations::ALL.iter().filter(|m| *m == switch || launch.has_chosen(m.name));
+    let (mitigation, list) = (switch.name, Some(mitigations::names(wanted)));
+    let Effect::Lengthens(thread) = switch.effect else {
+        return Some(Step::Switch { mitigation, saves: finding.cost?, days: None, list });
+    };
+    let Spending { hour_cache, examined, .. } = recent()?;
+    let HourCache { would_save: saves, priced, .. } = hour_cache[thread as usize];
+    let list = if against_an_hour(saves, examined).is_none() { list } else { None };
+    (priced > 0).then_some(Step::Switch { mitigation, saves, days: Some(DAYS), list })
+}
+
+/// `type_of` names the type of an agent, given its source, its session and its id.
+pub fn detail(
+    work: &Work,
+    context: &Context,
+    type_of: impl Fn(&str, &str, &str) -> String,
+) -> Detail {
     let mut detail = Detail::default();
-    let (mut turns, mut agents) = (BTreeMap::new(), BTreeMap::<&str, Agent>::new());
     context.assess(work, |request, assessment| {
         let Request { tags, totals, .. } = request;
         detail.peak_context = detail.peak_context.max(totals.sent_tokens());
         detail.rebuilds.extend(assessment.rebuild.clone().map(|r| (request.started_ms(), r)));
-        if add_to_split(&mut detail.split, request, assessment.rates).is_none() {
-            detail.split.unknown += totals.cost;
-        }
+        let parts = assessment.rates.and_then(|rates| split(request, rates));
+        let parts = parts.unwrap_or([Usd(0), Usd(0), Usd(0), Usd(0), totals.cost]);
+        detail.split.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
         if let Some(turn) = request.turn {
-            let first = Turn { started_ms: request.started_ms(), totals: Totals::default() };
-            turns.entry(turn).or_insert(first).totals += *totals;
+            let first = (request.started_ms(), Totals::default());
+            detail.turns.entry(turn).or_insert(first).1 += *totals;
         }
         if !tags.agent.is_empty() {
-            let agent = agents.entry(&tags.agent).or_default();
-            agent.totals += *totals;
-            if agent.type_name.is_empty() && sources::purpose(&tags.source) == Purpose::Subagent {
-                agent.type_name = types.name(&tags.source, &tags.session, &tags.agent);
+            let (name, sum) = detail.agents.entry(tags.agent.clone()).or_default();
+            *sum += *totals;
+            if name.is_empty() && sources::thread(&tags.source) == Some(Thread::Subagent) {
+                *name = type_of(&tags.source, &tags.session, &tags.agent);
             }
         }
     });
-    detail.turns = turns.into_values().collect();
-    detail.agents =
-        agents.into_iter().map(|(id, agent)| Agent { id: id.into(), ..agent }).collect();
-    detail.rebuilds.sort_by_key(|(_, rebuild)| Reverse((rebuild.cost, rebuild.tokens)));
-    detail.turns.sort_by_key(|turn| Reverse(turn.totals.cost));
-    detail.agents.sort_by_key(|agent| Reverse(agent.totals.cost));
     detail
 }
 
-fn add_to_split(split: &mut Split, request: &Request, rates: Option<Rates>) -> Option<()> {
-    let (rates, totals) = (rates?, &request.totals);
-    let reads = rates.price(Token::Read, totals.cache_read_tokens)?;
-    let input = rates.price(Token::Input, totals.input_tokens)?;
+fn split(request: &Request, rates: Rates) -> Option<[Usd; 5]> {
+    let reads = rates.price(Token::Read, request.totals.cache_read_tokens)?;
+    let input = rates.price(Token::Input, request.totals.input_tokens)?;
     let writes = rates.price_of_writes(request)?;
-    split.cache_reads += reads;
-    split.cache_writes += writes;
-    split.input += input;
-    // The rest, so that the parts add up to the picodollar.
-    split.output += Usd(totals.cost.0 - reads.0 - writes.0 - input.0);
-    Some(())
+    // Output is the rest, so that the parts add up to the picodollar.
+    Some([reads, writes, input, Usd(request.totals.cost.0 - reads.0 - writes.0 - input.0), Usd(0)])
 }

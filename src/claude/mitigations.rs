@@ -2,7 +2,7 @@
 
 use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
 use super::variables::is_truthy;
-use crate::model::{Code, Note, Thread, Version};
+use crate::model::{Cause, Code, Launch, Note, Subject, Thread, Version};
 
 /// Stands for every mitigation that costs no more than a convenience.
 pub const OVERHEAD: &str = "overhead";
@@ -32,7 +32,7 @@ pub enum Effect {
     Lengthens(Thread),
 }
 
-/// Of two switches against the same source, the milder comes first.
+/// Switches against the same source are neighbours, the milder first.
 pub static ALL: [Mitigation; 8] = [
     Mitigation {
         name: "summaries",
@@ -139,6 +139,14 @@ impl Mitigation {
         }
     }
 
+    pub fn acts_on(&self, subject: &Subject) -> bool {
+        match subject {
+            Subject::Requests(source) => self.stops() == Some(source),
+            Subject::Rebuilds(thread, Cause::Expired) => self.effect == Effect::Lengthens(*thread),
+            Subject::Rebuilds(..) => false,
+        }
+    }
+
     /// An unknown version is trusted only with the switches that every version has.
     pub fn is_honoured_by(&self, version: Option<Version>) -> bool {
         version >= self.since
@@ -147,6 +155,13 @@ impl Mitigation {
     /// Whether the version is known, and too old for it.
     pub fn is_ignored_by(&self, version: Option<Version>) -> bool {
         version.is_some() && !self.is_honoured_by(version)
+    }
+
+    /// Whether the launch chose it, and nothing shows that it had no effect.
+    pub fn works_in(&self, launch: &Launch) -> bool {
+        launch.has_chosen(self.name)
+            && !launch.has_failed(self.name)
+            && !self.is_ignored_by(launch.client_version())
     }
 }
 

@@ -1,12 +1,14 @@
 //! All that is known of a launch, apart from its requests.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::figures::counted;
-use super::{Code, Note, Version};
+use super::{Code, Note};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub id: String,
     pub kind: LaunchKind,
@@ -35,23 +37,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(id: String, kind: LaunchKind, started_ms: i64) -> Self {
-        Self {
-            id,
-            kind,
-            started_ms,
-            progress: Progress::Ended,
-            heard_ms: None,
-            project: None,
-            folder: None,
-            version: None,
-            mitigations: String::new(),
-            verdicts: Vec::new(),
-            model_pin: None,
-            coverage: Coverage::Complete,
-            notes: Vec::new(),
-            counted: 0,
-            failed: None,
-        }
+        Self { id, kind, started_ms, ..Self::default() }
     }
 
     /// Twelve hex digits: short enough to type, and unique without asking history.
@@ -60,6 +46,10 @@ impl Launch {
     }
 
     pub fn add_note(&mut self, note: Note) {
+        // Of these, the newest says it all.
+        if matches!(note.code, Code::History | Code::Forgotten) {
+            self.notes.retain(|other| other.code != note.code);
+        }
         self.coverage = self.coverage.min(note.coverage());
         let place = self.notes.partition_point(|other| other.coverage() <= note.coverage());
         self.notes.insert(place, note);
@@ -72,6 +62,38 @@ impl Launch {
 
     pub fn is_running(&self) -> bool {
         self.progress != Progress::Ended
+    }
+
+    /// The figures of a running launch are not whole yet.
+    pub fn final_coverage(&self) -> Coverage {
+        if self.is_running() { self.coverage.min(Coverage::Partial) } else { self.coverage }
+    }
+
+    /// Replaces an earlier state. A background session can be heard anew, with a new start, by a
+    /// process that knows nothing of its past. What it lost before is still lost.
+    pub fn follow(&mut self, earlier: &Self) {
+        if self.started_ms != earlier.started_ms {
+            self.started_ms = self.started_ms.min(earlier.started_ms);
+            (self.counted, self.failed) = (self.counted.max(earlier.counted), None);
+            if self.coverage == Coverage::Complete {
+                self.add_gaps_of(earlier);
+            }
+        }
+    }
+
+    /// Of a later release's note we can't tell.
+    pub fn may_be_a_gap(note: &Note) -> bool {
+        note.coverage() < Coverage::Complete || matches!(note.code, Code::Unknown(_))
+    }
+
+    /// Takes over the reasons why an earlier part of the same work is not complete.
+    pub fn add_gaps_of(&mut self, earlier: &Self) {
+        for note in &earlier.notes {
+            if Self::may_be_a_gap(note) && !self.notes.contains(note) {
+                self.add_note(note.clone());
+            }
+        }
+        self.coverage = self.coverage.min(earlier.coverage);
     }
 
     /// It was watched throughout, made no request and calls for no remark.
@@ -90,7 +112,6 @@ impl Launch {
     /// Notes a hole, if there is one, given how many of its requests history holds.
     pub fn compare_with_history(&mut self, held: u64) {
         if self.counted > held {
-            self.notes.retain(|note| note.code != Code::Forgotten);
             let missing = counted(self.counted - held, "request");
             let text = format!("History does not hold {missing} of it.");
             self.add_note(Note::new(Code::Forgotten, text));
@@ -102,10 +123,11 @@ impl Launch {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LaunchKind {
     /// Started by the user.
+    #[default]
     Direct,
     /// Started by one of Claude Code's tools.
     Nested,
@@ -115,13 +137,12 @@ pub enum LaunchKind {
     Import,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Progress {
     /// This process is still receiving for it.
-    Running {
-        pid: u32,
-    },
+    Running { pid: u32 },
+    #[default]
     Ended,
 }
 
@@ -132,13 +153,14 @@ impl Progress {
 }
 
 /// From the worst to the best.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {
     /// Nothing was measured.
     None,
     /// Known to miss something.
     Partial,
+    #[default]
     Complete,
 }
 
@@ -162,4 +184,23 @@ pub enum Verdict {
     Held,
     Failed,
     Untested,
+}
+
+/// A version of Claude Code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+impl Version {
+    /// Reads the start of `2.1.358`, `2.1.358-beta` or `2.1.358 (Claude Code)`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        let mut next = || numbers.next()?.ok();
+        Some(Self(next()?, next()?, next()?))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
 }

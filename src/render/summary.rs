@@ -3,64 +3,57 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anstyle::Style;
-
-use super::figures::{grouped, money, percent, tokens};
-use super::headline::{Headline, hidden_share, what_is_unknown};
+use super::bill::{caution, figure_cells, guessed_price, headline, hidden_share, hidden_table};
+use super::bill::{source_style, summaries_lead, what_is_unknown};
+use super::figures::{money, percent};
 use super::table::Table;
-use super::text::{BAD, BOLD, DIM, FOCUS, GOOD, OVERHEAD, PLAIN, Screen};
-use super::text::{breakable, inert, sections, unbroken};
-use super::{hidden, names, steps};
-use crate::analysis::findings::{self, Lead, has_nothing_to_fix};
-use crate::claude::sources;
-use crate::model::{Code, Coverage, Launch, Note, Purpose, Summary, Tally, Totals, Verdict};
+use super::text::{BAD, BOLD, DIM, GOOD, OVERHEAD, Screen, breakable, inert, sections, unbroken};
+use super::{advice, names};
+use crate::analysis::summary::matters;
+use crate::claude::{cache::is_guessed, sources};
+use crate::model::{Code, Coverage, Launch, Note, Summary, Totals, Verdict};
 
 /// A table if hidden cost matters, and otherwise a line.
 pub fn auto(summary: &Summary, is_stored: bool, screen: Screen) -> String {
-    match lead(summary) {
-        Lead::Nothing => line(summary, screen) + &held(&summary.launch, screen),
-        _ => full(summary, is_stored, screen),
+    if matters(&summary.bill, &summary.findings) {
+        return full(summary, is_stored, screen);
     }
+    line(summary, screen) + &held(&summary.launch, screen)
 }
 
 pub fn line(summary: &Summary, screen: Screen) -> String {
-    let mut out = headline(summary, screen, |headline| headline.line());
-    if has_nothing_to_fix(summary) {
-        out += &format!(" {}", unbroken("Nothing to fix."));
-    }
-    first_line(&out, screen) + &notes(summary, screen)
+    first_line(summary, screen) + &notes(summary, screen)
 }
 
 /// The table names its launch, if history has that.
 pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
-    if summary.rows.is_empty() {
+    let Summary { launch, bill, findings, rows, .. } = summary;
+    if rows.is_empty() {
         return line(summary, screen);
     }
-    let table = match lead(summary) {
-        Lead::Nothing | Lead::Summaries => by_source(summary, screen),
-        _ => hidden::table(&summary.findings, summary.tally.total.cost, screen),
+    let table = if matters(bill, findings) && !summaries_lead(bill, findings) {
+        hidden_table(findings, bill.total.cost)
+    } else {
+        source_table(summary)
     };
-    let remarks = held(&summary.launch, screen) + &notes(summary, screen);
-    let pointer = if is_stored { pointer(&summary.launch, screen) } else { String::new() };
-    let words = sections([advice(summary, screen), remarks]) + &pointer;
-    sections([title(summary, "this launch", screen), table, words])
-}
-
-fn pointer(launch: &Launch, screen: Screen) -> String {
-    let start = if screen.is_narrow() { &launch.id[..6] } else { &launch.id };
-    screen
-        .paint(DIM, screen.paragraph(&format!("More: claude-metered meter last --launch {start}")))
+    let remarks = held(launch, screen) + &notes(summary, screen);
+    let mut words = sections([advice::for_launch(summary, screen), remarks]);
+    if is_stored {
+        let command = unbroken(&format!("claude-metered meter last --launch {}", launch.id));
+        words += &screen.paint(DIM, screen.paragraph(&format!("More: {command}")));
+    }
+    sections([first_line(summary, screen), table.render(screen), words])
 }
 
 /// One short segment for Claude Code's status line.
 pub fn status(summary: &Summary) -> String {
-    let Summary { launch, tally, .. } = summary;
-    let guessed = if findings::rests_on_guesses(summary) { " (guessed prices)" } else { "" };
+    let Summary { launch, bill, .. } = summary;
+    let guessed = if bill.is_guess() { " (guessed prices)" } else { "" };
     let partial = if launch.coverage == Coverage::Complete { "" } else { " (partial)" };
-    let (cost, summaries) = (money(tally.total.cost), percent(tally.share().cost));
+    let (cost, summaries) = (money(bill.total.cost), percent(bill.share().cost));
     format!(
         "this launch est. {cost}{partial}{guessed} · hidden {} · summaries {summaries}",
-        hidden_share(tally)
+        hidden_share(bill)
     )
 }
 
@@ -71,36 +64,14 @@ pub fn remarks<'a>(notes: impl Iterator<Item = &'a Note>, screen: Screen) -> Str
     notes.map(remark).collect()
 }
 
-fn lead(summary: &Summary) -> Lead {
-    findings::lead(&summary.tally, &summary.findings)
-}
-
-/// The first line above a table. `whole` names what the summary is of.
-pub(super) fn title(summary: &Summary, whole: &str, screen: Screen) -> String {
-    let whole = if summary.launch.coverage == Coverage::Complete { whole } else { "what we saw" };
-    let long = headline(summary, screen, |headline| headline.long(whole));
-    match lead(summary) {
-        Lead::HiddenCost if screen.columns.is_some() && !screen.fits(&long) => {
-            screen.headline(&headline(summary, screen, |headline| headline.short()))
-        }
-        _ => first_line(&long, screen),
-    }
-}
-
-/// In a file or a pipe it stays one line, for `head` and `grep`.
-fn first_line(text: &str, screen: Screen) -> String {
-    if screen.columns.is_some() { screen.headline(text) } else { breakable(text) + "\n" }
-}
-
-fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String) -> String {
-    let Summary { launch, tally, findings, rows, .. } = summary;
+pub(super) fn first_line(summary: &Summary, screen: Screen) -> String {
+    let Summary { launch, bill, findings, rows, .. } = summary;
     let label = match launch.coverage {
         Coverage::None => screen.paint(OVERHEAD, "not measured:") + " ",
         Coverage::Partial => screen.paint(OVERHEAD, "partial:") + " ",
         Coverage::Complete if launch.is_running() => screen.paint(GOOD, "running:") + " ",
         Coverage::Complete => String::new(),
     };
-    let figures = Headline { tally, findings, screen };
     let statement = match launch.coverage {
         Coverage::None => {
             let reason = launch.notes.first().map_or("", |note| &note.text);
@@ -110,82 +81,54 @@ fn headline(summary: &Summary, screen: Screen, form: impl Fn(Headline) -> String
             "no request was made.".into()
         }
         _ if rows.is_empty() => "no request was seen.".to_owned(),
-        _ if findings::rests_on_guesses(summary) => figures.in_tokens(),
-        _ => form(figures),
+        _ => headline(bill, findings, screen),
     };
-    format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"))
-}
-
-pub(super) fn advice(summary: &Summary, screen: Screen) -> String {
-    let Summary { tally, .. } = summary;
-    let mut sentences = Vec::new();
-    if lead(summary) == Lead::Summaries {
-        sentences.extend([other_shares(tally), steps::about_summaries(summary)]);
-        if tally.hidden() > tally.summaries.cost {
-            sentences.push(format!("All hidden cost was {}.", hidden_share(tally)));
-        }
-    }
+    let mut text = format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"));
     if has_nothing_to_fix(summary) {
-        sentences.push("Nothing to fix.".to_owned());
+        text += &format!(" {}", unbroken("Nothing to fix."));
     }
-    let paragraph = (!sentences.is_empty()).then(|| screen.paragraph(&sentences.join(" ")));
-    paragraph.unwrap_or_default() + &steps::best(summary, screen)
+    // In a file or a pipe it stays one line, for `head` and `grep`.
+    if screen.columns.is_some() { screen.headline(&text) } else { breakable(&text) + "\n" }
 }
 
-pub(super) fn other_shares(tally: &Tally) -> String {
-    let (requests, tokens) = (percent(tally.share().requests), percent(tally.share().tokens));
-    format!("Summaries were {requests} of requests and {tokens} of tokens.")
+/// Said only of a launch that was seen whole, examined whole and priced.
+fn has_nothing_to_fix(Summary { launch, bill, findings, rows, .. }: &Summary) -> bool {
+    launch.coverage == Coverage::Complete
+        && bill.unknown == 0
+        && bill.total.cost.0 > 0
+        && !matters(bill, findings)
+        && !rows.keys().any(|[_, model]| is_guessed(model))
+        && !launch.verdicts.iter().any(|judgement| launch.has_failed(&judgement.name))
 }
 
 /// Those that the headline has not used up.
 pub(super) fn notes(summary: &Summary, screen: Screen) -> String {
     let used = usize::from(summary.launch.coverage == Coverage::None);
-    let notes = summary.launch.notes.iter().skip(used).map(|note| {
+    let guessed = guessed_price(summary.rows.keys().map(|[_, model]| model));
+    let notes = summary.launch.notes.iter().skip(used).chain(&guessed).map(|note| {
         let style = if note.code == Code::MitigationFailed { BAD } else { OVERHEAD };
         caution(&note.text, style, screen)
     });
-    let unknown = what_is_unknown(&summary.tally).map(|text| caution(&text, OVERHEAD, screen));
+    let unknown = what_is_unknown(&summary.bill).map(|text| caution(&text, OVERHEAD, screen));
     notes.chain(unknown).collect()
 }
 
-pub(super) fn caution(text: &str, style: Style, screen: Screen) -> String {
-    screen.wrap(&screen.prose(text), &format!("  {} ", screen.paint(style, "!")), "    ")
-}
-
-pub(super) fn source_style(source: &str) -> Style {
-    match sources::purpose(source) {
-        Purpose::AgentSummary => FOCUS,
-        Purpose::Unasked => OVERHEAD,
-        _ => PLAIN,
-    }
-}
-
-pub(super) fn by_source(summary: &Summary, screen: Screen) -> String {
+pub(super) fn source_table(summary: &Summary) -> Table {
     let mut sums = BTreeMap::<(&str, &str), Totals>::new();
-    for row in &summary.rows {
-        let model = if screen.is_narrow() { "" } else { &row.model };
-        *sums.entry((sources::label(&row.source), model)).or_default() += row.totals;
+    for ([source, model], totals) in &summary.rows {
+        *sums.entry((sources::label(source), model)).or_default() += *totals;
     }
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|(_, totals)| Reverse(totals.cost));
 
-    let requests = if screen.is_narrow() { "reqs" } else { "requests" };
-    let mut table = Table::new(&["source", "model"], &[requests, "tokens", "cost", "share"]);
+    let figures = ["requests", "tokens", "cost", "share"];
+    let mut table = Table::new(&["source", "model"], &figures, &["tokens", "requests"]);
     for ((source, model), totals) in sums {
-        let mut cells = vec![source.to_owned(), names::marked_model(model)];
-        cells.extend(figure_cells(&totals, &summary.tally.total));
+        let mut cells = vec![source.to_owned(), names::model(model)];
+        cells.extend(figure_cells(&totals, &summary.bill.total));
         table.add(cells, source_style(source), totals.cost.dollars());
     }
-    if screen.is_narrow() {
-        table.leave_out("model");
-    }
-    table.render(screen, screen.prose_width())
-}
-
-/// Requests, tokens, cost and the share of the whole's cost.
-pub(super) fn figure_cells(part: &Totals, whole: &Totals) -> [String; 4] {
-    let share = percent(part.share_of(whole).cost);
-    [grouped(part.requests), tokens(part.tokens()), money(part.cost), share]
+    table
 }
 
 /// A mitigation that failed has a note, and of an untested one there is nothing to say.

@@ -51,7 +51,7 @@ fn the_promised_saving_is_the_real_difference_and_shows_afterwards() {
     assert_eq!((&promised["recommended"], &promised["in_use"]), (&json!(true), &json!(false)));
     assert_holds(
         &before.stderr,
-        &["A one-hour cache would have saved you $", "claude --mitigate cache"],
+        &["A one-hour cache would have saved $", "in the last 30 days", "claude --mitigate cache"],
     );
     assert!(plain.meter("advice").stdout.ends_with("\nexport CLAUDE_METERED_MITIGATE=cache\n"));
 
@@ -80,7 +80,7 @@ fn without_pauses_an_hour_costs_more_and_is_left_or_dropped() {
     let mut sandbox = Sandbox::new();
     sandbox.launch(&[], &Conversation::recent("a", 60).hits(120, 1_000).export());
     assert_dollars(&rating(&sandbox, "cache")["saves_usd"], -120_000.0 * 0.75 * 5e-6);
-    assert!(sandbox.meter("advice").stdout.ends_with("so leave it as it is.\n"));
+    assert!(sandbox.meter("advice").stdout.ends_with("Leave the switches as they are.\n"));
 
     sandbox.set("CLAUDE_METERED_MITIGATE", "cache,titles");
     let mut hourly = Conversation { writes_for_an_hour: true, ..Conversation::recent("b", 30) };
@@ -166,7 +166,10 @@ fn on_an_old_client_the_update_comes_before_any_switch() {
     sandbox.launch(&[], &with_summaries("s", 0.2).export_as("2.1.312"));
     assert_eq!(sandbox.meter("advice --format json").json["export"], json!(null));
     for command in ["advice", "report --format markdown"] {
-        assert_holds(&sandbox.meter(command).stdout, &["Run `claude update`"]);
+        assert_holds(
+            &sandbox.meter(command).stdout,
+            &["An update would shrink summaries: `claude update`"],
+        );
     }
 }
 
