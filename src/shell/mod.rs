@@ -49,56 +49,48 @@ pub fn script(shell: Shell, mut everything: Command, mut flags: Command) -> Stri
 }
 
 /// The command that takes the place of the user's `claude` alias, in the same shell syntax.
-/// `None` for an alias that runs something other than Claude Code or us.
+/// `None` for an alias that runs something other than Claude Code or us, or that would mean
+/// something else inside a function.
 pub fn rewrite_alias(alias: &str) -> Option<String> {
-    let mut assignments = String::new();
-    let mut rest = alias.trim();
-    let program = loop {
-        let (word, after) = first_word(rest);
-        rest = after.trim_start();
-        match word.split_once('=') {
-            Some((name, _)) if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-                assignments += &format!("{word} ");
-            }
-            _ if ["command", "env"].contains(&word) => {}
-            _ => break word,
-        }
-    };
+    let mut words = words(alias.trim())?;
+    // At a prompt there are no arguments, but in our function these would repeat the typed ones.
+    words.retain(|word| !["\"$@\"", "$@", "$*", ALIAS_END].contains(word));
+    let is_name_part = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
+    let is_prefix = |word: &str| ["", "command", "env"].contains(&word);
+    let is_assignment = |word: &str| word.trim_start_matches(is_name_part).starts_with('=');
+    let at = words.iter().position(|word| !is_prefix(word) && !is_assignment(word))?;
+    let (program, flags) = (words[at], &words[at + 1..]);
     let unquoted = program.trim_matches(['"', '\'', '\\']);
-    let command = match unquoted.rsplit_once('/').map_or(("", unquoted), |(_, name)| ("path", name))
-    {
-        ("", "claude") => OURSELVES.to_owned(),
-        (_, "claude") => format!("CLAUDE_METERED_ALIAS={program} {OURSELVES}"),
-        (_, OURSELVES) => program.to_owned(),
+    let command = match unquoted.rsplit('/').next()? {
+        _ if !flags.iter().copied().all(is_plain_argument) => return None,
+        "claude" if unquoted == "claude" => OURSELVES.to_owned(),
+        "claude" => format!("CLAUDE_METERED_ALIAS={program} {OURSELVES}"),
+        OURSELVES => program.to_owned(),
         _ => return None,
     };
-    let rest = rest.trim_end_matches(ALIAS_END).trim_end();
-    if !holds_only_flags(rest) {
-        return None;
-    }
-    Some(format!("{assignments}{command} {rest} {ALIAS_END}\n"))
+    let assignments = Vec::from_iter(words[..at].iter().copied().filter(|word| !is_prefix(word)));
+    Some(format!("{} {command} {} {ALIAS_END}\n", assignments.join(" "), flags.join(" ")))
 }
 
-/// After `--` or a shell operator, what the user types would not be the client's next argument.
-fn holds_only_flags(text: &str) -> bool {
-    let (word, rest) = first_word(text.trim_start());
-    let unquoted = word.split(['"', '\'']).next().unwrap_or(word);
-    let ends_them = word == "--" || unquoted.contains([';', '|', '&']);
-    word.is_empty() || (!ends_them && holds_only_flags(rest))
+fn is_plain_argument(word: &str) -> bool {
+    let mut variables = word.split('$').skip(1).map(|name| name.trim_start_matches('{'));
+    let is_positional = |name: &str| name.starts_with(|c| matches!(c, '0'..='9' | '@' | '*'));
+    word != "--" && !word.starts_with('#') && !variables.any(is_positional)
 }
 
-/// Splits at the first white space that is neither quoted nor escaped.
-fn first_word(text: &str) -> (&str, &str) {
-    let (mut quote, mut is_escaped) = (None, false);
-    let end = text.find(|c: char| {
-        match (c, quote) {
+/// Splits at each space that is neither quoted nor escaped. `None` for more than one command.
+fn words(text: &str) -> Option<Vec<&str>> {
+    let (mut quote, mut is_escaped, mut is_one_command) = (None, false, true);
+    let words = Vec::from_iter(text.split(|letter| {
+        match (letter, quote) {
             _ if is_escaped => is_escaped = false,
             ('\\', None | Some('"')) => is_escaped = true,
-            ('"' | '\'', None) => quote = Some(c),
-            _ if quote == Some(c) => quote = None,
-            _ => return quote.is_none() && c.is_whitespace(),
+            ('"' | '\'', None) => quote = Some(letter),
+            (';' | '|' | '&' | '\n', None) => is_one_command = false,
+            _ if quote == Some(letter) => quote = None,
+            _ => return quote.is_none() && letter == ' ',
         }
         false
-    });
-    text.split_at(end.unwrap_or(text.len()))
+    }));
+    is_one_command.then_some(words)
 }

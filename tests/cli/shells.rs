@@ -217,3 +217,27 @@ fn through_our_function_the_name_of_a_command_is_a_prompt() {
         assert_eq!(seen.words(), ["report"], "{}", shell.name);
     }
 }
+
+#[test]
+fn an_alias_means_what_it_meant_bare() {
+    for shell in shells().iter().filter(|shell| shell.name != "fish") {
+        for (alias, is_metered) in [
+            (r#"claude -c "$@""#, true),
+            ("claude $* -c", true),
+            (r#"claude -n "a  b;" --add-dir ${HOME}"#, true),
+            ("claude -c ${1-}", false),
+            ("claude -c # resume", false),
+            (r#"claude -n "a"; echo"#, false),
+            ("claude -c\necho", false),
+        ] {
+            let (sandbox, alias) = (Sandbox::new(), format!("alias claude='{alias}'"));
+            let [bare, ours] = ["", "INIT"].map(|line| {
+                let run = shell.run(&sandbox, &[&alias, line, "claude -p hi"]);
+                let (seen, rest) = run.stdout.split_once('\n').unwrap_or_default();
+                let seen: Seen = serde_json::from_str(seen).expect(&alias);
+                (seen.words(), rest.to_owned(), seen.endpoint().is_some())
+            });
+            assert_eq!(ours, (bare.0, bare.1, is_metered), "{} {alias}", shell.name);
+        }
+    }
+}
