@@ -26,14 +26,16 @@ const RUNNERS: &str = "set,sh,bash,node,npx,python,python3,ruby,perl,timeout,ion
 /// Commands whose arguments are only text.
 const READERS: &str = "echo printf printenv grep egrep sed awk cat test [ [[ case for";
 /// Commands that take variables from a place that we can't see, whatever they then run.
-const LOADERS: &str =
-    "source,.,eval,direnv exec,dotenv,dotenvx,op run,doppler run,mise exec,mise x";
+const LOADERS: &str = "source,.,eval,direnv exec,dotenv,dotenvx,op run,doppler run,mise exec,\
+    mise x,bash -l,bash --login,sh -l";
 /// How a script passes its arguments on.
 const ALL_ARGUMENTS: [&str; 5] = ["$@", "$*", "${@", "[@]", "$argv"];
 
-/// The scripts of these languages are read line by line, with the lists below.
+/// The scripts of these languages are read statement by statement, with the lists below.
 const LANGUAGES: [&str; 7] = ["python", "uv", "node", "bun", "deno", "ruby", "perl"];
-const STARTS_PROGRAM: [&str; 4] = ["exec", "spawn", "subprocess", "system("];
+const ENDINGS: &str = "py js cjs mjs ts rb pl";
+const STARTS_PROGRAM: [&str; 9] =
+    ["exec(", "exec ", "execl", "execv", "execSync", "execFile", "spawn", "subprocess", "system("];
 const LOADS_DOTENV: [&str; 6] = [
     "load_dotenv(",
     "loadEnvFile(",
@@ -86,10 +88,10 @@ impl Script {
             let text = text_of(&path);
             self.text += &text;
             self.paths.push(path.clone());
-            if is_shell(&text) {
+            if is_shell(&text, &path) {
                 self.read_shell(&text, &path)
             } else {
-                self.read_lines(&text, &path)
+                self.read_statements(&text, &path)
             }
         }
     }
@@ -105,39 +107,47 @@ impl Script {
                 name.and_then(|name| values.get(name)).copied().unwrap_or(word)
             });
             let words: Vec<&str> = resolved.collect();
-            self.read_call(&words, words.iter().any(|word| passes_all(word)), path);
+            let hands_on = words.contains(&"exec") || words.iter().any(|word| passes_all(word));
+            self.read_call(&words, hands_on || has_client_after_dashes(&words), path);
         }
     }
 
-    fn read_lines(&mut self, text: &str, path: &Path) {
-        let mut is_in_list = false;
+    fn read_statements(&mut self, text: &str, path: &Path) {
         let is_code = |line: &&str| !line.starts_with('#') && !line.starts_with("//");
-        for line in text.lines().map(str::trim).filter(is_code) {
-            is_in_list |= STARTS_VARIABLES.iter().any(|start| line.contains(start));
-            self.sign = self.sign.take().or_else(|| line_sign(line, is_in_list));
-            is_in_list &= line.ends_with([',', '(', '{']);
-            if STARTS_PROGRAM.iter().any(|call| line.contains(call)) {
-                let quoted: Vec<&str> = line.split(['"', '\'']).skip(1).step_by(2).collect();
-                self.sign =
-                    self.sign.take().or_else(|| quoted.iter().find_map(|w| settings_sign(w)));
-                self.read_call(&quoted, line.to_lowercase().contains("arg"), path);
+        let lines = Vec::from_iter(text.lines().map(str::trim).filter(is_code));
+        let goes_on = |line: &str| line.ends_with([',', '(', '[', '{']) && !line.ends_with(") {");
+        for statement in lines.chunk_by(|line, _| goes_on(line)).map(<[_]>::concat) {
+            self.sign = self.sign.take().or_else(|| statement_sign(&statement));
+            let quoted: Vec<&str> = statement.split(['"', '\'']).skip(1).step_by(2).collect();
+            let names_client = has_client_after_dashes(&quoted);
+            if names_client || STARTS_PROGRAM.iter().any(|call| statement.contains(call)) {
+                self.sign = self.sign.take().or(quoted.iter().find_map(|w| settings_sign(w)));
+                let hands_on = names_client || statement.to_lowercase().contains("arg");
+                self.read_call(&quoted, hands_on, path);
             }
         }
     }
 
-    fn read_call(&mut self, words: &[&str], passes_arguments: bool, script: &Path) {
+    /// `hands_on` says whether the call looks like the one that the script is there for.
+    fn read_call(&mut self, words: &[&str], hands_on: bool, script: &Path) {
         let [program, arguments @ ..] = without_runners(words) else { return };
         if program.trim_end_matches([')', '}']).ends_with("claude-metered") {
             self.runs_us |= arguments.first() != Some(&"meter");
             return;
         }
-        if !passes_arguments || is_among(READERS, program) {
+        if !hands_on || is_among(READERS, program) {
             return;
         }
         let path = self.find(program, script);
         let is_one_word = path.is_some() || !program.contains(' ') || program.contains("$(");
         let is_named = is_one_word && names_client(program);
-        if !is_named && has_client_as_argument(without_runners(words)) {
+        let leads_to_client = |word: &&str| {
+            let mut next = Self { paths: self.paths.clone(), ..Self::default() };
+            self.find(word, script).inspect(|path| next.follow(path));
+            next.runs_client
+        };
+        let call = without_runners(words);
+        if !is_named && (has_client_as_argument(call) || arguments.iter().any(leads_to_client)) {
             let name = file_name(program.split(' ').next().unwrap_or(program));
             self.sign.get_or_insert(format!("runs Claude Code through `{name}`"));
         } else if let Some(path) = path {
@@ -152,7 +162,7 @@ impl Script {
         let Some((start, rest)) = word.rsplit_once(")/").or(word.split_once('/')) else {
             let is_new =
                 |path: &PathBuf| path.canonicalize().is_ok_and(|p| !self.paths.contains(&p));
-            return which::which_all(word).ok()?.take_while(|_| names_client(word)).find(is_new);
+            return which::which_all(word).ok()?.find(is_new);
         };
         let folder = match start {
             "" => "/".into(),
@@ -171,7 +181,10 @@ fn text_of(path: &Path) -> String {
     if bytes.contains(&0) { String::new() } else { String::from_utf8_lossy(&bytes).into_owned() }
 }
 
-fn is_shell(text: &str) -> bool {
+fn is_shell(text: &str, path: &Path) -> bool {
+    if path.extension().is_some_and(|ending| ENDINGS.split(' ').any(|known| ending == known)) {
+        return false;
+    }
     let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
     let mut names = interpreter.unwrap_or_default().split(' ').map(file_name);
     !names.any(|name| LANGUAGES.iter().any(|language| name.starts_with(language)))
@@ -191,12 +204,16 @@ fn without_runners<'a>(mut words: &'a [&'a str]) -> &'a [&'a str] {
 }
 
 fn has_client_as_argument(call: &[&str]) -> bool {
-    let words: Vec<&str> = call.iter().flat_map(|word| word.split(' ')).collect();
-    words.windows(2).any(|pair| {
+    let words: Vec<&str> = call.iter().flat_map(|word| word.split([' ', '='])).collect();
+    words.windows(2).filter(|pair| !pair[0].ends_with('>')).any(|pair| {
         let (name, is_last) = (pair[1].to_lowercase(), pair[0] == "--");
         let may_hold_it = is_last || name.contains("claude") || name.contains("real");
         names_client(&name) || (name.starts_with('$') && may_hold_it && !passes_all(&name))
     })
+}
+
+fn has_client_after_dashes(words: &[&str]) -> bool {
+    words.windows(2).any(|pair| pair[0] == "--" && names_client(pair[1]))
 }
 
 /// Whether the word is the client's command or package, as in `npx claude` or `nixpkgs#claude-code`.
@@ -246,10 +263,11 @@ fn word_sign(word: &str) -> Option<String> {
     flag.or_else(|| sets(defaults.next()?.1))
 }
 
-fn line_sign(line: &str, is_in_list: bool) -> Option<String> {
+fn statement_sign(line: &str) -> Option<String> {
     if LOADS_DOTENV.iter().any(|loader| line.contains(loader)) {
         return loads("dotenv");
     }
+    let is_in_list = STARTS_VARIABLES.iter().any(|start| line.contains(start));
     for (before, name, after) in mentions(line) {
         let before = before.trim_end_matches(['"', '\'']);
         let after = after.trim_start_matches(['"', '\'', ']', '}', ' ', '|', '?']);

@@ -89,14 +89,25 @@ fn only_a_harmless_runner_may_be_given_the_client() {
         ("set -- sops exec-env f claude \"$@\"; exec \"$@\"", &through("sops")),
         ("exec sh -c 'vault run claude \"$@\"' sh \"$@\"", &through("vault")),
         ("exec node --env-file=.env ~/real/claude \"$@\"", "loads variables with `--env-file`"),
+        ("exec infisical run --command=\"claude $*\"", &through("infisical")),
+        ("exec berglas exec ~/real/claude -c", &through("berglas")),
+        ("infisical run -- claude \"$1\"", &through("infisical")),
+        ("exec infisical run -- ~/inner \"$@\"", &through("infisical")),
+        ("exec with-secrets \"$@\"", "sets OTEL_X"),
+        ("exec bash -l ~/inner \"$@\"", "loads variables with `bash -l`"),
         ("export DISABLE_AUTOUPDATER='1'\nexec -a \"$0\" ~/real/claude  \"$@\" ", ""),
         ("exec nix run nixpkgs#claude-code -- \"$@\"", ""),
         ("exec env -u DEV nice -n 5 npx -y @anthropic-ai/claude-code@latest \"$@\"", ""),
         ("command -v claude; echo claude \"$@\"; ~/real/claude --add-dir ~/claude \"$@\"", ""),
         ("exec python3 ~/stub.py \"$@\"", UNSEEN),
+        ("jq -n '$ARGS' --args \"$@\" >> \"$CLAUDE_LOG\"; rm -- \"$LOG\"", UNSEEN),
+        ("exec curl -d '{\"stringValue\": \"claude-code\"}' \"$URL\"", UNSEEN),
         ("record \"$LOG\" \"$@\"; curl -d @body \"$URL\"", UNSEEN),
     ] {
         let mut sandbox = wrapped("");
+        sandbox.script("inner", "exec ~/real/claude \"$@\"");
+        sandbox.script("bin/with-secrets", "OTEL_X=1 ~/real/claude \"$@\"");
+        sandbox.write("stub.py", "source = event['query_source']\nprint(eval('1'))");
         sandbox.script("bin/claude", &format!("exit\n{script}"));
         assert_eq!(sign_of(&sandbox), if sign == UNSEEN { "" } else { sign }, "{script}");
         with_collector(&mut sandbox);
@@ -133,6 +144,18 @@ fn a_script_in_another_language_is_read_by_its_own_rules() {
             "os.execvp('vault', ['vault', 'run', 'claude', *sys.argv])",
             "runs Claude Code through `vault`",
         ),
+        (
+            "node",
+            "spawn(\n'vault',\n['run', 'claude', ...args],\n)",
+            "runs Claude Code through `vault`",
+        ),
+        (
+            "python3",
+            "line = ['sops', '--', 'claude']\nrun(line)",
+            "runs Claude Code through `sops`",
+        ),
+        ("python3", "post({\n'tool_execution': args.n,\n'service.name': 'claude-code',\n})", ""),
+        ("node", "if (args.includes('--settings')) {\nexecSync('date')\n}", ""),
         ("-S OTEL_X=1 sh", "", "sets OTEL_X"),
     ];
     for (interpreter, line, sign) in rows {
