@@ -65,9 +65,10 @@ pub fn fetch(client: &Client, Setup { config, arguments, .. }: &Setup) -> Fetche
     }
     let written = || organisation_copy().metadata().and_then(|copy| copy.modified()).ok();
     let before = written();
-    if process::ask(&mut client.command(&arguments.same_settings_for(&FETCH))).is_err() {
+    let Ok(Some(_)) = process::ask(&mut client.command(&arguments.same_settings_for(&FETCH)))
+    else {
         return Fetched::Unknown;
-    }
+    };
     if written() != before {
         return Fetched::Saved(managed_layer(&organisation_copy()));
     }

@@ -61,9 +61,8 @@ pub fn has_live_session(client: &Client) -> bool {
 pub fn tmux_panes(text: &str) -> Option<Vec<(u32, String)>> {
     // tmux allows no colon in a session's name.
     let format = "#{pane_pid}:#{session_name}:#{pane_start_command}";
-    let listing = match process::ask(Command::new("tmux").args(["list-panes", "-a", "-F", format]))
-    {
-        Ok((_, listing)) => listing,
+    let listing = match process::ask(Command::new("tmux").args(["list-panes", "-aF", format])) {
+        Ok(answer) => answer?.1,
         Err(error) => return (error.kind() == ErrorKind::NotFound).then(Vec::new),
     };
     let panes = listing.lines().filter(|line| line.contains(text)).filter_map(|line| {

@@ -170,13 +170,11 @@ fn from_windows() -> Vec<Layer> {
 
 fn from_registry(hive: &str) -> Option<Layer> {
     let key = format!(r"{hive}\SOFTWARE\Policies\ClaudeCode");
-    match process::ask(Command::new(WINDOWS_REGISTRY).args(["query", &key, "/v", "Settings"])) {
-        Ok((_, answer)) => parse(Origin::Managed, &key, answer.split_once("_SZ")?.1.as_bytes()),
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-            Some(Layer::doubtful(Origin::Managed, Path::new(&key), UNREADABLE))
-        }
-        // Then the client can't run it either.
-        Err(_) => None,
+    let mut query = Command::new(WINDOWS_REGISTRY);
+    // If we can't run it, neither can the client.
+    match process::ask(query.args(["query", &key, "/v", "Settings"])).ok()? {
+        Some((_, answer)) => parse(Origin::Managed, &key, answer.split_once("_SZ")?.1.as_bytes()),
+        None => Some(Layer::doubtful(Origin::Managed, Path::new(&key), UNREADABLE)),
     }
 }
 

@@ -43,25 +43,32 @@ pub fn duplicate(number: RawFd) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
-/// Whether a command succeeded, and its standard output.
+/// Whether a command succeeded, and its standard output. The error is that of starting it, and
+/// `None` says that we have no answer for a reason of our own.
 ///
 /// One that takes too long is left running, with a file and not a pipe to write to. It may be
 /// renewing a login, and to end it midway would log the user out.
-pub fn ask(command: &mut Command) -> io::Result<(bool, String)> {
-    let mut output = tempfile::tempfile()?;
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null());
+pub fn ask(command: &mut Command) -> io::Result<Option<(bool, String)>> {
+    let file = tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/tmp"));
+    let Ok((theirs, mut output)) = file.and_then(|file| Ok((file.try_clone()?, file))) else {
+        return Ok(None);
+    };
+    command.stdin(Stdio::null()).stdout(theirs).stderr(Stdio::null());
     // A Ctrl-C or Ctrl-Z that is meant for the client must not reach it.
     let mut child = detach::off_the_terminal(command).spawn()?;
-    let status = within(ANSWER_TIMEOUT, move || child.wait()).ok_or(io::ErrorKind::TimedOut)??;
-    let mut bytes = Vec::new();
-    output.rewind()?;
-    output.read_to_end(&mut bytes)?;
-    Ok((status.success(), String::from_utf8_lossy(&bytes).into_owned()))
+    let answer = move || -> io::Result<_> {
+        let (status, mut bytes) = (child.wait()?, Vec::new());
+        output.rewind()?;
+        output.read_to_end(&mut bytes)?;
+        Ok((status.success(), String::from_utf8_lossy(&bytes).into_owned()))
+    };
+    Ok(within(ANSWER_TIMEOUT, answer).and_then(Result::ok))
 }
 
 /// The standard output of a command that succeeds in time.
 pub fn output_of(command: &mut Command) -> Option<String> {
-    ask(command).ok().and_then(|(has_succeeded, output)| has_succeeded.then_some(output))
+    let (has_succeeded, output) = ask(command).ok()??;
+    has_succeeded.then_some(output)
 }
 
 /// Does work that could block for ever, and stops waiting for it after `limit`.

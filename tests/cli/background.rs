@@ -305,3 +305,20 @@ fn a_config_folder_whose_name_is_not_utf8_is_metered_too() {
     stop_service(&sandbox);
     assert_eq!(row(&sandbox, "job"), "1 complete");
 }
+
+#[test]
+fn tmux_is_asked_even_if_the_folder_for_temporary_files_is_gone() {
+    let mut sandbox = Sandbox::new();
+    sandbox.script("bin/tmux", "cat ~/panes");
+    sandbox.set("TMPDIR", "/no/such");
+    let launch = sandbox.hold(&["--worktree", "--tmux"]);
+    let mut pane = sandbox.command("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    sandbox.write("panes", format!("{}:work:claude {}", pane.id(), launch.seen.words()[1]));
+    let (seen, run) = (launch.seen.clone(), launch.finish());
+    assert_holds(&texts(&run.json).concat(), &["tmux session work"]);
+    let keeper = the_keeper(&sandbox);
+    post(&seen, "inside", 0);
+    pane.wait().unwrap();
+    await_exit(keeper);
+    assert_eq!(row(&sandbox, run.json["launch"].as_str().unwrap()), "1 complete");
+}
