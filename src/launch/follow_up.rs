@@ -54,7 +54,7 @@ enum Onward {
 pub fn run(
     launch: &Prepared,
     mut meter: Meter,
-    keeper: Option<Link>,
+    mut keeper: Option<Link>,
     status: ExitStatus,
 ) -> Outcome {
     let listener = meter.stop();
@@ -65,7 +65,7 @@ pub fn run(
         _ => Some(Vec::new()),
     };
     let pids: Vec<u32> = panes.iter().flatten().map(|(pid, _)| *pid).collect();
-    if let Some(link) = keeper {
+    if let Some(link) = &mut keeper {
         own = keeper::collect(link, own, &pids);
     }
 
@@ -77,7 +77,9 @@ pub fn run(
         None => Onward::Unknown,
     };
     let has_handed_on = matches!(onward, Onward::Sessions(_) | Onward::Unknown);
-    if let Some(port) = &mut sessions.port {
+    if let Some(mut link) = keeper {
+        let _ = link.send(&has_handed_on);
+    } else if let Some(port) = &mut sessions.port {
         port.after_exit(has_handed_on, own.mode == Mode::Service && !was_refused);
     }
     let has_live_session = || service::has_live_session(&launch.client);

@@ -71,7 +71,7 @@ pub(super) fn start_if_shared(meter: &mut Meter, client: u32) -> Option<Link> {
 }
 
 /// After `start_if_shared`, fetches what the launch's own client has done since.
-pub(super) fn collect(mut link: Link, mut own: Own, pids: &[u32]) -> Own {
+pub(super) fn collect(link: &mut Link, mut own: Own, pids: &[u32]) -> Own {
     let answer = link.send(&pids).and_then(|()| link.receive::<(Own, Work)>(PATIENCE));
     let Ok((newer, more_work)) = answer else {
         own.ledger.launch.add_note(Code::ReceiverFailed.into());
@@ -168,6 +168,9 @@ fn await_launcher(meter: &mut Meter, mut link: Link) -> Option<Vec<u32>> {
     sessions.own.take_if(|_| pids.is_empty());
     drop(sessions);
     meter.resume(listener?);
+    // A session that has just been moved may not have sent anything yet.
+    let has_handed_on = link.receive(PATIENCE).unwrap_or(true);
+    meter.sessions().port.as_mut()?.after_exit(has_handed_on, false);
     Some(pids)
 }
 

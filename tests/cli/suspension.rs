@@ -122,3 +122,24 @@ fn the_launch_is_partial_if_its_keeper_is_killed() {
         (&1.into(), "1 partial launcher_killed")
     );
 }
+
+#[test]
+fn the_keeper_waits_for_a_session_that_was_moved_after_the_suspension() {
+    let sandbox = Sandbox::new();
+    sandbox.write(".claude/settings.json", r#"{"env":{"OTEL_LOGS_EXPORTER":"none"}}"#);
+    start_service(&sandbox, 1);
+    let (terminal, seen) = interactive(&sandbox, &[]);
+    suspend(&sandbox, &seen);
+    resume(&seen);
+    add_session(&sandbox, "moved", Some("front"));
+    let launch = leave(&sandbox, terminal)["launch"].as_str().unwrap().to_owned();
+
+    // The session has sent nothing yet, so only the launcher can have told the keeper of it.
+    let file = format!(".local/state/claude-metered/ports/{launch}.json");
+    eventually("the keeper's decision", || {
+        (sandbox.json(&file)["senders"] != "Client").then_some(())
+    });
+    post(&seen, "moved", 0);
+    stop_service(&sandbox);
+    assert_eq!(row(&sandbox, "moved"), "1 complete");
+}
