@@ -3,6 +3,7 @@
 //! A prompt with `AGENTS n STEPS k` starts n agents that each run `sleep 7` k times, and gets
 //! `ALLDONE` once they have finished. `RUN<<command>>` runs a command. Any other gets "ok".
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -37,15 +38,17 @@ impl Api {
 
     /// Also answers as `api.anthropic.com`, with these settings for the organisation.
     pub fn pose_as_anthropic(&self, identity: &Identity, policy: Option<Value>) {
-        let shared = self.state.clone();
+        let (shared, is_spent) = (self.state.clone(), AtomicBool::new(false));
         Server::secure_on(443, identity, move |request| match &policy {
+            _ if request.path.ends_with("/oauth/token") => renewal(is_spent.swap(true, Relaxed)),
             Some(policy) if request.path.ends_with("/claude_code/settings") => {
                 let body = json!({"uuid": "u", "checksum": "c", "settings": policy}).to_string();
                 Reply { body, ..Reply::status(200) }.header("content-type", "application/json")
             }
             _ => answer(request, &mut shared.lock().unwrap()),
         });
-        std::fs::write("/etc/hosts", "127.0.0.1 localhost api.anthropic.com\n").unwrap();
+        let hosts = "127.0.0.1 localhost api.anthropic.com platform.claude.com\n";
+        std::fs::write("/etc/hosts", hosts).unwrap();
     }
 
     pub fn served(&self) -> Vec<Served> {
@@ -63,6 +66,20 @@ impl Api {
     pub fn finished_agents(&self) -> usize {
         finished_agents(&self.served())
     }
+}
+
+/// A refresh token works once, and the answer takes longer than a launch waits for a question.
+fn renewal(is_spent: bool) -> Reply {
+    let tokens = json!({
+        "access_token": "new", "refresh_token": "renewed", "expires_in": 28800,
+        "scope": "user:inference user:profile",
+    });
+    let reply = if is_spent {
+        Reply { body: json!({"error": "invalid_grant"}).to_string(), ..Reply::status(400) }
+    } else {
+        Reply { body: tokens.to_string(), ..Reply::status(200) }.after(6.0)
+    };
+    reply.header("content-type", "application/json")
 }
 
 fn finished_agents(served: &[Served]) -> usize {

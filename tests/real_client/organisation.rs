@@ -65,3 +65,24 @@ fn a_policy_that_is_newer_than_the_copy_is_noticed_after_one_launch() {
         assert!(collector.received()[before..].iter().all(|export| export.path == "/v1/metrics"));
     });
 }
+
+#[test]
+fn a_login_survives_a_slow_renewal() {
+    sealed(|| {
+        let mut rig = fresh_home(None);
+        rig.env.retain(|(name, _)| name != "ANTHROPIC_API_KEY");
+        let mut state = rig.json(".claude.json");
+        state["oauthAccount"] = json!({"organizationType": "claude_team"});
+        rig.write(".claude.json", state.to_string());
+        let expired = json!({"claudeAiOauth": {
+            "accessToken": "made-up", "refreshToken": "made-up", "expiresAt": 1,
+            "scopes": ["user:inference", "user:profile"], "subscriptionType": "team",
+        }});
+        rig.write(".claude/.credentials.json", expired.to_string());
+
+        assert_eq!(rig.print(&["-p", "hi"]).standing(), "none unclear_settings");
+        let login = &rig.json(".claude/.credentials.json")["claudeAiOauth"];
+        assert_eq!((&login["refreshToken"], rig.api.count("main")), (&json!("renewed"), 1));
+        assert_eq!(rig.print(&["-p", "hi"]).standing(), "complete");
+    });
+}

@@ -222,7 +222,8 @@ impl Identity {
     }
 
     fn new(is_self_signed: bool, adjust: impl Fn(&mut CertificateParams)) -> Self {
-        let names = ["collector.test", "localhost", "api.anthropic.com"].map(String::from);
+        let names = ["collector.test", "localhost", "api.anthropic.com", "platform.claude.com"]
+            .map(String::from);
         let leaf = CertificateParams::new(names).unwrap();
         let mut root = leaf.clone();
         root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
