@@ -12,7 +12,7 @@ use claude_metered::shell::ALIAS_END;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let words = bytes.split(|byte| *byte == 0).map(|word| OsString::from_vec(word.to_vec()));
     let line: Vec<OsString> = words.collect();
-    let split::Parts { ours, theirs, .. } = split::split(line.clone());
+    let split::Parts { ours, theirs, .. } = split::split(&line);
 
     let mut rest = line.iter();
     assert!(theirs.iter().all(|word| rest.any(|original| original == word)));

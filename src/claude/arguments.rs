@@ -5,8 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::flags::{self, Settings, Takes};
-
 /// Subcommands that the client takes only as its first word, or behind `SKIP_FLAGS`.
 const LEADING_SUBCOMMANDS: &str = "attach daemon kill logs respawn rm self-hosted-runner stop";
 /// Subcommands that may follow any flags.
@@ -14,6 +12,59 @@ const SUBCOMMANDS: &str = "accept-program agents auth auto-mode doctor gateway i
     mcp plugin plugins project purge rc remote-control setup-token ultrareview update upgrade";
 const SKIP_FLAGS: [&str; 2] =
     ["--dangerously-skip-permissions", "--allow-dangerously-skip-permissions"];
+
+/// The flags beside which the client acts the same with our `--settings`. The real-client tests
+/// hold this table and the next against `claude --help`.
+#[rustfmt::skip]
+pub const SAFE_FLAGS: [(Takes, &str); 4] = [
+    (Takes::Nothing,
+     "-c --continue -p --print --bg --background --tmux --verbose --fork-session --bare --brief \
+      --dangerously-skip-permissions --allow-dangerously-skip-permissions --ide --no-chrome \
+      --disable-slash-commands --exclude-dynamic-system-prompt-sections --forward-subagent-text \
+      --include-hook-events --include-partial-messages --no-session-persistence \
+      --replay-user-messages --strict-mcp-config"),
+    (Takes::One,
+     "-n --name --agent --agents --append-system-prompt --append-system-prompt-file --autocompact \
+      --debug-file --effort --fallback-model --input-format --json-schema --max-budget-usd \
+      --max-thinking-tokens --max-turns --model --output-format --permission-mode \
+      --permission-prompt-tool --permission-prompts --plugin-dir --session-id --setting-sources \
+      --system-prompt --system-prompt-file"),
+    (Takes::Optional, "-d --debug -w --worktree -r --resume"),
+    (Takes::Many,
+     "--add-dir --allowedTools --allowed-tools --disallowedTools --disallowed-tools --betas \
+      --mcp-config --tools"),
+];
+
+#[rustfmt::skip]
+pub const OTHER_FLAGS: [(Takes, &str); 4] = [
+    (Takes::Nothing,
+     "-h --help -v -V --version --allow-account-switch --ax-screen-reader --chrome --desktop \
+      --restricted --safe-mode"),
+    (Takes::One,
+     "--settings --exec --environment --plugin-url --remote-control-session-name-prefix \
+      --system-prompt-snapshot"),
+    (Takes::Optional, "--cloud --from-pr --prompt-suggestions --remote-control --teleport"),
+    (Takes::Many, "--file"),
+];
+
+/// How many of the following words a flag takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    Nothing,
+    /// The next word, even if it looks like a flag.
+    One,
+    /// The next word, unless it looks like a flag.
+    Optional,
+    /// The next word, and then all up to the next flag.
+    Many,
+}
+
+impl Takes {
+    /// `None` for a flag that we don't know.
+    pub fn of(flag: &str) -> Option<Self> {
+        look_up(&SAFE_FLAGS, flag).or_else(|| look_up(&OTHER_FLAGS, flag))
+    }
+}
 
 /// Where the work of a launch runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,9 +83,10 @@ pub enum Mode {
 pub struct Arguments {
     pub all: Vec<OsString>,
     /// Up to the subcommand, each with its first value.
-    flags: Vec<(String, Option<OsString>)>,
+    pub flags: Vec<(String, Option<OsString>)>,
     subcommand: Option<&'static str>,
-    first_operand: Option<usize>,
+    /// The place of the word that the client would look up as a subcommand.
+    pub first_operand: Option<usize>,
 }
 
 impl Arguments {
@@ -67,7 +119,7 @@ impl Arguments {
         let end = if is_long { word.iter().position(|byte| *byte == b'=') } else { Some(2) };
         let (name, joined) = word.split_at(end.unwrap_or(word.len()));
         let name = String::from_utf8_lossy(name).into_owned();
-        let takes = flags::look_up(&name).map_or(Takes::Optional, |(takes, _)| takes);
+        let takes = Takes::of(&name).unwrap_or(Takes::Optional);
         if joined.is_empty() {
             let plain = |words: &[OsString]| words.iter().take_while(|w| !is_flag(w)).count();
             let (values, rest) = rest.split_at(match takes {
@@ -95,11 +147,6 @@ impl Arguments {
         word.map(OsString::as_os_str)
     }
 
-    /// The place of the word that the client would look up as a subcommand.
-    pub fn first_operand(&self) -> Option<usize> {
-        self.first_operand
-    }
-
     /// Whether the client will run no session, so that there is nothing to meter.
     pub fn passes_through(&self) -> bool {
         let mentions = |words: [&str; 3]| self.all.iter().any(|w| words.iter().any(|x| w == x));
@@ -108,7 +155,7 @@ impl Arguments {
                 mentions(["--json", "--help", "-h"])
             }
             // After a flag that we don't know, any word may be its value.
-            _ if self.flags.iter().any(|(name, _)| flags::look_up(name).is_none()) => false,
+            _ if self.flags.iter().any(|(name, _)| Takes::of(name).is_none()) => false,
             Some(_) => true,
             None => self.has(&["--version", "-v", "-V", "--help", "-h"]),
         }
@@ -132,14 +179,12 @@ impl Arguments {
             word.starts_with(|c: char| c.is_ascii_lowercase())
                 && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
         };
-        let is_allowed = |name: &&str| match flags::look_up(name) {
-            Some((_, Settings::Allowed)) => true,
-            Some((_, Settings::AllowedWithoutService)) => !service_is_running,
-            Some((_, Settings::Forbidden)) | None => false,
-        };
+        // With `--settings`, the client won't open a session that runs in the background.
+        let may_attach = |name: &str| service_is_running && ["-r", "--resume"].contains(&name);
+        let is_unsafe = |name: &&str| may_attach(name) || look_up(&SAFE_FLAGS, name).is_none();
         let word = self.first_word().and_then(OsStr::to_str).filter(is_like_subcommand);
         let mut names = self.flags.iter().map(|(name, _)| name.as_str());
-        self.subcommand.or(word).or(names.find(|name| !is_allowed(name)))
+        self.subcommand.or(word).or(names.find(is_unsafe))
     }
 
     /// Whether the client loads the `user`, `project` or `local` settings.
@@ -169,10 +214,10 @@ impl Arguments {
         self.has(&["--json-schema"])
             || self.value_of("--output-format").is_some_and(|format| format != "text")
     }
+}
 
-    pub fn has_flags(&self) -> bool {
-        !self.flags.is_empty()
-    }
+fn look_up(table: &[(Takes, &str)], flag: &str) -> Option<Takes> {
+    table.iter().find(|(_, names)| names.split(' ').any(|name| name == flag)).map(|row| row.0)
 }
 
 fn find(subcommands: &'static str, word: &OsStr) -> Option<&'static str> {

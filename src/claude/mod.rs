@@ -8,7 +8,6 @@ pub mod collector;
 pub mod config;
 pub mod events;
 pub mod finding;
-pub mod flags;
 pub mod mitigations;
 pub mod organisation;
 pub mod plan;

@@ -66,8 +66,7 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
             parsed => return parsed,
         }
     }
-    let split::Parts { mut ours, client, theirs, is_lone_help } =
-        split::split(command_line.clone());
+    let split::Parts { mut ours, client, theirs, is_lone_help } = split::split(&command_line);
     if let Some(program) = &client
         && !ours.iter().any(|word| word == "meter")
         && finding::is_process_wrapper(theirs.first().and_then(|word| word.to_str()))

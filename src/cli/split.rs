@@ -7,13 +7,11 @@ use std::path::PathBuf;
 use clap::Subcommand;
 
 use super::Command;
-use crate::claude::arguments::Arguments;
+use crate::claude::arguments::{Arguments, Takes};
 use crate::claude::finding;
-use crate::claude::flags::{self, Takes};
 use crate::shell::ALIAS_END;
 
 const WITH_VALUE: [&str; 3] = ["--mitigate", "--meter-summary", "--meter-json"];
-const WITHOUT_VALUE: [&str; 1] = ["--meter-off"];
 
 pub struct Parts {
     /// Our flags with their values, and then `meter` with all that follows it.
@@ -30,13 +28,10 @@ const THE_CLIENTS_TOO: [&str; 2] = ["doctor", "import"];
 
 /// The line with `meter` put in, if it is one of our commands without that word.
 pub fn with_meter(command_line: &[OsString]) -> Option<Vec<OsString>> {
-    let Parts { mut ours, client: None, theirs, .. } = split(command_line.to_vec()) else {
-        return None;
-    };
+    let Parts { mut ours, client, theirs, .. } = split(command_line);
     let (name, rest) = theirs.split_first()?;
     let is_ours = |name: &str| Command::has_subcommand(name) && !THE_CLIENTS_TOO.contains(&name);
-    if command_line.iter().any(|word| word == ALIAS_END) || ours.iter().any(|word| word == "meter")
-    {
+    if client.is_some() || command_line.contains(&ALIAS_END.into()) || has_meter(&ours) {
         return None;
     }
     ours.push("meter".into());
@@ -51,28 +46,30 @@ pub fn with_meter(command_line: &[OsString]) -> Option<Vec<OsString>> {
     Some(ours)
 }
 
-pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Parts {
+pub fn has_meter(ours: &[OsString]) -> bool {
+    ours.iter().any(|word| word == "meter")
+}
+
+pub fn split(command_line: &[OsString]) -> Parts {
     let (mut ours, mut theirs, mut from_alias) = (Vec::new(), Vec::new(), 0);
-    let mut client = None;
-    let mut words = command_line.into_iter().peekable();
+    let (mut words, mut client) = (command_line.iter().cloned().peekable(), None);
     while let Some(word) = words.next_if(|word| word != "--") {
         let name = word.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default();
-        let is_among = |flags: &[&str]| flags.iter().any(|flag| flag.as_bytes() == name);
+        let has_value = WITH_VALUE.iter().any(|flag| flag.as_bytes() == name);
+        let is_first = theirs.is_empty() && client.is_none();
         if word == ALIAS_END {
             from_alias = theirs.len();
-        } else if is_among(&WITH_VALUE) || is_among(&WITHOUT_VALUE) {
-            let awaits_value = is_among(&WITH_VALUE) && name.len() == word.len();
+        } else if has_value || name == b"--meter-off" {
+            let awaits_value = has_value && name.len() == word.len();
             ours.push(word);
             ours.extend(words.next_if(|value| awaits_value && value != "--"));
-        } else if theirs.is_empty() && client.is_none() && finding::names_the_client(word.as_ref())
-        {
+        } else if is_first && finding::names_the_client(word.as_ref()) {
             client = Some(word.into());
         } else {
-            let flag = word.to_str().and_then(flags::look_up);
-            let awaits_value = matches!(flag, Some((Takes::One | Takes::Many, _)));
+            let awaits =
+                matches!(word.to_str().and_then(Takes::of), Some(Takes::One | Takes::Many));
             theirs.push(word);
-            theirs
-                .extend(words.next_if(|value| awaits_value && value != "--" && value != ALIAS_END));
+            theirs.extend(words.next_if(|value| awaits && value != "--" && value != ALIAS_END));
         }
     }
     theirs.extend(words);
@@ -82,15 +79,16 @@ pub fn split(command_line: impl IntoIterator<Item = OsString>) -> Parts {
     let start = from_alias + typed.all.iter().take_while(|word| *word != first).count();
     let is_lone_help = (first == "--help" || first == "-h") && start + 1 == theirs.len();
     // Behind the flags of an alias that was written by hand, it takes one of our commands to tell.
-    let behind_flags = typed.first_operand().filter(|at| match &typed.all[*at..] {
-        [word, command, ..] if word == "meter" && !typed.all.iter().any(|word| word == "--") => {
-            command.to_str().is_some_and(Command::has_subcommand)
-        }
+    let is_command = |at: &usize| match &typed.all[*at..] {
+        [word, name, ..] => word == "meter" && name.to_str().is_some_and(Command::has_subcommand),
         _ => false,
-    });
-    let start = if first == "meter" { Some(start) } else { behind_flags.map(|at| from_alias + at) };
-    if let Some(start) = start {
+    };
+    if first == "meter" {
         ours.extend(theirs.drain(start..));
+    } else if let Some(at) = typed.first_operand.filter(is_command)
+        && !typed.all.contains(&"--".into())
+    {
+        ours.extend(theirs.drain(from_alias + at..));
     }
     Parts { ours, client, theirs, is_lone_help }
 }

@@ -155,7 +155,7 @@ impl Prepared {
         let Self { plan, setup: Setup { mode, arguments, .. }, .. } = self;
         let address = if plan.has_endpoint_in_settings() { self.address.as_ref() } else { None };
         // Beside inline settings, the client's hint on how to resume leaves out the user's flags.
-        let has_hint = !matches!(mode, Mode::Print | Mode::Service) && arguments.has_flags();
+        let has_hint = !matches!(mode, Mode::Print | Mode::Service) && !arguments.flags.is_empty();
         self.address_file = None;
         self.settings_value = if plan.settings.is_empty() {
             None

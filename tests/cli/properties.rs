@@ -131,7 +131,7 @@ proptest! {
         let tail = ["--"].iter().chain(&after).map(OsString::from);
         line.extend(tail.clone());
         theirs.extend(tail);
-        let found = split(line);
+        let found = split(&line);
         prop_assert_eq!((found.ours, found.theirs), (ours, theirs));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use claude_metered::claude::flags::{self, FLAGS, Settings, Takes};
+use claude_metered::claude::arguments::{OTHER_FLAGS, SAFE_FLAGS, Takes};
 use serde_json::json;
 
 use crate::rig::*;
@@ -65,15 +65,18 @@ fn the_table_of_flags_agrees_with_the_help() {
                     _ => Takes::Nothing,
                 };
                 for name in usage.split([' ', ',']).filter(|word| word.starts_with('-')) {
-                    assert_eq!(flags::look_up(name).map(|flag| flag.0), Some(takes), "{name}");
+                    assert_eq!(Takes::of(name), Some(takes), "{name}");
                 }
             }
         }
         // The help leaves some out.
         let rig = Rig::new(NEW);
         let help = rig.command("claude").arg("--help").run().stdout;
-        let with_value =
-            FLAGS.iter().filter(|row| row.0 == Takes::One).flat_map(|row| row.2.split(' '));
+        let with_value = SAFE_FLAGS
+            .iter()
+            .chain(&OTHER_FLAGS)
+            .filter(|row| row.0 == Takes::One)
+            .flat_map(|row| row.1.split(' '));
         for name in with_value
             .filter(|name| !help.contains(&format!("{name} <")) && !["-n", "--exec"].contains(name))
         {
@@ -89,8 +92,8 @@ fn the_table_of_flags_agrees_with_the_help() {
 fn every_allowed_flag_is_in_a_compared_command_line() {
     let words = ALLOWED.iter().flat_map(|line| line.split([' ', '=']));
     let compared: BTreeSet<&str> = words.chain(["-c"]).collect();
-    let allowed = FLAGS.iter().filter(|row| row.1 != Settings::Forbidden);
-    let missing = allowed.flat_map(|row| row.2.split(' ')).filter(|name| !compared.contains(name));
+    let allowed = SAFE_FLAGS.iter().flat_map(|row| row.1.split(' '));
+    let missing = allowed.filter(|name| !compared.contains(name));
     assert_eq!(missing.collect::<Vec<_>>(), [""; 0]);
 }
 
