@@ -31,89 +31,64 @@ impl From<Code> for Note {
     }
 }
 
-/// Its name in JSON is a contract.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Code {
-    Off,
-    PassThrough,
-    NoClient,
-    NoReceiver,
-    NoEvents,
-    ManagedSettings,
-    DormantExporter,
-    BetaTracing,
-    CannotRelay,
-    UnclearSettings,
-    NeedsSettings,
-    Wrapper,
-    Killed,
-    LauncherKilled,
-    Stalled,
-    ReceiverFailed,
-    Gap,
-    BadExport,
-    BadRecord,
-    Background,
-    Unreached,
-    Running,
-    UnreportedClassifier,
-    Imported,
-    Forgotten,
-    Bypassed,
-    TelemetryStuck,
-    Collector,
-    GuessedPrice,
-    History,
-    MitigationFailed,
-    MitigationIgnored,
-    MitigationStuck,
-    /// From a later release. What it means for coverage is stored with its launch.
-    #[serde(untagged)]
-    Unknown(String),
+/// Defines `Code` from a table of each one's name, best coverage and general words.
+macro_rules! codes {
+    ($($name:ident => $coverage:ident, $words:literal;)*) => {
+        /// Its name in JSON is a contract.
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Code {
+            $($name,)*
+            /// From a later release. What it means for coverage is stored with its launch.
+            #[serde(untagged)]
+            Unknown(String),
+        }
+
+        impl Code {
+            fn meaning(&self) -> (Coverage, &str) {
+                match self {
+                    $(Self::$name => (Coverage::$coverage, $words),)*
+                    Self::Unknown(code) => (Coverage::Complete, code),
+                }
+            }
+        }
+    };
 }
 
-impl Code {
-    #[rustfmt::skip]
-    fn meaning(&self) -> (Coverage, &str) {
-        use Coverage::{Complete, None, Partial};
-        match self {
-            Self::Off => (None, "metering is turned off"),
-            Self::PassThrough => (None, "these arguments start no session"),
-            Self::NoClient => (None, "Claude Code could not be run"),
-            Self::NoReceiver => (None, "the receiver could not start"),
-            Self::NoEvents => (None, "Claude Code sent no telemetry"),
-            Self::ManagedSettings => (None, "your administrator decides about telemetry"),
-            Self::DormantExporter => (None, "metering would have started an idle exporter"),
-            Self::BetaTracing => (None, "beta tracing takes the logs"),
-            Self::CannotRelay => (None, "we could not pass the logs on to your collector"),
-            Self::UnclearSettings => (None, "we could not tell where the logs would go"),
-            Self::NeedsSettings => (None, "it took --settings, which we could not add"),
-            Self::Wrapper => (None, "`claude` is a script that may set up telemetry"),
-            Self::Killed => (Partial, "Claude Code was killed, so its last requests may be missing"),
-            Self::LauncherKilled => (Partial, "claude-metered was killed, or could not write, before the work ended"),
-            Self::Stalled => (Partial, "claude-metered was held up while Claude Code exited, so its last requests may be missing"),
-            Self::ReceiverFailed => (Partial, "The receiver crashed"),
-            Self::Gap => (Partial, "Some events never arrived: their sequence numbers have a gap"),
-            Self::BadExport => (Partial, "An export could not be read"),
-            Self::BadRecord => (Partial, "A record could not be read in full"),
-            Self::Background => (Partial, "Work went on in the background"),
-            Self::Unreached => (Partial, "Work went to a background service that is not metered"),
-            Self::Running => (Partial, "It is still running"),
-            Self::UnreportedClassifier => (Partial, "Auto mode checked tools, and this Claude Code does not report what that cost"),
-            Self::Imported => (Partial, "It was imported, and the file may not hold it all"),
-            Self::Forgotten => (Partial, "History does not hold all of it"),
-            Self::Bypassed => (Complete, "Its logs did not reach your collector"),
-            Self::TelemetryStuck => (Complete, "The background service kept our telemetry variables"),
-            Self::Collector => (Complete, "Your collector did not take every export"),
-            Self::GuessedPrice => (Complete, "Claude Code guessed a model's price"),
-            Self::History => (Complete, "Could not add this launch to history"),
-            Self::MitigationFailed => (Complete, "A switch failed"),
-            Self::MitigationIgnored => (Complete, "Claude Code was too old for a switch"),
-            Self::MitigationStuck => (Complete, "A switch stuck to later sessions"),
-            Self::Unknown(code) => (Complete, code),
-        }
-    }
+codes! {
+    Off => None, "metering is turned off";
+    PassThrough => None, "these arguments start no session";
+    NoClient => None, "Claude Code could not be run";
+    NoReceiver => None, "the receiver could not start";
+    NoEvents => None, "Claude Code sent no telemetry";
+    ManagedSettings => None, "your administrator decides about telemetry";
+    DormantExporter => None, "metering would have started an idle exporter";
+    BetaTracing => None, "beta tracing takes the logs";
+    CannotRelay => None, "we could not pass the logs on to your collector";
+    UnclearSettings => None, "we could not tell where the logs would go";
+    NeedsSettings => None, "it took --settings, which we could not add";
+    Wrapper => None, "`claude` is a script that may set up telemetry";
+    Killed => Partial, "Claude Code was killed, so its last requests may be missing";
+    LauncherKilled => Partial, "claude-metered was killed, or could not write, before the work ended";
+    Stalled => Partial, "claude-metered was held up while Claude Code exited, so its last requests may be missing";
+    ReceiverFailed => Partial, "The receiver crashed";
+    Gap => Partial, "Some events never arrived: their sequence numbers have a gap";
+    BadExport => Partial, "An export could not be read";
+    BadRecord => Partial, "A record could not be read in full";
+    Background => Partial, "Work went on in the background";
+    Unreached => Partial, "Work went to a background service that is not metered";
+    Running => Partial, "It is still running";
+    UnreportedClassifier => Partial, "Auto mode checked tools, and this Claude Code does not report what that cost";
+    Imported => Partial, "It was imported, and the file may not hold it all";
+    Forgotten => Partial, "History does not hold all of it";
+    Bypassed => Complete, "Its logs did not reach your collector";
+    TelemetryStuck => Complete, "The background service kept our telemetry variables";
+    Collector => Complete, "Your collector did not take every export";
+    GuessedPrice => Complete, "Claude Code guessed a model's price";
+    History => Complete, "Could not add this launch to history";
+    MitigationFailed => Complete, "A switch failed";
+    MitigationIgnored => Complete, "Claude Code was too old for a switch";
+    MitigationStuck => Complete, "A switch stuck to later sessions";
 }
 
 /// Format 2 of history has the facts of a note in place of its words.
