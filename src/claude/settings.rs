@@ -7,6 +7,7 @@ use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use nix::unistd::{User, getuid};
 use serde_json::value::RawValue;
 
 use super::arguments::Arguments;
@@ -15,12 +16,14 @@ use super::config::{Config, Layer, Origin, Variables};
 use super::variables::{CONFIG_DIR, is_truthy};
 use super::{repository, undocumented};
 use crate::model::Version;
-use crate::process::{self, platform};
+use crate::process;
 
 /// From here on, project and local settings can no longer turn telemetry on or direct it.
 const PROJECTS_CANNOT_EXPORT: Version = Version(2, 1, 282);
 /// The client skips a larger settings file.
 const MAX_BYTES: u64 = 2 << 20;
+const LINUX_FOLDER: &str = "/etc/claude-code";
+const MACOS_FOLDER: &str = "/Library/Application Support/ClaudeCode";
 const WINDOWS_FOLDER: &str = "/mnt/c/Program Files/ClaudeCode";
 const WINDOWS_REGISTRY: &str = "/mnt/c/Windows/System32/reg.exe";
 const UNREADABLE: &str = "is managed and can't be read";
@@ -136,19 +139,29 @@ fn flag_layer(value: &OsStr, here: &Path) -> Option<Layer> {
 
 /// From the weakest to the strongest, but for those that a server hands out.
 fn administrators_layers() -> Vec<Layer> {
-    let mut paths = managed_files(Path::new(platform::CURRENT.managed_folder));
-    paths.extend(platform::CURRENT.managed_preferences("com.anthropic.claudecode"));
-    paths.iter().filter_map(|path| managed_layer(path)).chain(from_windows()).collect()
+    if cfg!(target_os = "macos") {
+        let profiles = macos_profiles().into_iter().filter_map(|path| managed_layer(&path));
+        return managed_layers(MACOS_FOLDER).chain(profiles).collect();
+    }
+    managed_layers(LINUX_FOLDER).chain(from_windows()).collect()
 }
 
-fn managed_files(folder: &Path) -> Vec<PathBuf> {
+/// Where a configuration profile puts the settings of the machine, and those of the user.
+pub fn macos_profiles() -> Vec<PathBuf> {
+    let user = User::from_uid(getuid()).ok().flatten().map(|user| user.name + "/");
+    let path = |user| format!("/Library/Managed Preferences/{user}com.anthropic.claudecode.plist");
+    [String::new()].into_iter().chain(user).map(|user| path(user).into()).collect()
+}
+
+fn managed_layers(folder: &str) -> impl Iterator<Item = Layer> {
+    let folder = Path::new(folder);
     let listing = fs::read_dir(folder.join("managed-settings.d")).into_iter().flatten().flatten();
     let is_read = |name: &str| name.ends_with(".json") && !name.starts_with('.');
     let drop_ins = listing.filter(|entry| is_read(&entry.file_name().to_string_lossy()));
     let mut paths: Vec<PathBuf> = drop_ins.map(|entry| entry.path()).collect();
     paths.sort();
     paths.insert(0, folder.join("managed-settings.json"));
-    paths
+    paths.into_iter().filter_map(|path| managed_layer(&path))
 }
 
 /// Under WSL, the Windows policy counts if it says so.
@@ -157,12 +170,8 @@ fn from_windows() -> Vec<Layer> {
     if env::var_os("WSL_DISTRO_NAME").is_none() && !kernel().to_lowercase().contains("microsoft") {
         return Vec::new();
     }
-    let files = managed_files(Path::new(WINDOWS_FOLDER));
-    let layers: Vec<Layer> =
-        files.iter().filter_map(|path| managed_layer(path)).chain(from_registry("HKLM")).collect();
-    let may_count =
-        |layer: &Layer| layer.has_key("wslInheritsWindowsSettings") || layer.doubt.is_some();
-    if !layers.iter().any(may_count) {
+    let layers = Vec::from_iter(managed_layers(WINDOWS_FOLDER).chain(from_registry("HKLM")));
+    if !layers.iter().any(|l| l.has_key("wslInheritsWindowsSettings") || l.doubt.is_some()) {
         return Vec::new();
     }
     from_registry("HKCU").into_iter().chain(layers).collect()

@@ -1,9 +1,13 @@
-//! Everything that differs between Linux and macOS.
+//! The system calls that differ between Linux and macOS.
 
 use std::ffi::{CStr, c_char};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::{io, mem};
 
-use nix::unistd::{Pid, User, getuid};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 
 #[cfg(target_os = "linux")]
 pub use linux::*;
@@ -15,30 +19,6 @@ pub use macos::*;
 #[global_allocator]
 static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
-/// Where a platform keeps an administrator's settings. Plain data, so each is testable on both.
-pub struct Platform {
-    pub managed_folder: &'static str,
-    pub preferences_folder: Option<&'static str>,
-}
-
-pub const LINUX: Platform =
-    Platform { managed_folder: "/etc/claude-code", preferences_folder: None };
-
-pub const MACOS: Platform = Platform {
-    managed_folder: "/Library/Application Support/ClaudeCode",
-    preferences_folder: Some("/Library/Managed Preferences"),
-};
-
-impl Platform {
-    /// The property lists through which a configuration profile sets `domain`.
-    pub fn managed_preferences(&self, domain: &str) -> Vec<PathBuf> {
-        let Some(folder) = self.preferences_folder.map(Path::new) else { return Vec::new() };
-        let user = User::from_uid(getuid()).ok().flatten();
-        let folders = [Some(folder.to_owned()), user.map(|user| folder.join(user.name))];
-        folders.into_iter().flatten().map(|folder| folder.join(format!("{domain}.plist"))).collect()
-    }
-}
-
 /// Puts `name` in place of a string that is at least as long.
 ///
 /// # Safety
@@ -47,8 +27,8 @@ impl Platform {
 unsafe fn overwrite(text: *mut c_char, name: &CStr) {
     // SAFETY: `strncpy` writes exactly the old length, and pads with zeroes.
     unsafe {
-        if !text.is_null() && nix::libc::strlen(text) >= name.count_bytes() {
-            nix::libc::strncpy(text, name.as_ptr(), nix::libc::strlen(text));
+        if !text.is_null() && libc::strlen(text) >= name.count_bytes() {
+            libc::strncpy(text, name.as_ptr(), libc::strlen(text));
         }
     }
 }
@@ -66,15 +46,8 @@ pub(super) enum Sender {
 mod linux {
     use std::fs::{self, File};
     use std::os::unix::fs::FileExt;
-    use std::{io, mem, process};
-
-    use nix::errno::Errno;
-    use nix::libc;
-    use nix::sys::signal::{SigSet, Signal};
 
     use super::*;
-
-    pub const CURRENT: Platform = LINUX;
 
     pub(in crate::process) fn next_signal(set: &SigSet) -> nix::Result<(Signal, Sender)> {
         // SAFETY: all zeroes are a valid `siginfo_t`.
@@ -108,7 +81,7 @@ mod linux {
     /// A check of whether a process is stopped, which is safe to make after `fork`.
     pub(in crate::process) fn stop_check(pid: Pid) -> Option<impl Fn() -> bool> {
         // A `/proc` of another namespace has other processes under our numbers.
-        if fs::read_link("/proc/self").ok()? != Path::new(&process::id().to_string()) {
+        if fs::read_link("/proc/self").ok()? != std::process::id().to_string() {
             return None;
         }
         let file = File::open(format!("/proc/{pid}/stat")).ok()?;
@@ -132,15 +105,7 @@ mod linux {
 
 #[cfg(not(target_os = "linux"))]
 mod macos {
-    use std::{env, io, mem};
-
-    use nix::errno::Errno;
-    use nix::libc;
-    use nix::sys::signal::{SigSet, Signal};
-
     use super::*;
-
-    pub const CURRENT: Platform = MACOS;
 
     pub(in crate::process) fn next_signal(set: &SigSet) -> nix::Result<(Signal, Sender)> {
         // An interrupted `sigwait` reports success and writes nothing, so nix's would read garbage.
@@ -163,23 +128,22 @@ mod macos {
     /// Sets the name that `ps` shows. tmux reads the file's name, which nothing can change.
     pub fn show_as(name: &CStr) {
         // SAFETY: `_NSGetArgv` points at `argv`, whose first entry is a string or null.
-        unsafe { overwrite(**nix::libc::_NSGetArgv(), name) };
+        unsafe { overwrite(**libc::_NSGetArgv(), name) };
     }
 
     pub fn own_executable() -> io::Result<PathBuf> {
-        env::current_exe()
+        std::env::current_exe()
     }
 
     /// A check of whether a process is stopped, which is safe to make after `fork`.
     pub(in crate::process) fn stop_check(pid: Pid) -> Option<impl Fn() -> bool> {
+        let (pid, size) = (pid.as_raw(), size_of::<libc::proc_bsdinfo>() as libc::c_int);
         let status = move || {
-            let size = size_of::<libc::proc_bsdinfo>() as libc::c_int;
             // SAFETY: all zeroes are a valid `proc_bsdinfo`, and the call writes at most `size`.
             unsafe {
                 let mut info: libc::proc_bsdinfo = mem::zeroed();
                 let buffer = (&raw mut info).cast();
-                let read =
-                    libc::proc_pidinfo(pid.as_raw(), libc::PROC_PIDTBSDINFO, 0, buffer, size);
+                let read = libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, buffer, size);
                 (read == size).then_some(info.pbi_status)
             }
         };

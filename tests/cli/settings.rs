@@ -2,8 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use claude_metered::claude::settings::managed_layer;
-use claude_metered::process::platform::{LINUX, MACOS};
+use claude_metered::claude::settings::{macos_profiles, managed_layer};
 
 use crate::support::*;
 
@@ -120,12 +119,12 @@ fn the_version_decides_about_a_projects_collector() {
 
 #[test]
 fn macos_configuration_profiles_are_found_and_read() {
-    let paths = MACOS.managed_preferences("com.anthropic.claudecode");
+    let paths = macos_profiles();
     assert_eq!(
         paths[0].to_str(),
         Some("/Library/Managed Preferences/com.anthropic.claudecode.plist")
     );
-    assert!(LINUX.managed_preferences("com.anthropic.claudecode").is_empty());
+    assert_eq!(paths[1].parent().unwrap().parent(), paths[0].parent());
 
     let sandbox = Sandbox::new();
     let path = sandbox.path("profile.plist");
