@@ -7,6 +7,7 @@
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{self, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 use std::{env, mem, thread};
 
@@ -41,8 +42,8 @@ pub(super) fn start(
     pids: &[u32],
 ) -> Result<Link> {
     // Our environment tells the keeper what the service's would be without us.
-    let mut command = detach::command(&[INTERNAL, "keep"])?;
-    command.arg(&client.path);
+    let mut command = Command::new(process::platform::own_executable()?);
+    command.args([INTERNAL, "keep"]).arg(&client.path);
     for name in PATHS {
         command.envs(env::var_os(name).and_then(|path| Some((name, path::absolute(path).ok()?))));
     }

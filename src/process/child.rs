@@ -3,15 +3,22 @@
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitStatus};
+use std::thread::sleep;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::unistd::{Pid, getpid, getppid};
+use nix::sys::signal::Signal::{self, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU};
+use nix::sys::signal::{SigSet, SigmaskHow, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
 
-use super::waker::Waker;
 use super::{Signals, platform, signals};
+
+/// Most pauses are short, but one by Ctrl-Z can last for days.
+const FIRST_INTERVAL: Duration = Duration::from_millis(2);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Child {
     pid: Pid,
@@ -54,12 +61,12 @@ impl Child {
                     let Some(stop) = status.stopped_signal() else { return Ok(status) };
                     on_stop();
                     let _waker = Waker::start(self.pid);
-                    signals::stop_by(Signal::try_from(stop).unwrap_or(Signal::SIGSTOP));
+                    signals::stop_by(Signal::try_from(stop).unwrap_or(SIGSTOP));
                     is_stopped = true;
                 }
                 // `fg` continues the whole group, but `kill -CONT` only us.
                 None if is_stopped => {
-                    let _ = kill(self.pid, Signal::SIGCONT);
+                    let _ = kill(self.pid, SIGCONT);
                     is_stopped = false;
                 }
                 None => {
@@ -95,4 +102,59 @@ pub fn exit_like(status: ExitStatus) -> ! {
         libc::raise(signal);
     }
     process::exit(128 + signal)
+}
+
+/// Continues us when the child is continued or killed behind our back, until it is dropped.
+///
+/// We stop when the child stops, so that a shell sees it. But `cpulimit` or `kill -CONT` may then
+/// continue the child alone, and a stopped process can't notice. So a small copy of us keeps watch.
+struct Waker(Pid);
+
+impl Waker {
+    fn start(child: Pid) -> Option<Self> {
+        let is_stopped = platform::stop_check(child)?;
+        let parent = getpid();
+        let mask = SigSet::from(SIGCONT).thread_swap_mask(SigmaskHow::SIG_BLOCK).ok()?;
+        // SAFETY: the copy makes only async-signal-safe calls, and does not allocate.
+        let waker = match unsafe { fork() } {
+            Ok(ForkResult::Child) => watch(parent, is_stopped),
+            Ok(ForkResult::Parent { child }) => Some(Self(child)),
+            Err(_) => None,
+        };
+        let _ = mask.thread_set_mask();
+        waker
+    }
+}
+
+impl Drop for Waker {
+    fn drop(&mut self) {
+        let _ = kill(self.0, SIGKILL);
+        let _ = waitpid(self.0, None);
+    }
+}
+
+fn watch(parent: Pid, is_stopped: impl Fn() -> bool) -> ! {
+    let mut interval = FIRST_INTERVAL;
+    while getppid() == parent {
+        // Once may not be enough, since the parent may not have stopped yet.
+        if !is_stopped() && !was_group_signalled() {
+            let _ = kill(parent, SIGCONT);
+        }
+        sleep(interval);
+        interval = LONGEST_INTERVAL.min(interval + interval / 4);
+    }
+    // SAFETY: `_exit` runs none of the parent's clean-up.
+    unsafe { libc::_exit(0) }
+}
+
+/// `fg` continues the parent too, and a CONT of ours could then undo its next stop. That stop
+/// would replace the pending CONT.
+fn was_group_signalled() -> bool {
+    let mut pending = *SigSet::empty().as_ref();
+    // SAFETY: the pointer is to a live set, which the call leaves valid.
+    let pending = unsafe {
+        libc::sigpending(&mut pending);
+        SigSet::from_sigset_t_unchecked(pending)
+    };
+    [SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU].into_iter().any(|signal| pending.contains(signal))
 }

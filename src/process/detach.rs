@@ -14,16 +14,9 @@ use nix::unistd::{dup2_stdin, dup2_stdout, setsid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::platform;
-
 /// The copy leaves the current folder, so that this can be deleted or unmounted.
-pub fn command(arguments: &[&str]) -> io::Result<Command> {
-    let mut command = Command::new(platform::own_executable()?);
-    command.arg0(env!("CARGO_PKG_NAME")).args(arguments).current_dir("/");
-    Ok(command)
-}
-
 pub fn spawn(mut command: Command, socket: OwnedFd) -> io::Result<Link> {
+    command.arg0(env!("CARGO_PKG_NAME")).current_dir("/");
     let (ours, theirs) = UnixStream::pair()?;
     command.stdin(OwnedFd::from(theirs)).stdout(socket).stderr(Stdio::null());
     off_the_terminal(&mut command).spawn().map(|_| Link(BufReader::new(ours)))

@@ -9,7 +9,6 @@ pub mod detach;
 pub mod platform;
 mod signals;
 pub mod terminal;
-mod waker;
 
 use std::io::{self, Read, Seek};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
