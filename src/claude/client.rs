@@ -1,29 +1,40 @@
-//! The program that we run as Claude Code, and the commands that run it.
+//! The program that we run as Claude Code: how we find it, and the commands that run it.
 
 use std::ffi::OsString;
 use std::hash::Hash;
 use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::{self, PathBuf};
-use std::process::Command;
-use std::{env, fmt};
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fmt, fs};
 
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::script::{CLIENT_NAMES, Script};
+use super::undocumented::{is_client, is_in_clients_place};
 use super::variables::*;
 use crate::model::Version;
 use crate::process;
 
 const TRAIL: &str = "CLAUDE_METERED_TRAIL";
 const SET_FOR_TOOLS: [&str; 3] = ["CLAUDECODE", "CLAUDE_PID", "CLAUDE_CODE_SESSION_ID"];
+/// The shell integration sets it to the program of the user's old alias.
+const FROM_ALIAS: &str = "CLAUDE_METERED_ALIAS";
+const INSTALL_PLACES: [&str; 2] = [".local/bin/claude", ".claude/local/claude"];
+/// Nested launches are legitimate, but none go this deep.
+const MAX_DEPTH: u32 = 12;
+/// No release of ours is larger.
+const MAX_OWN_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Client {
     pub path: PathBuf,
     pub source: Source,
-    /// The programs that have led back to us on the way here.
-    pub(super) tried: Vec<String>,
+    /// How the call has come back to us, if it has.
+    trail: Option<Trail>,
 }
 
 /// How we came by the path.
@@ -41,14 +52,15 @@ impl Client {
     pub fn at(path: PathBuf) -> Self {
         let is_name = path.components().count() <= 1;
         let path = if is_name { path } else { path::absolute(&path).unwrap_or(path) };
-        Self { path, source: Source::User, tried: Vec::new() }
+        Self { path, source: Source::User, trail: None }
     }
 
-    /// Runs the client with the environment that it would have had without any launcher.
+    /// Runs the client with the environment that it would have had without any launcher, or with
+    /// that of the launcher which has seen to this very call.
     pub fn command(&self, arguments: &[OsString]) -> Command {
         let mut command = self.handing_on(arguments, Handling::Done);
-        for name in from_outer_launch() {
-            command.env_remove(name);
+        if self.trail.as_ref().is_none_or(|trail| trail.handling != Handling::Done) {
+            from_outer_launch().iter().for_each(|name| _ = command.env_remove(name));
         }
         command
     }
@@ -59,17 +71,13 @@ impl Client {
         if self.source == Source::PathVariable {
             command.arg0("claude");
         }
-        let tried = [&self.tried[..], &[self.path.to_string_lossy().into_owned()]].concat();
+        let earlier = self.trail.iter().flat_map(|trail| trail.tried.clone());
+        let tried = earlier.chain([self.path.to_string_lossy().into_owned()]).collect();
         let (pid, words) = (std::process::id(), arguments.len());
         let trail = Trail { handling, tried, pid, words, hash: hash(arguments) };
         command.args(arguments).env(DEPTH, (depth() + 1).to_string());
         command.env(TRAIL, serde_json::json!(trail).to_string());
         command
-    }
-
-    /// Becomes the command, and so returns only an error.
-    pub fn exec(&self, mut command: Command) -> CannotRun {
-        self.cannot_run(&command.exec())
     }
 
     /// What a subcommand prints, if it succeeds promptly.
@@ -81,23 +89,125 @@ impl Client {
     pub fn version(&self) -> Option<Version> {
         Version::parse(&self.ask(&["--version"])?)
     }
+}
 
-    pub fn cannot_run(&self, error: &io::Error) -> CannotRun {
-        let is_chosen =
-            env::var_os(OVERRIDE).is_some_and(|path| Self::at(path.into()).path == self.path);
-        let origin = if is_chosen { format!(", which {OVERRIDE} names") } else { String::new() };
-        CannotRun {
-            status: if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
-            message: format!("could not run {}{origin}: {error}", self.path.display()),
-        }
+/// `named` is the path that led the command line.
+pub fn locate(named: Option<PathBuf>) -> Result<Client, CannotRun> {
+    if depth() >= MAX_DEPTH {
+        let message = format!(
+            "`claude` leads back to claude-metered in a loop, probably through a wrapper \
+             script. Set {OVERRIDE} to the path of the real Claude Code."
+        );
+        return Err(CannotRun { status: 126, message });
     }
+    let trail = Trail::find();
+    let tried = trail.as_ref().map_or(&[][..], |trail| &trail.tried);
+    let is_new = |client: &Client| !tried.iter().any(|old| client.path == Path::new(old));
+    let Some(client) = candidates(named.clone()).find(is_new).or_else(|| candidates(named).next())
+    else {
+        let message = format!(
+            "could not find `claude` on PATH. Install it with \
+             `npm install -g @anthropic-ai/claude-code`, or set {OVERRIDE} to its path. \
+             `claude-metered meter demo` works without it."
+        );
+        return Err(CannotRun { status: 127, message });
+    };
+    Ok(Client { trail, ..client })
+}
+
+fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = Client> {
+    let variable = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let (from_alias, overriding) = (variable(FROM_ALIAS), variable(OVERRIDE));
+    let alias_source = if from_alias == overriding { Source::User } else { Source::Elsewhere };
+    let chosen = [(named, Source::User), (from_alias, alias_source), (overriding, Source::User)];
+    let on_path = on_path().map(|path| (path, Source::PathVariable));
+    let installed = INSTALL_PLACES.iter().filter_map(|place| Some(env::home_dir()?.join(place)));
+    let installed = installed.filter(|path| path.is_file()).map(|path| (path, Source::Elsewhere));
+    let chosen = chosen.into_iter().filter_map(|(path, source)| Some((path?, source)));
+    let others = chosen.chain(on_path).chain(installed).filter(|(path, _)| !is_a_launcher(path));
+    others.map(|(path, source)| Client { source, ..Client::at(path) })
+}
+
+/// What comes before our link on PATH may be a wrapper that has just called it, so that comes last.
+fn on_path() -> Box<dyn Iterator<Item = PathBuf>> {
+    let all = which::which_all("claude").into_iter().flatten();
+    if !is_called_claude() {
+        return Box::new(all);
+    }
+    let mut all: Vec<PathBuf> = all.collect();
+    let link = all.iter().position(|path| is_a_launcher(path));
+    all.rotate_left(link.unwrap_or(0));
+    Box::new(all.into_iter())
+}
+
+/// Whether we were run through a link of that name.
+pub fn is_called_claude() -> bool {
+    env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("claude"))
+}
+
+/// Whether whoever looks for `claude` on PATH finds us before the client.
+pub fn path_leads_to_us() -> bool {
+    let mut all = which::which_all("claude").into_iter().flatten();
+    all.find(|path| is_a_launcher(path) || is_client(&path.canonicalize().unwrap_or_default()))
+        .is_some_and(|path| is_a_launcher(&path))
+}
+
+/// Whether a first argument is the client to run. The path of any other program is a prompt.
+pub fn names_the_client(path: &Path) -> bool {
+    let is_named_so = CLIENT_NAMES.split(' ').any(|name| path.ends_with(name));
+    path.is_absolute() && (is_named_so || is_in_clients_place(path)) && which::which(path).is_ok()
+}
+
+/// Whether the client calls us to start one of its own processes, which we must leave as it is.
+pub fn is_process_wrapper(first_argument: Option<&str>) -> bool {
+    let is_ours = |word: &str| {
+        let path = Path::new(word);
+        path.is_absolute() && (is_a_launcher(path) || Script::read(path).runs_us)
+    };
+    let wrapper = env::var("CLAUDE_CODE_PROCESS_WRAPPER").unwrap_or_default();
+    matches!(first_argument, Some("--bg-pty-host" | "--bg-spare"))
+        || wrapper.split('"').chain(wrapper.split(' ')).any(is_ours)
+}
+
+/// Whether `path` is our own executable, a link to it, a copy of it or another release.
+fn is_a_launcher(path: &Path) -> bool {
+    let compare = || -> io::Result<bool> {
+        let own_path = env::current_exe()?;
+        let (ours, theirs) = (own_path.metadata()?, path.metadata()?);
+        if (ours.dev(), ours.ino()) == (theirs.dev(), theirs.ino()) {
+            return Ok(true);
+        }
+        let is_too_large = theirs.len() > MAX_OWN_BYTES && theirs.len() != ours.len();
+        if is_too_large || !theirs.is_file() || is_in_clients_place(&path.canonicalize()?) {
+            return Ok(false);
+        }
+        // A program that merely reads our variable has no reason to hold this message too.
+        let bytes = fs::read(path)?;
+        let holds = |text: &str| memmem::find(&bytes, text.as_bytes()).is_some();
+        Ok(!bytes.starts_with(b"#!") && holds(DEPTH) && holds("leads back to claude-metered"))
+    };
+    compare().unwrap_or(false)
+}
+
+/// Becomes the command, and so returns only an error.
+pub fn exec(mut command: Command) -> anyhow::Result<ExitCode> {
+    Err(CannotRun::new(&command.exec(), command.get_program().as_ref()).into())
 }
 
 /// Why the client can't run. The statuses are those of a shell.
 #[derive(Debug)]
 pub struct CannotRun {
     pub status: u8,
-    pub(super) message: String,
+    message: String,
+}
+
+impl CannotRun {
+    pub fn new(error: &io::Error, path: &Path) -> Self {
+        let is_chosen = env::var_os(OVERRIDE).is_some_and(|p| Client::at(p.into()).path == path);
+        let origin = if is_chosen { format!(", which {OVERRIDE} names") } else { String::new() };
+        let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+        Self { status, message: format!("could not run {}{origin}: {error}", path.display()) }
+    }
 }
 
 impl fmt::Display for CannotRun {
@@ -110,10 +220,11 @@ impl std::error::Error for CannotRun {}
 
 /// Tells a call that has come back to us, through a shim or a script, from a new one. The client's
 /// tools inherit it too, but they run other arguments, and have variables of their own.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trail {
     pub handling: Handling,
-    pub tried: Vec<String>,
+    /// The programs that have led back to us.
+    tried: Vec<String>,
     pid: u32,
     words: usize,
     hash: u64,
@@ -163,6 +274,6 @@ pub fn from_outer_launch() -> Vec<&'static str> {
     names
 }
 
-pub(super) fn depth() -> u32 {
+fn depth() -> u32 {
     env::var(DEPTH).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0)
 }

@@ -7,7 +7,6 @@ pub mod client;
 pub mod collector;
 pub mod config;
 pub mod events;
-pub mod finding;
 pub mod mitigations;
 pub mod organisation;
 pub mod plan;

@@ -4,9 +4,9 @@ mod definitions;
 pub mod split;
 mod when;
 
-use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::{env, process};
 
 use clap::Parser;
 use clap::error::{ContextKind, ErrorKind};
@@ -15,21 +15,18 @@ pub use definitions::*;
 pub use when::When;
 
 use crate::claude::arguments::Arguments;
-use crate::claude::client::{Handling, Trail};
+use crate::claude::client::{self, Handling, Trail};
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::variables::{INTERNAL, is_truthy};
-use crate::claude::{client, finding};
 use crate::launch::Metering;
 
 pub enum Invocation {
     Launch(Options, Call),
-    /// A call that starts no session.
+    /// A call that starts no session, or that has come back through a shim and is metered already.
     PassThrough(Call),
     Help(Call),
-    /// A call that another launcher has seen to, and that has come back to us through a shim.
-    Return(Call),
-    /// One of the client's own processes: its program and arguments.
-    Process(PathBuf, Vec<OsString>),
+    /// One of the client's own processes, which it wants started with nothing changed.
+    Process(process::Command),
     /// The call is what came before `meter`, from an alias or a script.
     Meter(Command, Options, Call),
     Internal(Internal),
@@ -58,7 +55,7 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
     let handling = Trail::find().map(|trail| trail.handling);
     // After `claude`, such words are a prompt. So is a line that has more than our command takes.
     if handling.is_none()
-        && !finding::is_called_claude()
+        && !client::is_called_claude()
         && let Some(line) = split::with_meter(&command_line)
     {
         match parse(line) {
@@ -67,45 +64,45 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
         }
     }
     let split::Parts { mut ours, client, theirs, is_lone_help } = split::split(&command_line);
+    let is_command = split::has_meter(&ours);
     if let Some(program) = &client
-        && !ours.iter().any(|word| word == "meter")
-        && finding::is_process_wrapper(theirs.first().and_then(|word| word.to_str()))
+        && !is_command
+        && client::is_process_wrapper(theirs.first().and_then(|word| word.to_str()))
     {
-        let arguments = command_line.into_iter().skip_while(|word| word != program).skip(1);
-        return Ok(Invocation::Process(program.clone(), arguments.collect()));
+        let mut command = process::Command::new(program);
+        command.args(command_line.iter().skip_while(|word| *word != program).skip(1));
+        return Ok(Invocation::Process(command));
+    }
+    if !is_command && let Some(Handling::Open(flags)) = &handling {
+        ours.extend_from_slice(flags);
     }
     let call = Call { client, arguments: Arguments::new(theirs) };
-    if let Some(Handling::Open(flags)) = &handling
-        && !ours.iter().any(|word| word == "meter")
-    {
-        ours.extend(flags.iter().cloned());
-    }
-    let Cli { flags, word } = parse_ours(ours.clone())?;
+    let Cli { flags, word } = parse_ours(&ours)?;
     // A slip in one of our variables stops only what would have used it.
     Ok(match word {
-        Some(Word::Meter(
-            command @ (Command::Doctor { .. } | Command::Demo | Command::Advice { .. }),
-        )) => Invocation::Meter(command, resolve(flags)?, call),
-        Some(Word::Meter(command @ Command::Report(_))) => {
-            Invocation::Meter(command, resolve(flags).unwrap_or_default(), call)
+        Some(Word::Meter(command)) => {
+            let needs_options =
+                matches!(command, Command::Doctor { .. } | Command::Demo | Command::Advice { .. });
+            let options = resolve(flags, ours);
+            let options = if needs_options { options? } else { options.unwrap_or_default() };
+            Invocation::Meter(command, options, call)
         }
-        Some(Word::Meter(command)) => Invocation::Meter(command, Options::default(), call),
-        None if handling == Some(Handling::Done) => Invocation::Return(call),
+        None if handling == Some(Handling::Done) => Invocation::PassThrough(call),
         None if is_lone_help => Invocation::Help(call),
         None if call.arguments.passes_through() => Invocation::PassThrough(call),
-        None => Invocation::Launch(Options { words: ours, ..resolve(flags)? }, call),
+        None => Invocation::Launch(resolve(flags, ours)?, call),
     })
 }
 
 /// Most launches have no word of ours, and need not pay for building the parser.
-fn parse_ours(words: Vec<OsString>) -> Result<Cli, clap::Error> {
+fn parse_ours(words: &[OsString]) -> Result<Cli, clap::Error> {
     if words.is_empty() {
         return Ok(Cli { flags: Flags::default(), word: None });
     }
-    Cli::try_parse_from([env!("CARGO_PKG_NAME").into()].into_iter().chain(words))
+    Cli::try_parse_from([env!("CARGO_PKG_NAME").into()].iter().chain(words))
 }
 
-fn resolve(mut flags: Flags) -> Result<Options, clap::Error> {
+fn resolve(mut flags: Flags, words: Vec<OsString>) -> Result<Options, clap::Error> {
     if flags.mitigate.is_empty() {
         flags.mitigate = from_variable("CLAUDE_METERED_MITIGATE", "--mitigate")?.mitigate;
     }
@@ -121,7 +118,7 @@ fn resolve(mut flags: Flags) -> Result<Options, clap::Error> {
         summary: summary.unwrap_or_default(),
         json: flags.meter_json,
         metering: if is_off { Metering::Off } else { Metering::On },
-        words: Vec::new(),
+        words,
     })
 }
 
@@ -130,7 +127,7 @@ fn from_variable(variable: &str, flag: &str) -> Result<Flags, clap::Error> {
     let value = env::var_os(variable).unwrap_or_default();
     let value = value.to_string_lossy();
     let items = value.split([',', ' ']).filter(|item| !item.is_empty());
-    let parsed = parse_ours(items.map(|item| format!("{flag}={item}").into()).collect());
+    let parsed = parse_ours(&Vec::from_iter(items.map(|item| format!("{flag}={item}").into())));
     parsed.map(|cli| cli.flags).map_err(|mut error| {
         error.insert(ContextKind::InvalidArg, clap::error::ContextValue::String(variable.into()));
         error

@@ -8,7 +8,7 @@ use clap::Subcommand;
 
 use super::Command;
 use crate::claude::arguments::{Arguments, Takes};
-use crate::claude::finding;
+use crate::claude::client::names_the_client;
 use crate::shell::ALIAS_END;
 
 const WITH_VALUE: [&str; 3] = ["--mitigate", "--meter-summary", "--meter-json"];
@@ -63,7 +63,7 @@ pub fn split(command_line: &[OsString]) -> Parts {
             let awaits_value = has_value && name.len() == word.len();
             ours.push(word);
             ours.extend(words.next_if(|value| awaits_value && value != "--"));
-        } else if is_first && finding::names_the_client(word.as_ref()) {
+        } else if is_first && names_the_client(word.as_ref()) {
             client = Some(word.into());
         } else {
             let awaits =

@@ -10,10 +10,9 @@ use anyhow::{Result, ensure};
 
 use crate::analysis::steps;
 use crate::claude::arguments::Arguments;
-use crate::claude::client::Client;
+use crate::claude::client::{self, Client};
 use crate::claude::config::Variables;
 use crate::claude::events::BatchBuilder;
-use crate::claude::finding;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::plan::Plan;
 use crate::claude::variables::METRICS_EXPORTER;
@@ -43,7 +42,7 @@ pub fn run(
     is_verbose: bool,
 ) -> Result<ExitCode> {
     let arguments = Arguments::new([call.arguments.all, more_arguments].concat());
-    let (client, missing) = match finding::locate(call.client) {
+    let (client, missing) = match client::locate(call.client) {
         Ok(client) => (client, None),
         Err(cannot) => (Client::at(PathBuf::new()), Some(cannot.to_string())),
     };
@@ -73,7 +72,7 @@ fn diagnose(launch: Prepared, missing: Option<String>) -> Diagnosis {
     });
     let untested = receiver_error.clone().map(launch::no_receiver);
     let has_own_claude = env::var_os(shell::HAS_OWN_CLAUDE).is_some();
-    let bypassed = (has_own_claude && !finding::path_leads_to_us())
+    let bypassed = (has_own_claude && !client::path_leads_to_us())
         .then(|| Note::new(Code::Wrapper, format!("{}\n{}", shell::OWN_CLAUDE, shell::LINK_LINE)));
     let is_too_old = version.is_some_and(|version| version < TAKES_NONE);
     let too_old = (is_too_old && plan.get(METRICS_EXPORTER).is_some()).then(|| {

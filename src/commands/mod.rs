@@ -1,14 +1,12 @@
 //! One file a command. They only wire the other modules together.
 
 mod advice;
-mod demo;
 mod doctor;
 mod forget;
 mod import;
 mod last;
 mod launch;
 mod list;
-mod pass_through;
 mod range;
 mod report;
 mod status;
@@ -19,7 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, CommandFactory};
 
-use crate::claude::finding;
+use crate::claude::client;
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
 use crate::history::{self, History};
 use crate::launch::keeper;
@@ -34,11 +32,14 @@ const HOW_TO_START: &str = "History is empty. Run Claude Code through `claude-me
 
 pub fn run(invocation: Invocation) -> Result<ExitCode> {
     match invocation {
-        Invocation::Launch(options, call) => launch::run(&options, call),
-        Invocation::PassThrough(call) => pass_through::run(call),
-        Invocation::Help(call) => pass_through::help(call),
-        Invocation::Return(call) => pass_through::hand_on(call),
-        Invocation::Process(program, arguments) => pass_through::start(program, &arguments),
+        Invocation::Launch(options, call) => {
+            launch::run(client::locate(call.client)?, call.arguments, &options)
+        }
+        Invocation::PassThrough(call) => {
+            client::exec(client::locate(call.client)?.command(&call.arguments.all))
+        }
+        Invocation::Help(call) => launch::help(call),
+        Invocation::Process(command) => client::exec(command),
         Invocation::Meter(command, options, call) => match command {
             Command::Last { launch, format } => last::run(launch.as_deref(), format),
             Command::List { range, top, format } => list::run(&range, top, format),
@@ -55,12 +56,12 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
                 let flags = Flags::augment_args(clap::Command::new("claude"));
                 print(&shell::script(shell, Cli::command(), flags))
             }
-            Command::Demo => demo::run(options),
+            Command::Demo => launch::demo(options),
         },
         Invocation::Internal(Internal::Keep { client }) => {
             keeper::run(client).map(|()| ExitCode::SUCCESS)
         }
-        Invocation::Internal(Internal::Replay) => demo::replay(),
+        Invocation::Internal(Internal::Replay) => launch::replay(),
         Invocation::Internal(Internal::Alias { text }) => take_over_alias(&text),
     }
 }
@@ -69,7 +70,7 @@ fn take_over_alias(alias: &str) -> Result<ExitCode> {
     if let Some(command) = shell::rewrite_alias(alias) {
         return print(&command);
     }
-    if !finding::path_leads_to_us() {
+    if !client::path_leads_to_us() {
         eprintln!("claude-metered: {}\n  {}", shell::OWN_CLAUDE, shell::LINK_LINE);
     }
     Ok(ExitCode::FAILURE)

@@ -24,7 +24,7 @@ pub use follow_up::Outcome;
 pub use prepare::{Metering, Prepared, no_receiver};
 
 use crate::claude::arguments::{Arguments, Mode};
-use crate::claude::client::{Client, Handling};
+use crate::claude::client::{self, CannotRun, Client, Handling};
 use crate::claude::mitigations::Mitigation;
 use crate::claude::wrapper::Kind;
 use crate::history::{self, History};
@@ -54,8 +54,7 @@ impl Launcher<'_> {
         let prepare = || Prepared::new(&client, &arguments, mitigations, metering, is_terminal);
         let launch = unless_it_panics(prepare);
         if launch.as_ref().is_some_and(|launch| launch.setup.program.kind == Kind::CallsUs) {
-            let command = client.handing_on(&arguments.all, Handling::Open(flags.to_vec()));
-            return Err(client.exec(command).into());
+            return client::exec(client.handing_on(&arguments.all, Handling::Open(flags.to_vec())));
         }
 
         // 2. Write the files that the plan names, and start the client, bare if we have failed.
@@ -63,13 +62,13 @@ impl Launcher<'_> {
         let Some(mut launch) = unless_it_panics(|| Some(launch?.with_files())).flatten() else {
             complain(&format!("not measured, because of a bug: {}", log::first_panic()));
             signals.restore()?;
-            return Err(client.exec(client.command(&arguments.all)).into());
+            return client::exec(client.command(&arguments.all));
         };
         // Tools that look for Claude Code in a tmux pane see only the first process.
         process::platform::show_as(c"claude");
         let terminal = if launch.setup.mode == Mode::Print { None } else { Snapshot::take() };
-        let child =
-            Child::spawn(launch.command(), signals).map_err(|error| client.cannot_run(&error))?;
+        let child = Child::spawn(launch.command(), signals)
+            .map_err(|error| CannotRun::new(&error, &client.path))?;
 
         // 3. Receive its events. From here on, whatever happens, the status is the client's.
         let mut meter = unless_it_panics(|| launch.start_meter(child.id()));
