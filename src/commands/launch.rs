@@ -15,12 +15,13 @@ use crate::claude::arguments::Arguments;
 use crate::claude::client::{self, CannotRun, Client};
 use crate::claude::variables::{INTERNAL, LOGS_ENDPOINT};
 use crate::cli::{Call, Cli, Command, Options, SummaryMode};
+use crate::history;
 use crate::launch::{Launcher, Metering, Outcome};
 use crate::model::{Code, Summary};
+use crate::otlp::post_json;
 use crate::process::{self, terminal};
 use crate::render::text::{DIM, Screen, inert};
 use crate::render::{json, summary as text};
-use crate::{history, otlp};
 
 /// The exports of Claude Code 2.1.358, one a line.
 const RECORDING: &[u8] = include_bytes!("demo.jsonl.gz");
@@ -129,5 +130,5 @@ pub fn demo(Options { summary, json, .. }: Options) -> Result<ExitCode> {
 
 pub fn replay() -> Result<ExitCode> {
     let recording = io::read_to_string(GzDecoder::new(RECORDING))?;
-    otlp::post_json(&env::var(LOGS_ENDPOINT)?, recording.lines()).map(|()| ExitCode::SUCCESS)
+    post_json(&env::var(LOGS_ENDPOINT)?, recording.lines()).map(|()| ExitCode::SUCCESS)
 }
