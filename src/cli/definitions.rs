@@ -135,16 +135,7 @@ pub enum Command {
         all: bool,
     },
     /// Say what a launch here would do and why, and test the receiver
-    Doctor {
-        #[arg(long, default_value = "text")]
-        format: TextOrJson,
-        /// Also show the variables that a launch would set
-        #[arg(long)]
-        verbose: bool,
-        /// The arguments that Claude Code would get
-        #[arg(last = true, value_name = "ARGUMENT")]
-        arguments: Vec<OsString>,
-    },
+    Doctor(DoctorOptions),
     /// List the switches against hidden cost
     Mitigations,
     /// Print the shell code that makes claude run claude-metered
@@ -181,6 +172,18 @@ pub struct ReportOptions {
     /// Exit with 1 if agent_summary took more than this share of the cost
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub fail_over: Option<f64>,
+}
+
+#[derive(Debug, Args)]
+pub struct DoctorOptions {
+    #[arg(long, default_value = "text")]
+    pub format: TextOrJson,
+    /// Also show the variables that a launch would set
+    #[arg(long)]
+    pub verbose: bool,
+    /// The arguments that Claude Code would get
+    #[arg(last = true, value_name = "ARGUMENT")]
+    pub arguments: Vec<OsString>,
 }
 
 fn bounded(text: &str) -> Result<When, &'static str> {

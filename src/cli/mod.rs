@@ -82,7 +82,7 @@ pub fn parse(command_line: Vec<OsString>) -> Result<Invocation, clap::Error> {
     Ok(match word {
         Some(Word::Meter(command)) => {
             let needs_options =
-                matches!(command, Command::Doctor { .. } | Command::Demo | Command::Advice { .. });
+                matches!(command, Command::Doctor(_) | Command::Demo | Command::Advice { .. });
             let options = resolve(flags, ours);
             let options = if needs_options { options? } else { options.unwrap_or_default() };
             Invocation::Meter(command, options, call)

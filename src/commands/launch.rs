@@ -130,5 +130,5 @@ pub fn demo(Options { summary, json, .. }: Options) -> Result<ExitCode> {
 
 pub fn replay() -> Result<ExitCode> {
     let recording = io::read_to_string(GzDecoder::new(RECORDING))?;
-    post_json(&env::var(LOGS_ENDPOINT)?, recording.lines()).map(|()| ExitCode::SUCCESS)
+    post_json(&env::var(LOGS_ENDPOINT)?, &recording).map(|()| ExitCode::SUCCESS)
 }

@@ -48,9 +48,7 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             Command::Status => status::run(),
             Command::Import { files } => import::run(&files),
             Command::Forget { before, .. } => forget::run(before),
-            Command::Doctor { format, verbose, arguments } => {
-                doctor::run(&options, call, arguments, format, verbose)
-            }
+            Command::Doctor(doctor) => doctor::run(doctor, &options, call),
             Command::Mitigations => print(&mitigations::list(Screen::of(&io::stdout()))),
             Command::Init { shell } => {
                 let flags = Flags::augment_args(clap::Command::new("claude"));

@@ -70,6 +70,10 @@ impl Collector {
         format!("{:x}", xxh3_64(serde_json::json!(self).to_string().as_bytes()))
     }
 
+    pub fn protocol(&self) -> &'static str {
+        if self.is_grpc() { "grpc" } else { "http" }
+    }
+
     pub fn is_grpc(&self) -> bool {
         self.transport != Transport::Http
     }

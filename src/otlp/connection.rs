@@ -244,12 +244,12 @@ fn grpc_result(response: Response<Collected<Bytes>>) -> Result<Bytes, String> {
     })
 }
 
-/// Posts exports to a receiver of ours, for `meter demo` and `meter doctor`.
-pub fn post_json<'a>(url: &str, bodies: impl Iterator<Item = &'a str>) -> anyhow::Result<()> {
+/// Posts exports, one a line, to a receiver of ours, for `meter demo` and `meter doctor`.
+pub fn post_json(url: &str, bodies: &str) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let client = Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>();
-        for body in bodies {
+        for body in bodies.lines() {
             let request = Request::post(url).header(CONTENT_TYPE, "application/json");
             let status = client.request(request.body(body.to_owned().into())?).await?.status();
             anyhow::ensure!(status.is_success(), "the receiver answered {status}");
