@@ -10,7 +10,7 @@ use percent_encoding::{percent_decode, percent_decode_str};
 use super::config::{Config, IMPORT, Obstacle, Origin, Setting};
 use super::variables::{HEADERS_HELPER, LOGS_ENDPOINT};
 use crate::model::Code;
-use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding, Transport};
+use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,11 +48,10 @@ pub fn from_config(config: &Config) -> Result<Collector, Obstacle> {
     let uri = if is_grpc { grpc_uri(config) } else { http_uri(config) }?;
     let mut collector = Collector {
         url: uri.to_string(),
-        transport: if is_grpc { grpc_transport(config) } else { Transport::Http },
+        grpc_headers: is_grpc.then(|| header_pairs(config).filter_map(grpc_header).collect()),
         timeout: timeout(config),
         proxy: proxy(config, &uri, is_grpc)?,
-        authorities: Vec::new(),
-        trusts_public: true,
+        ..Collector::default()
     };
     if uri.scheme_str() == Some("https") {
         add_trust(&mut collector, config)?;
@@ -81,9 +80,9 @@ fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Obstacle>
         return Err(cannot_relay(option, ", which the relay can't reproduce"));
     }
     // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
-    let only = if collector.is_grpc() { config.logs_option("CERTIFICATE") } else { None };
+    let only = collector.grpc_headers.as_ref().and(config.logs_option("CERTIFICATE"));
     let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
-    collector.trusts_public = only.is_none();
+    collector.distrusts_public = only.is_some();
     for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
         collector.authorities.push(config.folder.join(users_own(file)?.value).into());
     }
@@ -146,10 +145,6 @@ fn checked_uri(setting: Setting<'_>, url: &str) -> Result<Uri, Obstacle> {
         Some(uri) => Ok(uri),
         None => Err(cannot_relay(setting, " to something other than an http or https URL")),
     }
-}
-
-fn grpc_transport(config: &Config) -> Transport {
-    Transport::Grpc { metadata: header_pairs(config).filter_map(grpc_header).collect() }
 }
 
 fn header_pairs(config: &Config) -> impl Iterator<Item = &str> {

@@ -47,7 +47,7 @@ pub fn arrange(
 
     if let Some(collector) = relay {
         // Change only the address: if the client would have exported nothing, it still does.
-        if collector.is_grpc() {
+        if collector.grpc_headers.is_some() {
             set(LOGS_PROTOCOL, "http/protobuf");
         } else if let (Some(protocol), false) =
             (config.logs_option("PROTOCOL"), mode == Mode::Print)

@@ -13,7 +13,7 @@ use crate::claude::events::BatchBuilder;
 use crate::claude::service;
 use crate::history;
 use crate::model::{Batch, Code};
-use crate::otlp::{Counting, Delivery, Receiver, Server, Target};
+use crate::otlp::{Collector, Counting, Delivery, Receiver, Server};
 
 pub struct Meter {
     pub client: Client,
@@ -83,7 +83,7 @@ fn count(
         }
         (first, _) => {
             sessions.count(delivery, &[]);
-            Counting::Done(sessions.target_of(first.as_ref().map(|first| &*first.session)))
+            Counting::Done(sessions.collector_of(first.as_ref().map(|first| &*first.session)))
         }
     }
 }
@@ -95,14 +95,14 @@ fn ask_and_count(
     delivery: Delivery<Batch>,
     first: &First,
     headers: &HeaderMap,
-) -> Option<Target> {
+) -> Option<Collector> {
     let listing = service::sessions(client).unwrap_or_default();
     let mut sessions = lock(shared);
     sessions.count(delivery, &listing);
     let own = sessions.collector.clone();
     let row = match sessions.worker(&first.session) {
         Some(worker) if !worker.is_routed => worker.ledger.launch.id.clone(),
-        _ => return sessions.target_of(Some(&first.session)),
+        _ => return sessions.collector_of(Some(&first.session)),
     };
     drop(sessions);
 
@@ -110,10 +110,10 @@ fn ask_and_count(
     let mut sessions = lock(shared);
     let worker = sessions.worker(&first.session)?;
     worker.is_routed = true;
-    worker.target = found.unwrap_or_else(|note| {
+    worker.collector = found.unwrap_or_else(|note| {
         worker.ledger.launch.remove_notes(|old| old.code == Code::Bypassed);
         worker.ledger.launch.add_note(note);
         None
     });
-    worker.target.clone()
+    worker.collector.clone()
 }

@@ -17,7 +17,7 @@ use crate::claude::config::{Config, Origin};
 use crate::claude::undocumented::{self, Dispatch};
 use crate::claude::{collector, service, settings, telemetry};
 use crate::model::{Code, Event, Note};
-use crate::otlp::{Collector, Target};
+use crate::otlp::Collector;
 
 /// A process reads its settings up to this long before its first event.
 const START_UP_MS: i64 = 2_000;
@@ -43,7 +43,7 @@ pub fn find(
     headers: &HeaderMap,
     own: Option<&Collector>,
     client: &Client,
-) -> Result<Option<Target>, Note> {
+) -> Result<Option<Collector>, Note> {
     // An export without a session's id may be from any session that hides it.
     let dispatches = match first.session.as_str() {
         "" => Dispatch::all(&settings::config_dir()).unwrap_or_default(),
@@ -74,7 +74,7 @@ fn target(
     config: &Config,
     own: Option<&Collector>,
     client: &Client,
-) -> Result<Option<Target>, Note> {
+) -> Result<Option<Collector>, Note> {
     let recipient = telemetry::recipient(config)
         .map_err(|_| bypassed("we can't reach the one that its settings name"))?;
     let is_own = recipient.as_ref() == own;
@@ -89,7 +89,7 @@ fn target(
     // With the launch's collector and no protocol, we have left the encoding to the client.
     let is_as_sent = is_own && config.logs_option("PROTOCOL").is_none();
     let encoding = (!is_as_sent).then(|| collector::encoding(config));
-    Ok(recipient.map(|collector| Target { collector, encoding }))
+    Ok(recipient.map(|collector| Collector { encoding, ..collector }))
 }
 
 /// A file can change or go in the seconds before a session's first export.

@@ -15,7 +15,7 @@ use crate::claude::arguments::Mode;
 use crate::claude::repository;
 use crate::claude::service::Listed;
 use crate::model::{Code, Event, Kind, Launch, LaunchKind, Progress, Work};
-use crate::otlp::{Collector, Target};
+use crate::otlp::Collector;
 use crate::process;
 
 /// The work of the launch's own client.
@@ -81,7 +81,7 @@ impl Own {
 pub struct Worker {
     pub ledger: Ledger,
     /// Where its logs go, once that has been worked out for its present process.
-    pub target: Option<Target>,
+    pub collector: Option<Collector>,
     pub is_routed: bool,
     /// The service starts some ahead of need. History does not show them.
     is_spare: bool,
@@ -96,7 +96,7 @@ impl Worker {
             if session.is_empty() { Launch::id_from(&now.to_string()) } else { session.into() };
         let row = Launch::new(id, LaunchKind::Background, now.as_millisecond());
         let ledger = Ledger::new(row, Vec::new());
-        Self { ledger, target: None, is_routed: false, is_spare: true, pid: None }
+        Self { ledger, collector: None, is_routed: false, is_spare: true, pid: None }
     }
 
     /// Whether it has got a new process, or is a spare that has been put to work.
@@ -108,7 +108,7 @@ impl Worker {
     pub fn record(&mut self, event: &Event, version: &str, listed: Option<&Listed>) -> bool {
         let has_changed = self.has_changed(event);
         // Each process reads its settings when it starts. Those of a spare may have been unknown.
-        if event.sequence == Some(0) || (has_changed && self.target.is_none()) {
+        if event.sequence == Some(0) || (has_changed && self.collector.is_none()) {
             self.is_routed = false;
         }
         self.ledger.record(event, version);
@@ -127,10 +127,6 @@ impl Worker {
     /// `None` if the client did not name its process.
     pub fn is_alive(&self) -> Option<bool> {
         self.pid.map(process::is_alive)
-    }
-
-    pub fn collector(&self) -> Option<&Collector> {
-        self.target.as_ref().map(|target| &target.collector)
     }
 
     pub fn for_history(&self, progress: Progress) -> Option<Launch> {

@@ -17,7 +17,7 @@ use crate::claude::service::Listed;
 use crate::history::{self, Entry, Recorder};
 use crate::model::figures::counted;
 use crate::model::{Batch, Code, Event, Launch, Note, Progress, Work};
-use crate::otlp::{Account, Collector, Delivery, Target};
+use crate::otlp::{Account, Collector, Delivery};
 use crate::process;
 
 /// All of it but the journal can move to a keeper.
@@ -130,11 +130,12 @@ impl Sessions {
     }
 
     /// Where the export of this session goes. One that names none could be anybody's.
-    pub fn target_of(&mut self, session: Option<&str>) -> Option<Target> {
-        let own = self.collector.clone().map(|collector| Target { collector, encoding: None });
+    pub fn collector_of(&mut self, session: Option<&str>) -> Option<Collector> {
+        let own = self.collector.clone();
+        let url = |collector: &Option<Collector>| collector.as_ref().map(|to| to.url.clone());
         match session {
-            Some(session) => self.worker(session).map_or(own, |worker| worker.target.clone()),
-            None if self.workers.values().all(|w| w.collector() == self.collector.as_ref()) => own,
+            Some(session) => self.worker(session).map_or(own, |worker| worker.collector.clone()),
+            None if self.workers.values().all(|worker| url(&worker.collector) == url(&own)) => own,
             None => None,
         }
     }
@@ -161,7 +162,7 @@ impl Sessions {
             let cause = account.last_failure.as_deref().unwrap_or("it did not answer in time");
             let text = format!("Your collector at {to} did not take {lost} of {all}: {cause}.");
             let own = self.own.iter_mut().filter(|_| self.collector.as_ref() == Some(to));
-            let workers = self.workers.values_mut().filter(|worker| worker.collector() == Some(to));
+            let workers = self.workers.values_mut().filter(|w| w.collector.as_ref() == Some(to));
             for ledger in own.map(|own| &mut own.ledger).chain(workers.map(|w| &mut w.ledger)) {
                 ledger.launch.add_note(Note::new(Code::Collector, &text));
             }

@@ -6,29 +6,76 @@ use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 use opentelemetry_proto::tonic::collector::logs::v1::{
     ExportLogsServiceRequest as Export, ExportLogsServiceResponse as Success,
 };
 use prost::Message;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Builder, Encoding, MAX_BODY_BYTES, protobuf};
+use super::{Builder, MAX_BODY_BYTES, protobuf};
 
-/// Why an export does not count. The cause never quotes the body.
-#[derive(Clone, Copy)]
-pub struct Refusal {
-    pub status: StatusCode,
-    pub cause: &'static str,
+/// Why an export does not count. It never quotes the body.
+pub type Refusal = &'static str;
+pub type Answer = Response<Full<Bytes>>;
+
+pub const CUT_OFF: Refusal = "a body was cut off";
+const TOO_LARGE: Refusal = "a body was larger than 64 MiB";
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Encoding {
+    Json,
+    Protobuf,
 }
 
-pub const CUT_OFF: Refusal = bad("a body was cut off");
-const TOO_LARGE: Refusal =
-    Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, cause: "a body was larger than 64 MiB" };
+impl Encoding {
+    pub fn of(headers: &HeaderMap) -> Self {
+        if mentions(headers, CONTENT_TYPE, "json") { Self::Json } else { Self::Protobuf }
+    }
 
-const fn bad(cause: &'static str) -> Refusal {
-    Refusal { status: StatusCode::BAD_REQUEST, cause }
+    pub fn accept(self) -> Answer {
+        self.answer(StatusCode::OK, "")
+    }
+
+    pub fn refuse(self, cause: Refusal) -> Answer {
+        let is_large = cause == TOO_LARGE;
+        let status = if is_large { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
+        self.answer(status, cause)
+    }
+
+    /// OTLP wants a `google.rpc.Status` with an error. An empty one reads as a plain success.
+    pub fn answer(self, status: StatusCode, message: &str) -> Answer {
+        let mut answer = Answer::new(match self {
+            Self::Json if message.is_empty() => "{}".into(),
+            Self::Json => json!({"message": message}).to_string().into(),
+            Self::Protobuf => Status { message: message.to_owned() }.encode_to_vec().into(),
+        });
+        *answer.status_mut() = status;
+        answer.headers_mut().insert(CONTENT_TYPE, self.content_type());
+        answer
+    }
+
+    /// Whether a collector's success says that it left some records out.
+    pub fn is_partial(self, success: &[u8]) -> bool {
+        if self == Self::Protobuf {
+            let partial = Success::decode(success).unwrap_or_default().partial_success;
+            return partial.is_some_and(|partial| partial.rejected_log_records > 0);
+        }
+        let success: Value = serde_json::from_slice(success).unwrap_or_default();
+        let count = &success["partialSuccess"]["rejectedLogRecords"];
+        count.as_u64().or_else(|| count.as_str()?.parse().ok()) > Some(0)
+    }
+
+    fn content_type(self) -> HeaderValue {
+        let is_json = self == Self::Json;
+        HeaderValue::from_static(if is_json {
+            "application/json"
+        } else {
+            "application/x-protobuf"
+        })
+    }
 }
 
 /// The body as it was sent.
@@ -47,10 +94,9 @@ pub async fn read(mut body: Incoming) -> Result<Bytes, Refusal> {
 
 pub fn decode<B: Builder>(headers: &HeaderMap, body: Bytes) -> Result<Vec<B::Batch>, Refusal> {
     let body = plain(headers, body)?;
-    if is_json(headers) {
-        super::json::decode::<B>(&body).map_err(|_| bad("a body was not valid OTLP JSON"))
-    } else {
-        protobuf::decode::<B>(body).map_err(|_| bad("a body was not valid OTLP protobuf"))
+    match Encoding::of(headers) {
+        Encoding::Json => super::json::decode::<B>(&body).or(Err("a body was not valid OTLP JSON")),
+        _ => protobuf::decode::<B>(body).or(Err("a body was not valid OTLP protobuf")),
     }
 }
 
@@ -59,8 +105,8 @@ pub fn plain(headers: &HeaderMap, body: Bytes) -> Result<Bytes, Refusal> {
     if is_gzipped(headers) { unpack(&body) } else { Ok(body) }
 }
 
-pub fn is_json(headers: &HeaderMap) -> bool {
-    mentions(headers, CONTENT_TYPE, "json")
+pub fn header(name: &str, value: impl AsRef<[u8]>) -> Option<(HeaderName, HeaderValue)> {
+    Some((name.parse().ok()?, HeaderValue::from_bytes(value.as_ref()).ok()?))
 }
 
 pub fn is_gzipped(headers: &HeaderMap) -> bool {
@@ -74,7 +120,7 @@ fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
 
 /// Measures first and keeps nothing, so that a gzip bomb is never in memory.
 pub fn unpack(packed: &[u8]) -> Result<Bytes, Refusal> {
-    let broken = |_| bad("a body was not valid gzip");
+    let broken = |_| "a body was not valid gzip";
     let decoder = || MultiGzDecoder::new(packed).take(MAX_BODY_BYTES as u64 + 1);
     let size = io::copy(&mut decoder(), &mut io::sink()).map_err(broken)? as usize;
     if size > MAX_BODY_BYTES {
@@ -87,56 +133,18 @@ pub fn unpack(packed: &[u8]) -> Result<Bytes, Refusal> {
 
 /// `None` if the export is in that encoding already, or can't be read.
 pub fn recode(headers: &HeaderMap, body: &Bytes, wanted: Encoding) -> Option<(HeaderMap, Bytes)> {
-    let plain = || self::plain(headers, body.clone()).ok();
-    let recoded = match (is_json(headers), wanted) {
-        (true, Encoding::Protobuf) => {
-            serde_json::from_slice::<Export>(&plain()?).ok()?.encode_to_vec()
-        }
-        (false, Encoding::Json) => serde_json::to_vec(&Export::decode(plain()?).ok()?).ok()?,
-        _ => return None,
+    if Encoding::of(headers) == wanted {
+        return None;
+    }
+    let body = plain(headers, body.clone()).ok()?;
+    let export = match wanted {
+        Encoding::Protobuf => serde_json::from_slice::<Export>(&body).ok()?.encode_to_vec(),
+        Encoding::Json => serde_json::to_vec(&Export::decode(body).ok()?).ok()?,
     };
     let mut headers = headers.clone();
     headers.remove(CONTENT_ENCODING);
     headers.insert(CONTENT_TYPE, wanted.content_type());
-    Some((headers, recoded.into()))
-}
-
-pub type Answer = Response<Full<Bytes>>;
-
-/// An empty `ExportLogsServiceResponse`.
-pub fn accepted(request: &HeaderMap) -> Answer {
-    encode(request, StatusCode::OK, json!({}), Vec::new())
-}
-
-/// OTLP wants a `google.rpc.Status` with every error.
-pub fn refused(request: &HeaderMap, status: StatusCode, message: &str) -> Answer {
-    let protobuf = Status { message: message.to_owned() }.encode_to_vec();
-    encode(request, status, json!({"message": message}), protobuf)
-}
-
-fn encode(request: &HeaderMap, status: StatusCode, json: Value, protobuf: Vec<u8>) -> Answer {
-    let (encoding, body) = if is_json(request) {
-        (Encoding::Json, json.to_string().into_bytes())
-    } else {
-        (Encoding::Protobuf, protobuf)
-    };
-    let mut answer = Answer::new(body.into());
-    *answer.status_mut() = status;
-    answer.headers_mut().insert(CONTENT_TYPE, encoding.content_type());
-    answer
-}
-
-/// Whether a collector's success says that it left some records out.
-pub fn is_partial(request: &HeaderMap, answer: &[u8]) -> bool {
-    if !is_json(request) {
-        let partial = Success::decode(answer).unwrap_or_default().partial_success;
-        return partial.is_some_and(|partial| partial.rejected_log_records > 0);
-    }
-    let answer: Value = serde_json::from_slice(answer).unwrap_or_default();
-    match &answer["partialSuccess"]["rejectedLogRecords"] {
-        Value::String(count) => count.parse::<u64>().is_ok_and(|count| count > 0),
-        count => count.as_u64() > Some(0),
-    }
+    Some((headers, export.into()))
 }
 
 #[derive(Message)]

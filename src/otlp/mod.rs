@@ -1,7 +1,6 @@
 //! OTLP logs: the receiver, the decoders, and the relay to the user's own collector.
 
 mod collector;
-mod connection;
 pub mod file;
 mod http;
 pub mod json;
@@ -11,8 +10,8 @@ mod record;
 mod relay;
 mod tls;
 
-pub use collector::{Collector, Encoding, Target, Transport};
-pub use connection::post_json;
+pub use collector::{Collector, post_json};
+pub use http::Encoding;
 pub use receiver::{Address, Counting, Delivery, ENDPOINT_PREFIX, Receiver, Server};
 pub use record::{Attributes, Builder, Content, Document, Value};
 pub use relay::Account;

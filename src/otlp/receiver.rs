@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
-use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
@@ -22,9 +21,9 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet, spawn_blocking, yield_now};
 use tokio::time::{sleep, timeout};
 
-use super::http::{self, Answer};
+use super::http::{self, Answer, Encoding, Refusal};
 use super::relay::{Account, Relay};
-use super::{Builder, Target};
+use super::{Builder, Collector};
 
 /// The first segment of the path of every endpoint of ours.
 pub const ENDPOINT_PREFIX: &str = "/claude-metered/";
@@ -53,13 +52,13 @@ impl Address {
 }
 
 /// What an export came to: its events, or why it could not be read.
-pub type Delivery<Batch> = Result<Vec<Batch>, &'static str>;
+pub type Delivery<Batch> = Result<Vec<Batch>, Refusal>;
 
 /// The counting of an export, which ends in the collector that is to get it.
 pub enum Counting {
-    Done(Option<Target>),
+    Done(Option<Collector>),
     /// The rest takes long, so it gets a thread, and holds up no other export.
-    Slow(Box<dyn FnOnce() -> Option<Target> + Send>),
+    Slow(Box<dyn FnOnce() -> Option<Collector> + Send>),
 }
 
 /// A port, with all that can fail in setting it up. Connections wait in the kernel until it starts.
@@ -164,8 +163,7 @@ async fn serve<B: Builder<Batch: Send>>(
     // A killed client's last export may still be waiting in the kernel.
     let listener = listener.into_std().ok()?;
     for stream in listener.incoming().map_while(Result::ok).take(MAX_STRANGERS) {
-        if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
-        {
+        if let Ok(stream) = stream.set_nonblocking(true).and(TcpStream::from_std(stream)) {
             tasks.spawn(endpoint.clone().converse(stream, Arc::default()));
         }
     }
@@ -197,7 +195,7 @@ impl<B: Builder<Batch: Send>> Endpoint<B> {
             let mut answer = if is_ours {
                 self.answer(request).await
             } else {
-                http::refused(request.headers(), StatusCode::NOT_FOUND, "no such endpoint")
+                Encoding::of(request.headers()).answer(StatusCode::NOT_FOUND, "no such endpoint")
             };
             if self.may_move || !is_ours {
                 answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -216,40 +214,26 @@ impl<B: Builder<Batch: Send>> Endpoint<B> {
         let bytes = http::read(body).await;
         let _in_hand = self.in_hand.subscribe();
         let decoded = bytes.clone().and_then(|bytes| http::decode::<B>(&head.headers, bytes));
-        let own_answer = match &decoded {
-            Ok(_) => http::accepted(&head.headers),
-            Err(refusal) => http::refused(&head.headers, refusal.status, refusal.cause),
-        };
-        let target = match (self.count)(decoded.map_err(|refusal| refusal.cause), &head.headers) {
-            Counting::Done(target) => target,
+        let refusal = decoded.as_ref().err().copied();
+        let collector = match (self.count)(decoded, &head.headers) {
+            Counting::Done(collector) => collector,
             Counting::Slow(rest) => spawn_blocking(rest).await.expect("counting does not panic"),
         };
         receipt.0 = None;
-        // The collector may be able to read what we can't.
-        match (target, bytes) {
-            (Some(target), Ok(bytes)) => self.pass_on(target, head.headers, bytes).await,
-            _ => own_answer,
+        match (collector, bytes, refusal) {
+            // The collector may be able to read what we can't.
+            (Some(to), Ok(bytes), _) => self.relay(to).pass_on(head.headers, bytes).await,
+            (.., Some(cause)) => Encoding::of(&head.headers).refuse(cause),
+            (.., None) => Encoding::of(&head.headers).accept(),
         }
     }
 
-    async fn pass_on(
-        &self,
-        Target { collector, encoding }: Target,
-        headers: HeaderMap,
-        body: Bytes,
-    ) -> Answer {
-        let relay = {
-            let mut relays = self.relays.lock().unwrap_or_else(PoisonError::into_inner);
-            let known = relays.iter().find(|relay| relay.collector == collector).cloned();
-            known.unwrap_or_else(|| relays.push_mut(Relay::start(Account::new(collector))).clone())
-        };
-        let Some(recoded) = encoding.and_then(|wanted| http::recode(&headers, &body, wanted))
-        else {
-            return relay.pass_on(headers, body).await;
-        };
-        // The client reads the body of a success, and expects its own encoding there.
-        let answer = relay.pass_on(recoded.0, recoded.1).await;
-        if answer.status().is_success() { http::accepted(&headers) } else { answer }
+    fn relay(&self, collector: Collector) -> Arc<Relay> {
+        let mut relays = self.relays.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = relays.iter().find(|relay| relay.collector == collector) {
+            return known.clone();
+        }
+        relays.push_mut(Relay::start(Account { collector, ..Account::default() })).clone()
     }
 }
 
@@ -259,7 +243,7 @@ struct Receipt<'a, B: Builder>(Option<&'a Count<B::Batch>>);
 impl<B: Builder> Drop for Receipt<'_, B> {
     fn drop(&mut self) {
         if let Some(count) = self.0 {
-            count(Err(http::CUT_OFF.cause), &HeaderMap::new());
+            count(Err(http::CUT_OFF), &HeaderMap::new());
         }
     }
 }

@@ -12,13 +12,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::connection::{Attempt, Connection};
-use super::http::{self, Answer};
-use super::{Collector, MAX_BODY_BYTES};
+use super::MAX_BODY_BYTES;
+use super::collector::{Attempt, Collector, Connection};
+use super::http::{self, Answer, Encoding};
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// The client's own limit for all that is pending at exit, and its own pauses between retries.
@@ -30,21 +30,17 @@ const BUDGET: u32 = MAX_BODY_BYTES as u32;
 
 /// What one collector has and has not taken. It can pass from one receiver to the next, but it
 /// holds secrets and content, so it may never be stored.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Account {
     pub collector: Collector,
     pub exports: u64,
     /// Hashes of the exports that the collector lacks. A retry has the same bytes.
     pub missing: HashSet<u64>,
     pub last_failure: Option<String>,
-    unsent: Vec<Unsent>,
+    pub unsent: Vec<Parcel>,
 }
 
 impl Account {
-    pub(super) fn new(collector: Collector) -> Self {
-        Self { collector, exports: 0, missing: [].into(), last_failure: None, unsent: Vec::new() }
-    }
-
     /// Moves the exports that may yet arrive to an account of their own.
     pub fn split_off_unsent(&mut self) -> Self {
         let unsent = mem::take(&mut self.unsent);
@@ -54,22 +50,14 @@ impl Account {
     }
 }
 
-/// An export that waits for another attempt.
+/// An export on its way to the collector.
 #[derive(Clone, Serialize, Deserialize)]
-struct Unsent {
+pub struct Parcel {
     headers: Vec<(String, Vec<u8>)>,
-    body: Vec<u8>,
-    /// Until that attempt, and until it is given up.
+    body: Bytes,
+    /// Until its next attempt, and until it is given up.
     pause: Duration,
     time_left: Duration,
-}
-
-/// An export on its way to the collector. It ends at its deadline.
-struct Parcel {
-    headers: HeaderMap,
-    body: Bytes,
-    deadline: Instant,
-    _share: OwnedSemaphorePermit,
 }
 
 pub struct Relay {
@@ -95,46 +83,41 @@ impl Relay {
             account: Mutex::new(account),
             waiting_since: watch::Sender::new(None),
         });
-        for Unsent { headers, body, pause, time_left } in unsent {
-            let headers =
-                headers.into_iter().filter_map(|(n, v)| n.parse().ok().zip(v.try_into().ok()));
-            if let Some(parcel) = relay.pack(headers.collect(), body.into(), time_left) {
-                let relay = relay.clone();
-                tokio::spawn(async move { relay.retry(&parcel, pause).await });
-            }
-        }
+        unsent.into_iter().for_each(|parcel| _ = relay.dispatch(parcel));
         relay
     }
 
     pub async fn pass_on(self: Arc<Self>, headers: HeaderMap, body: Bytes) -> Answer {
+        let encoding = Encoding::of(&headers);
+        let recoded = self.collector.encoding.and_then(|to| http::recode(&headers, &body, to));
+        let is_recoded = recoded.is_some();
+        let (headers, body) = recoded.unwrap_or((headers, body));
+        let headers = headers.iter().map(|(n, v)| (n.to_string(), v.as_bytes().into())).collect();
         self.note_arrival(&body);
         // Bare, an event can wait out the timeout of the export before it, and then its own.
-        let Some(parcel) = self.pack(headers.clone(), body, 2 * self.collector.timeout) else {
+        let (pause, time_left) = (Duration::ZERO, 2 * self.collector.timeout);
+        let Some(answer) = self.dispatch(Parcel { headers, body, pause, time_left }) else {
             let cause = "it fell too far behind";
             self.account().last_failure = Some(cause.to_owned());
-            return http::refused(&headers, StatusCode::SERVICE_UNAVAILABLE, cause);
+            return encoding.answer(StatusCode::SERVICE_UNAVAILABLE, cause);
         };
-        let (reply, answer) = oneshot::channel();
-        tokio::spawn(async move {
-            let Attempt { answer, retry_after, .. } = self.attempt(&parcel).await;
-            // A client that gets the collector's answer retries by itself.
-            let is_told =
-                answer.zip(Some(reply)).is_some_and(|(answer, to)| to.send(answer).is_ok());
-            if let (Some(pause), false) = (retry_after, is_told) {
-                self.retry(&parcel, pause.max(FIRST_PAUSE)).await;
-            }
-        });
         match timeout(PATIENCE, answer).await {
-            Ok(Ok(answer)) => answer,
-            _ => http::accepted(&headers),
+            // The client reads the body of a success, and expects its own encoding there.
+            Ok(Ok(answer)) if !(is_recoded && answer.status().is_success()) => answer,
+            _ => encoding.accept(),
         }
     }
 
-    /// `None` if the collector is too far behind.
-    fn pack(&self, headers: HeaderMap, body: Bytes, time_left: Duration) -> Option<Parcel> {
-        let share = (body.len() as u32).max(BUDGET / 64);
-        let _share = self.budget.clone().try_acquire_many_owned(share).ok()?;
-        Some(Parcel { headers, body, deadline: Instant::now() + time_left, _share })
+    /// Starts a delivery, unless the collector is too far behind. Its first answer comes back.
+    fn dispatch(self: &Arc<Self>, parcel: Parcel) -> Option<oneshot::Receiver<Answer>> {
+        let share = (parcel.body.len() as u32).max(BUDGET / 64);
+        let share = self.budget.clone().try_acquire_many_owned(share).ok()?;
+        let (relay, (reply, answer)) = (self.clone(), oneshot::channel());
+        tokio::spawn(async move {
+            relay.deliver(parcel, Some(reply)).await;
+            drop(share);
+        });
+        Some(answer)
     }
 
     fn note_arrival(&self, body: &[u8]) {
@@ -148,36 +131,42 @@ impl Relay {
         self.waiting_since.send_replace(Instant::now().checked_sub(waited));
     }
 
-    async fn retry(&self, parcel: &Parcel, mut pause: Duration) {
-        let (mut stopping, mut backoff) = (self.is_stopping.subscribe(), FIRST_PAUSE);
-        let time_left = || parcel.deadline - Instant::now();
-        while pause < time_left() {
-            // At exit, the client cuts a pause short for a last try.
-            let is_last = timeout(pause, stopping.wait_for(|is| *is)).await.is_ok();
-            let Some(asked) = self.attempt(parcel).await.retry_after else { return };
-            backoff = LONGEST_PAUSE.min(backoff * 3 / 2);
-            pause = asked.max(backoff);
-            if is_last && pause < time_left() {
-                let headers =
-                    parcel.headers.iter().map(|(n, v)| (n.to_string(), v.as_bytes().into()));
-                let (headers, body) = (headers.collect(), parcel.body.to_vec());
-                return self.account().unsent.push(Unsent {
-                    headers,
-                    body,
-                    pause,
-                    time_left: time_left(),
-                });
+    async fn deliver(&self, mut parcel: Parcel, mut reply: Option<oneshot::Sender<Answer>>) {
+        let (deadline, mut backoff) = (Instant::now() + parcel.time_left, Duration::ZERO);
+        let (mut stopping, mut is_last) = (self.is_stopping.subscribe(), false);
+        while parcel.pause < parcel.time_left {
+            if is_last {
+                return self.account().unsent.push(parcel);
             }
+            // At exit, the client cuts a pause short for a last try.
+            is_last = !parcel.pause.is_zero()
+                && timeout(parcel.pause, stopping.wait_for(|is| *is)).await.is_ok();
+            let attempt = timeout_at(deadline, self.attempt(&parcel)).await;
+            let Attempt { answer, retry_after, .. } = attempt.unwrap_or_default();
+            // A client that gets the collector's answer retries by itself.
+            let is_told = reply.take().zip(answer).is_some_and(|(to, it)| to.send(it).is_ok());
+            if is_told || retry_after.is_none() {
+                return;
+            }
+            backoff = (backoff * 3 / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            parcel.pause = backoff.max(retry_after.unwrap_or_default());
+            parcel.time_left = deadline - Instant::now();
         }
     }
 
-    async fn attempt(&self, Parcel { headers, body, deadline, .. }: &Parcel) -> Attempt {
+    async fn attempt(&self, Parcel { headers, body, .. }: &Parcel) -> Attempt {
+        let headers = HeaderMap::from_iter(headers.iter().filter_map(|(n, v)| http::header(n, v)));
+        let encoding = Encoding::of(&headers);
         let connect = || Connection::to(&self.collector).map_err(|error| error.to_string());
-        let attempt = match self.connection.get_or_init(connect) {
-            Ok(connection) => timeout_at(*deadline, connection.send(headers, body.clone())).await,
-            Err(cause) => Ok(Attempt::lost(headers, cause.clone())),
+        let sent = match self.connection.get_or_init(connect) {
+            Ok(connection) => connection.send(headers, body.clone()).await,
+            Err(cause) => Err(cause.clone()),
         };
-        let Ok(attempt) = attempt else { return Attempt::default() };
+        // The client retries neither a broken connection nor a gRPC error. Nor does it a 500.
+        let attempt = sent.unwrap_or_else(|cause| {
+            let answer = encoding.answer(StatusCode::INTERNAL_SERVER_ERROR, &cause);
+            Attempt { answer: Some(answer), failure: Some(cause), retry_after: None }
+        });
         match &attempt.failure {
             None => _ = self.account().missing.remove(&xxh3_64(body)),
             Some(cause) => self.account().last_failure = Some(cause.clone()),

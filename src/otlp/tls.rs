@@ -1,5 +1,6 @@
 //! Which servers the relay trusts: those that the client would.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -12,22 +13,17 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore};
 use webpki::{EndEntityCert, anchor_from_trusted_cert};
 
-use super::Collector;
-
 /// The first field of a certificate, in DER. Version 1 lacks it.
 const VERSION_3: [u8; 5] = [0xa0, 3, 0x02, 1, 2];
 
-pub fn client_config(collector: &Collector) -> Result<ClientConfig, Error> {
+pub fn client_config(pem_files: &[OsString], trusts_public: bool) -> Result<ClientConfig, Error> {
     // Like the client, pass over a file that can't be read.
-    let files = collector.authorities.iter().flat_map(CertificateDer::pem_file_iter);
-    let mut authorities: Vec<CertificateDer> =
-        files.flat_map(|f| f.map_while(Result::ok)).collect();
+    let files = pem_files.iter().flat_map(CertificateDer::pem_file_iter);
+    let mut authorities = Vec::from_iter(files.flat_map(|file| file.map_while(Result::ok)));
     let mut roots = RootCertStore::empty();
-    if collector.trusts_public {
+    if trusts_public {
         roots.roots = webpki_roots::TLS_SERVER_ROOTS.to_vec();
-        if collector.proxy.iter().chain([&collector.url]).any(|url| url.starts_with("https:")) {
-            authorities.extend(rustls_native_certs::load_native_certs().certs);
-        }
+        authorities.extend(rustls_native_certs::load_native_certs().certs);
     }
     roots.add_parsable_certificates(authorities.iter().cloned());
 
@@ -167,10 +163,8 @@ impl SignatureVerificationAlgorithm for AsSigned<'_> {
 
 /// The common name counts only for a host name, and only if the certificate lists no others.
 fn is_named_by_subject(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
-    let (ServerName::DnsName(host), Ok(certificate)) = (name, EndEntityCert::try_from(certificate))
-    else {
-        return false;
-    };
+    let ServerName::DnsName(host) = name else { return false };
+    let Ok(certificate) = EndEntityCert::try_from(certificate) else { return false };
     let Some(common) = common_name(certificate.subject()) else { return false };
     let host = host.as_ref();
     let is_match = match (common.strip_prefix(b"*."), host.split_once('.')) {
