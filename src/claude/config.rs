@@ -48,8 +48,8 @@ impl Layer {
     }
 
     /// `None` for what is no file.
-    pub fn path(&self) -> Option<&Path> {
-        Some(Path::new(&self.place)).filter(|path| path.is_absolute())
+    pub fn path(&self) -> Option<&str> {
+        self.place.starts_with('/').then_some(&self.place)
     }
 
     pub fn has_key(&self, name: &str) -> bool {

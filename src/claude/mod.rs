@@ -8,7 +8,6 @@ pub mod collector;
 pub mod config;
 pub mod events;
 pub mod mitigations;
-pub mod organisation;
 pub mod plan;
 pub mod repository;
 mod script;
@@ -20,3 +19,9 @@ pub mod undocumented;
 pub mod variables;
 mod words;
 pub mod wrapper;
+
+pub use arguments::{Arguments, Mode};
+pub use client::Client;
+pub use plan::{Plan, Setup};
+pub use undocumented::Service;
+pub use wrapper::{Kind, Program};

@@ -5,11 +5,13 @@
 //! a wrapper script and changes the meaning of many command lines.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use super::arguments::{Arguments, Mode};
 use super::config::{Config, Obstacle, Origin, Setting, Variables};
 use super::mitigations::Mitigation;
-use super::telemetry::{self, Offer};
+use super::telemetry;
+use super::undocumented::Service;
 use super::variables::*;
 use super::wrapper::{Kind, Program};
 use crate::model::{Choice, Code, Note};
@@ -18,59 +20,48 @@ use crate::otlp::Collector;
 /// The variables that decide whether and where a client exports its logs.
 const DIRECTING: [&str; 4] = [ENABLE_TELEMETRY, LOGS_EXPORTER, LOGS_ENDPOINT, LOGS_PROTOCOL];
 
-/// All that a plan depends on, apart from the receiver.
+/// All that a plan depends on.
 #[derive(Clone)]
 pub struct Setup {
     pub launch_id: String,
+    /// The receiver's URL, or the reason why there is none.
+    pub endpoint: Result<String, Note>,
     pub program: Program,
     pub config: Config,
     pub arguments: Arguments,
-    pub mode: Mode,
+    pub stdout_is_terminal: bool,
     pub mitigations: Vec<&'static Mitigation>,
-    /// Why we may not add `--settings`, whatever the program.
-    pub no_settings: Option<String>,
+    /// Why we could not write a file for `--settings`.
+    pub settings_error: Option<io::ErrorKind>,
     /// Where our script for the Bash tool would be, if we can write one.
     pub env_file: Option<String>,
-    /// Those of `DIRECTING` that the running service has from an earlier launch of ours.
+    /// The background service that runs already.
+    pub service: Option<Service>,
+    /// Those of `DIRECTING` that it has from an earlier launch of ours.
     pub in_service: Vec<String>,
 }
 
 impl Setup {
-    pub fn new(
-        program: Program,
-        config: Config,
-        arguments: Arguments,
-        stdout_is_terminal: bool,
-        service_is_running: bool,
-    ) -> Self {
-        let mut mode = arguments.mode(stdout_is_terminal);
-        let mut no_settings =
-            arguments.blocks_settings(service_is_running).map(|word| match word {
-                "--settings" => "you passed --settings yourself".to_owned(),
-                word => format!("that could change what `{word}` does"),
-            });
-        let prefers_agents = config.files.iter().any(|layer| layer.has_key(AGENTS_VIEW));
-        if prefers_agents && mode == Mode::Interactive && arguments.first_word().is_none() {
-            mode = Mode::Service;
-            no_settings = Some("Claude Code would then not open the agent view".into());
-        }
-        Self {
-            launch_id: String::new(),
-            program,
-            config,
-            arguments,
-            mode,
-            mitigations: Vec::new(),
-            no_settings,
-            env_file: None,
-            in_service: Vec::new(),
-        }
+    pub fn mode(&self) -> Mode {
+        let by_arguments = self.arguments.mode(self.stdout_is_terminal);
+        if self.opens_agent_view() { Mode::Service } else { by_arguments }
     }
 
-    fn why_no_settings(&self) -> Option<&str> {
-        match self.program.kind {
-            Kind::Client | Kind::Shim => self.no_settings.as_deref(),
-            _ => Some("`claude` is a wrapper, which may pass its own"),
+    fn opens_agent_view(&self) -> bool {
+        let is_plain = self.stdout_is_terminal && self.arguments.first_word().is_none();
+        is_plain && self.config.files.iter().any(|layer| layer.has_key(AGENTS_VIEW))
+    }
+
+    fn why_no_settings(&self) -> Option<String> {
+        if !matches!(self.program.kind, Kind::Client | Kind::Shim) {
+            return Some("`claude` is a wrapper, which may pass its own".into());
+        } else if self.opens_agent_view() {
+            return Some("Claude Code would then not open the agent view".into());
+        }
+        match self.arguments.blocks_settings(self.service.is_some()) {
+            Some("--settings") => Some("you passed --settings yourself".into()),
+            Some(word) => Some(format!("that could change what `{word}` does")),
+            None => Some(format!("its file could not be written: {}", self.settings_error?)),
         }
     }
 }
@@ -92,20 +83,17 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `endpoint` is the receiver's URL, or the reason why there is none.
-    pub fn new(setup: &Setup, endpoint: Result<String, Note>) -> Self {
+    pub fn new(setup: &Setup) -> Self {
         let model_pin = setup.config.model_pin().map(|pin| pin.name.to_owned());
         let mut plan = Self { model_pin, ..Self::default() };
         for mitigation in &setup.mitigations {
             plan.add_mitigation(setup, mitigation);
         }
-        plan.unmetered = match endpoint {
-            Ok(url) => {
-                plan.add_telemetry(setup, &url).err().map(|first| explain(first, setup, &url))
-            }
-            Err(reason) => Some(reason),
+        plan.unmetered = match &setup.endpoint {
+            Ok(url) => plan.add_telemetry(setup, url).err().map(|first| explain(first, setup, url)),
+            Err(reason) => Some(reason.clone()),
         };
-        if plan.unmetered.as_ref().is_some_and(comes_from_settings) && setup.mode != Mode::Print {
+        if plan.unmetered.as_ref().is_some_and(comes_from_settings) && setup.mode() != Mode::Print {
             plan.cancel_service_variables(setup);
         }
         plan
@@ -142,27 +130,26 @@ impl Plan {
         let is_managed = rival.is_some_and(|rival| rival.layer.origin == Origin::Managed);
 
         // Settings follow one session into the background, and end with it.
-        let needs_settings = setup.mode != Mode::Print || rival.is_some();
+        let mode = setup.mode();
+        let needs_settings = mode != Mode::Print || rival.is_some();
         let in_settings = needs_settings && setup.why_no_settings().is_none() && !is_managed;
-        let mut overridden_by = rival.map(|rival| rival.layer.place.clone());
         if in_settings {
             self.settings.insert(variable.into(), value.into());
-            overridden_by = None;
         }
-        if !in_settings || setup.mode == Mode::Print || (setup.mode == Mode::Interactive && !sticks)
-        {
+        if !in_settings || mode == Mode::Print || (mode == Mode::Interactive && !sticks) {
             self.environment.insert(variable.into(), value.into());
         }
+        let overridden_by = if in_settings { None } else { rival.map(|s| s.layer.place.clone()) };
         self.choices.push(Choice { name: name.into(), overridden_by });
     }
 
     fn add_telemetry(&mut self, setup: &Setup, endpoint: &str) -> Result<(), Obstacle> {
-        let (yes, env_file) = (setup.program.word_for_yes(), setup.env_file.as_deref());
-        let (mut variables, relay) =
-            telemetry::arrange(&setup.config, setup.mode, Offer { endpoint, yes, env_file })?;
-        check_wrapper(&setup.program, relay.is_some())?;
+        let Setup { config, program, env_file, .. } = setup;
+        let (mode, yes, env_file) = (setup.mode(), program.word_for_yes(), env_file.as_deref());
+        let (mut variables, relay) = telemetry::arrange(config, mode, endpoint, yes, env_file)?;
+        check_wrapper(program, relay.is_some())?;
         variables.insert(LAUNCH.into(), setup.launch_id.clone());
-        let helper = telemetry::idle_helper(&setup.config);
+        let helper = telemetry::idle_helper(config);
         if needs_settings(setup, &variables, helper)? {
             // Not in both: a service would mix ours with the settings of its later sessions.
             self.settings.extend(variables);
@@ -255,9 +242,9 @@ fn needs_settings(
             return Err(Obstacle::managed(rival.layer, rival.name));
         }
         (Some(_), _) => (rival, "which only --settings can override"),
-        _ if setup.mode == Mode::Tmux => (None, "only --settings reaches a tmux session"),
+        _ if setup.mode() == Mode::Tmux => (None, "only --settings reaches a tmux session"),
         // Through the environment, every session of a service could reach us, and look like ours.
-        (None, hiding @ Some(_)) if setup.mode != Mode::Print => {
+        (None, hiding @ Some(_)) if setup.mode() != Mode::Print => {
             (hiding, "so only --settings tells this session from those in the background")
         }
         _ => return Ok(false),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
@@ -13,7 +13,8 @@ use serde_json::value::RawValue;
 use super::arguments::Arguments;
 use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
-use super::variables::{CONFIG_DIR, is_truthy};
+pub use super::variables::config_dir;
+use super::variables::{config_dir_or, is_truthy};
 use super::{repository, undocumented};
 use crate::model::Version;
 use crate::process;
@@ -28,20 +29,7 @@ const WINDOWS_FOLDER: &str = "/mnt/c/Program Files/ClaudeCode";
 const WINDOWS_REGISTRY: &str = "/mnt/c/Windows/System32/reg.exe";
 const UNREADABLE: &str = "is managed and can't be read";
 
-/// Where the client keeps the user's settings and the background service's files.
-pub fn config_dir() -> PathBuf {
-    chosen_config_dir().unwrap_or_else(|| home().join(".claude"))
-}
-
-fn chosen_config_dir() -> Option<PathBuf> {
-    path::absolute(env::var_os(CONFIG_DIR)?).ok()
-}
-
-fn home() -> PathBuf {
-    env::home_dir().unwrap_or_default()
-}
-
-pub(super) fn organisation_copy() -> PathBuf {
+pub fn organisation_copy() -> PathBuf {
     config_dir().join("remote-settings.json")
 }
 
@@ -120,7 +108,7 @@ fn project_files(here: &Path, loads: impl Fn(&str) -> bool) -> impl Iterator<Ite
 /// `.claude.json`, or its predecessor while that exists.
 fn state_file() -> PathBuf {
     let old = config_dir().join(".config.json");
-    if old.exists() { old } else { chosen_config_dir().unwrap_or_else(home).join(".claude.json") }
+    if old.exists() { old } else { config_dir_or("").join(".claude.json") }
 }
 
 fn flag_layer(value: &OsStr, here: &Path) -> Option<Layer> {

@@ -24,36 +24,28 @@ const LOCKING_OPTIONS: [&str; 4] = ["ENDPOINT", "HEADERS", "CLIENT_CERTIFICATE",
 const LOCKING_KEYS: [&str; 4] =
     [HEADERS_HELPER, "policyHelper", "policyHelpers", "forceLoginGatewayUrl"];
 
-/// What a launch has to offer.
-pub struct Offer<'a> {
-    pub endpoint: &'a str,
-    /// The value that turns telemetry on.
-    pub yes: &'a str,
-    /// A script that takes that value out of the Bash tool's shell.
-    pub env_file: Option<&'a str>,
-}
-
-/// The variables to set, and the collector to relay to.
+/// The variables to set, and the collector to relay to. `yes` is the value that turns telemetry
+/// on, and `env_file` a script that takes that value out of the Bash tool's shell.
 pub fn arrange(
     config: &Config,
     mode: Mode,
-    offer: Offer,
+    endpoint: &str,
+    yes: &str,
+    env_file: Option<&str>,
 ) -> Result<(Variables, Option<Collector>), Obstacle> {
     check_authority(config)?;
     let relay = recipient(config)?;
     check_validity(config)?;
-    let mut variables = Variables::from([(LOGS_ENDPOINT.into(), offer.endpoint.into())]);
+    let mut variables = Variables::from([(LOGS_ENDPOINT.into(), endpoint.into())]);
     let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
 
     if let Some(collector) = relay {
         // Change only the address: if the client would have exported nothing, it still does.
         if collector.grpc_headers.is_some() {
             set(LOGS_PROTOCOL, "http/protobuf");
-        } else if let (Some(protocol), false) =
-            (config.logs_option("PROTOCOL"), mode == Mode::Print)
-        {
+        } else if mode != Mode::Print {
             // Or a later session of the service, whose settings say `grpc`, would speak that to us.
-            set(LOGS_PROTOCOL, protocol.value);
+            config.logs_option("PROTOCOL").map(|protocol| set(LOGS_PROTOCOL, protocol.value));
         }
         return Ok((variables, Some(collector)));
     }
@@ -85,10 +77,10 @@ pub fn arrange(
     }
 
     if !is_on {
-        set(ENABLE_TELEMETRY, offer.yes);
-        set(ENABLED_BY_US, offer.yes);
+        set(ENABLE_TELEMETRY, yes);
+        set(ENABLED_BY_US, yes);
         // The client takes one such script, and the user's own comes first.
-        let env_file = if config.get(ENV_FILE).is_none() { offer.env_file } else { None };
+        let env_file = if config.get(ENV_FILE).is_none() { env_file } else { None };
         env_file.map(|path| set(ENV_FILE, path));
         check_nested_clients(config, env_file.is_some())?;
     }

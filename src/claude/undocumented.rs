@@ -8,19 +8,21 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use memchr::memmem::{self, Finder};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::variables::AGENTS_VIEW;
+use super::variables::{AGENTS_VIEW, config_dir};
 use crate::process;
 
 /// Large files are searched through a window, in which a match has this much room after its start.
 const WINDOW_BYTES: usize = 64 << 10;
 const OVERLAP_BYTES: usize = 4 << 10;
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
+/// A file in the config folder. Null if it can't be read.
+fn read_json(name: &str) -> Value {
+    let bytes = fs::read(config_dir().join(name)).unwrap_or_default();
+    serde_json::from_slice(&bytes).unwrap_or_default()
 }
 
 // The executable.
@@ -161,8 +163,8 @@ pub struct Service {
 
 impl Service {
     /// `None` proves nothing: the client may have moved the file.
-    pub fn running(config_dir: &Path) -> Option<Self> {
-        let lock = fs::read(config_dir.join("daemon.lock")).ok()?;
+    pub fn running() -> Option<Self> {
+        let lock = fs::read(config_dir().join("daemon.lock")).ok()?;
         let lock: Value = serde_json::from_slice(&lock).unwrap_or_default();
         let pid = |value: &Value| u32::try_from(value.as_u64()?).ok();
         let (started_ms, starter) = (lock["startedAt"].as_i64(), pid(&lock["spawnedBy"]["pid"]));
@@ -171,11 +173,11 @@ impl Service {
 }
 
 /// Each new background session adds to the `jobs` folder.
-pub fn has_jobs_since(config_dir: &Path, time_ms: i64) -> bool {
-    match config_dir.join("jobs").metadata().and_then(|jobs| jobs.modified()) {
+pub fn has_jobs_since(time_ms: i64) -> bool {
+    match config_dir().join("jobs").metadata().and_then(|jobs| jobs.modified()) {
         // Some file systems count in whole seconds.
         Ok(time) => Timestamp::try_from(time).is_ok_and(|t| t.as_millisecond() + 2000 >= time_ms),
-        Err(_) => Service::running(config_dir).is_some(),
+        Err(_) => Service::running().is_some(),
     }
 }
 
@@ -183,8 +185,8 @@ pub fn has_jobs_since(config_dir: &Path, time_ms: i64) -> bool {
 pub struct Job(Value);
 
 impl Job {
-    pub fn read(id: &str, config_dir: &Path) -> Self {
-        Self(read_json(&config_dir.join("jobs").join(id).join("state.json")).unwrap_or_default())
+    pub fn read(id: &str) -> Self {
+        Self(read_json(&format!("jobs/{id}/state.json")))
     }
 
     /// False only if it is known to come from no session that passes the test.
@@ -211,26 +213,23 @@ pub struct Dispatch {
 
 impl Dispatch {
     /// `ids` are ids that the session has had.
-    pub fn of(ids: [&str; 2], config_dir: &Path) -> Option<Self> {
+    pub fn of(ids: [&str; 2]) -> Option<Self> {
         let short_ids = ids.map(|id| id.get(..SHORT_ID_LENGTH).unwrap_or(id));
-        let listed = roster(config_dir).into_iter().flatten().find(|(name, worker)| {
+        let listed = roster().into_iter().flatten().find(|(name, worker)| {
             short_ids.contains(&name.as_str()) || ids.iter().any(|id| worker["sessionId"] == *id)
         });
         // The roster lags behind a session that has just started, and drops one that has ended.
-        let jobs = short_ids.map(|id| Job::read(id, config_dir).0);
-        let mut found =
-            listed.map(|(_, worker)| worker["dispatch"].clone()).into_iter().chain(jobs);
-        found.find_map(|dispatch| serde_json::from_value(dispatch).ok())
+        let jobs = short_ids.map(|id| Job::read(id).0);
+        let listed = listed.as_ref().map(|(_, worker)| &worker["dispatch"]);
+        listed.into_iter().chain(&jobs).find_map(|dispatch| Self::deserialize(dispatch).ok())
     }
 
     /// Of each session that runs now.
-    pub fn all(config_dir: &Path) -> Option<Vec<Self>> {
-        let workers = roster(config_dir)?.into_values();
-        workers.map(|worker| serde_json::from_value(worker["dispatch"].clone()).ok()).collect()
+    pub fn all() -> Option<Vec<Self>> {
+        roster()?.values().map(|worker| Self::deserialize(&worker["dispatch"]).ok()).collect()
     }
 }
 
-fn roster(config_dir: &Path) -> Option<BTreeMap<String, Value>> {
-    let mut roster: Value = read_json(&config_dir.join("daemon/roster.json"))?;
-    serde_json::from_value(roster.get_mut("workers")?.take()).ok()
+fn roster() -> Option<BTreeMap<String, Value>> {
+    BTreeMap::deserialize(&read_json("daemon/roster.json")["workers"]).ok()
 }

@@ -1,5 +1,8 @@
 //! The names of variables, settings and flags that more than one module needs.
 
+use std::env;
+use std::path::{self, PathBuf};
+
 pub const ENABLE_TELEMETRY: &str = "CLAUDE_CODE_ENABLE_TELEMETRY";
 pub const LOGS_EXPORTER: &str = "OTEL_LOGS_EXPORTER";
 pub const METRICS_EXPORTER: &str = "OTEL_METRICS_EXPORTER";
@@ -37,6 +40,17 @@ pub const ENABLED_BY_US: &str = "CLAUDE_METERED_ENABLED_TELEMETRY";
 pub const OVERRIDE: &str = "CLAUDE_METERED_CLAUDE";
 /// How many copies of the launcher lie between the user and this process.
 pub const DEPTH: &str = "CLAUDE_METERED_DEPTH";
+
+/// Where the client keeps the user's settings and the background service's files.
+pub fn config_dir() -> PathBuf {
+    config_dir_or(".claude")
+}
+
+/// The folder that `CONFIG_DIR` names, or else this one in the home folder.
+pub fn config_dir_or(name: &str) -> PathBuf {
+    let chosen = env::var_os(CONFIG_DIR).and_then(|folder| path::absolute(folder).ok());
+    chosen.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(name))
+}
 
 /// Whether the variable is one of those that set up telemetry.
 pub fn is_telemetry(name: &str) -> bool {

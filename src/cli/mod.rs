@@ -14,7 +14,7 @@ use clap::error::{ContextKind, ErrorKind};
 pub use definitions::*;
 pub use when::When;
 
-use crate::claude::arguments::Arguments;
+use crate::claude::Arguments;
 use crate::claude::client::{self, Handling, Trail};
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::variables::{INTERNAL, is_truthy};

@@ -8,11 +8,9 @@ use std::{env, io};
 use anyhow::{Result, ensure};
 
 use super::{print, write_stdout};
-use crate::claude::arguments::Arguments;
-use crate::claude::client::{self, Client};
 use crate::claude::events::BatchBuilder;
-use crate::claude::plan::Plan;
 use crate::claude::variables::{LOGS_ENDPOINT, METRICS_EXPORTER};
+use crate::claude::{Arguments, Client, Plan, client};
 use crate::cli::{Call, DoctorOptions, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::port::Port;

@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Subcommand};
 use flate2::read::GzDecoder;
 
-use crate::claude::arguments::Arguments;
+use crate::claude::Arguments;
 use crate::claude::client::{self, CannotRun, Client};
 use crate::claude::variables::{INTERNAL, LOGS_ENDPOINT};
 use crate::cli::{Call, Cli, Command, Options, SummaryMode};

@@ -5,17 +5,14 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use directories::BaseDirs;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::claude::arguments::Arguments;
 use crate::claude::config::Variables;
-use crate::claude::mitigations;
-use crate::claude::settings::config_dir;
 use crate::claude::variables::{ENABLE_TELEMETRY, ENABLED_BY_US, ENV_FILE, OUR_ENV_FILE};
+use crate::claude::{Arguments, mitigations};
 use crate::model::Launch;
 
 /// Apart from history, which can be off or elsewhere.
@@ -38,29 +35,6 @@ pub fn replace(path: &Path, content: &str) -> io::Result<File> {
     file.as_file().lock()?;
     file.write_all(content.as_bytes())?;
     Ok(file.persist(path)?)
-}
-
-/// An empty file that says when something last happened with the client's config folder.
-#[derive(Clone, Copy, Debug)]
-pub enum Mark {
-    NoEvents,
-    NothingFetched,
-    PolicyUnknown,
-}
-
-impl Mark {
-    pub fn time(self) -> Option<SystemTime> {
-        self.path().and_then(|path| path.metadata()?.modified()).ok()
-    }
-
-    pub fn set(self) {
-        let _ = self.path().and_then(|path| replace(&path, ""));
-    }
-
-    fn path(self) -> io::Result<PathBuf> {
-        let subject = Launch::id_from(&config_dir().to_string_lossy());
-        Ok(folder("marks")?.join(format!("{self:?}-{subject}")))
-    }
 }
 
 /// Where the script is that keeps a launch's switch from the Bash tool.

@@ -10,20 +10,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
-use super::files::Mark;
 use super::keeper;
 use super::meter::Meter;
+use super::organisation::{self, Mark};
 use super::port::Port;
 use super::prepare::Prepared;
 use super::rows::Own;
-use super::sessions::Sessions;
-use crate::claude::arguments::Mode;
+use super::sessions::Journal;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::service::{self, Listed, STOP};
-use crate::claude::undocumented::{self, Job, Service};
-use crate::claude::{organisation, settings::config_dir};
+use crate::claude::undocumented::{Job, has_jobs_since};
+use crate::claude::{Client, Mode, Service};
 use crate::history;
-use crate::model::{Code, Coverage, Note, Progress, Summary};
+use crate::model::{Code, Coverage, Launch, Note, Progress, Summary, Work};
 use crate::process::{self, detach::Link};
 
 /// The agent view starts a spare session for its first task, a moment before or after the move.
@@ -51,28 +50,23 @@ enum Onward {
 }
 
 /// `keeper` has had the port since a Ctrl-Z.
-pub fn run(
-    launch: &Prepared,
-    mut meter: Meter,
-    mut keeper: Option<Link>,
-    status: ExitStatus,
-) -> Outcome {
-    let listener = meter.stop();
+pub fn run(launch: &Prepared, meter: &Meter, mut keeper: Option<Link>, end: ExitStatus) -> Outcome {
+    let (listener, client) = (meter.stop(), &meter.client);
     let sessions = &mut *meter.sessions();
-    let mut own = sessions.own.take().expect("a launcher has its own work");
+    let own = sessions.own.as_mut().expect("a launcher has its own work");
     let panes = match (&launch.address_file, own.mode) {
         (Some(file), Mode::Tmux) => service::tmux_panes(&file.to_string_lossy()),
         _ => Some(Vec::new()),
     };
-    let pids: Vec<u32> = panes.iter().flatten().map(|(pid, _)| *pid).collect();
+    own.pids = panes.iter().flatten().map(|(pid, _)| *pid).collect();
     if let Some(link) = &mut keeper {
-        own = keeper::collect(link, own, &pids);
+        keeper::collect(link, own);
     }
 
-    let was_refused = was_refused(launch, &own, status);
+    let was_refused = was_refused(launch, own, end);
     let onward = match panes {
         _ if was_refused => Onward::Nowhere,
-        Some(panes) if panes.is_empty() => handed_on(launch, &own, !sessions.workers.is_empty()),
+        Some(panes) if panes.is_empty() => handed_on(launch, own, client, sessions.workers.len()),
         Some(panes) => Onward::Tmux(panes.into_iter().map(|(_, name)| name).collect()),
         None => Onward::Unknown,
     };
@@ -82,64 +76,51 @@ pub fn run(
     } else if let Some(port) = &mut sessions.port {
         port.after_exit(has_handed_on, own.mode == Mode::Service && !was_refused);
     }
-    let has_live_session = || service::has_live_session(&launch.client);
-    let needs_keeper = !pids.is_empty() || sessions.is_needed().unwrap_or_else(has_live_session);
-    // The client's hint on how to resume names our settings file too.
-    let needs_file =
-        needs_keeper || has_handed_on || (own.heard.was_used && own.mode != Mode::Print);
-    if let (Some(file), false) = (&launch.address_file, needs_file) {
-        let _ = fs::remove_file(file);
-    }
+    let mut notes = mitigation_notes(launch, own, has_handed_on);
+    notes.extend(onward_note(launch, &sessions.port, sessions.journal.is_on, onward));
+    let loss = killed(end).or(own.heard.is_late.then(|| Code::Stalled.into()));
+    loss.into_iter().chain(notes).for_each(|note| own.ledger.launch.add_note(note));
 
-    let mut notes =
-        Vec::from_iter(killed(status).or(own.heard.is_late.then(|| Code::Stalled.into())));
-    notes.extend(mitigation_notes(launch, &own, has_handed_on));
-    notes.extend(onward_note(launch, sessions, onward));
-    notes.into_iter().for_each(|note| own.ledger.launch.add_note(note));
-    sessions.own = Some(own);
+    // The client's hint on how to resume names our settings file too.
+    let has_hint = own.heard.was_used && own.mode != Mode::Print;
+    let has_panes = !own.pids.is_empty();
+    let has_live_session = || service::has_live_session(client);
+    let needs_keeper = has_panes || sessions.is_needed().unwrap_or_else(has_live_session);
+    if !needs_keeper && !has_handed_on && !has_hint {
+        launch.address_file.as_ref().map(fs::remove_file);
+    }
     sessions.settle_accounts(needs_keeper);
-    if let (Some(listener), true) = (listener, needs_keeper)
-        && keeper::start(&launch.client, sessions, &listener, &pids).is_err()
-    {
+    if needs_keeper && listener.is_some_and(|it| keeper::start(client, sessions, &it).is_err()) {
         sessions.note_receiver_failure();
     }
 
     // Any port or session that is still here has no keeper.
-    let is_kept = sessions.port.take().inspect(Port::release).is_none();
+    let goes_on = sessions.port.take().inspect(Port::release).is_none() && has_panes;
     sessions.save_workers(false);
-    let progress =
-        if is_kept && !pids.is_empty() { Progress::running_here() } else { Progress::Ended };
-    if !was_refused && progress == Progress::Ended {
-        sessions.save_own(progress);
+    if !was_refused && !goes_on {
+        sessions.save_own(Progress::Ended);
     }
-    sum_up(launch, sessions, progress, was_refused)
-}
-
-fn sum_up(
-    launch: &Prepared,
-    sessions: &mut Sessions,
-    progress: Progress,
-    was_refused: bool,
-) -> Outcome {
     let own = sessions.own.take().expect("a launcher has its own work");
-    let (row, work) = (own.standing(progress), Arc::new(own.work));
+    let row = own.standing(if goes_on { Progress::running_here() } else { Progress::Ended });
     // New settings of the organisation may be why no event came, so the next launch is to ask.
     let was_silent = !was_refused && row.notes.contains(&Code::NoEvents.into());
     if was_silent && organisation::may_matter(&launch.setup) {
         Mark::NoEvents.set();
     }
+    let (summary, stored_in) = sum_up(row, own.work, &mut sessions.journal);
+    Outcome { summary, stored_in, was_refused }
+}
 
-    // History adds to the figures, unless its disk does not answer.
-    let path = if sessions.journal.is_on && row.counted > 0 { history::path().ok() } else { None };
+/// History adds to the figures, unless its disk does not answer.
+fn sum_up(row: Launch, work: Work, journal: &mut Journal) -> (Summary, Option<PathBuf>) {
+    let path = if journal.is_on && row.counted > 0 { history::path().ok() } else { None };
+    let work = Arc::new(work);
     let (same_row, same_work) = (row.clone(), work.clone());
     let with_history = move || history::summarise(path.as_deref(), same_row, &same_work);
     let summary = process::within(HISTORY_PATIENCE, with_history);
     let mut summary = summary.unwrap_or_else(|| history::summarise(None, row, &work));
-    let stored_in = sessions.journal.close().unwrap_or_else(|error| {
-        summary.launch.add_note(history::as_note(&error));
-        None
-    });
-    Outcome { summary, stored_in, was_refused }
+    let stored_in = journal.close().inspect_err(|e| summary.launch.add_note(history::as_note(e)));
+    (summary, stored_in.unwrap_or(None))
 }
 
 fn was_refused(launch: &Prepared, own: &Own, status: ExitStatus) -> bool {
@@ -161,20 +142,20 @@ fn killed(status: ExitStatus) -> Option<Note> {
 }
 
 /// The background sessions that got work from this launch.
-fn handed_on(launch: &Prepared, own: &Own, has_workers: bool) -> Onward {
-    let (config_dir, started_ms) = (config_dir(), launch.started_ms);
+fn handed_on(launch: &Prepared, own: &Own, client: &Client, workers: usize) -> Onward {
+    let started_ms = launch.started_ms;
     let may_have_any = match own.mode {
         _ if launch.plan.unmetered.is_some() && !launch.plan.is_stuck_in_service => false,
         Mode::Print | Mode::Tmux => false,
         // That runs a shell command, and no session.
         Mode::Service => !launch.setup.arguments.has(&["--exec"]),
-        Mode::Interactive => has_workers || undocumented::has_jobs_since(&config_dir, started_ms),
+        Mode::Interactive => workers > 0 || has_jobs_since(started_ms),
     };
     if !may_have_any {
         return Onward::Nowhere;
     }
-    let Some(listed) = service::sessions(&launch.client) else { return Onward::Unknown };
-    let job = |session: &Listed| Job::read(&session.id, &config_dir);
+    let Some(listed) = service::sessions(client) else { return Onward::Unknown };
+    let job = |session: &Listed| Job::read(&session.id);
     let (restarted, created): (Vec<Listed>, _) = (listed.into_iter())
         .filter(|session| session.is_background() && session.started_at >= started_ms)
         .partition(|session| job(session).created_ms().is_some_and(|time| time < started_ms));
@@ -187,13 +168,8 @@ fn handed_on(launch: &Prepared, own: &Own, has_workers: bool) -> Onward {
     Onward::Sessions(new.into_iter().filter(|s| s.started_at >= since).map(|s| s.id).collect())
 }
 
-fn onward_note(launch: &Prepared, sessions: &Sessions, onward: Onward) -> Option<Note> {
-    let meters_service = |port: &Port| port.meters(Service::running(&config_dir()));
-    let is_metered = || {
-        launch.plan.has_endpoint_in_settings()
-            || Port::held().iter().chain(&sessions.port).any(meters_service)
-    };
-    let (work, rows) = match onward {
+fn onward_note(launch: &Prepared, port: &Option<Port>, stores: bool, to: Onward) -> Option<Note> {
+    let (work, rows) = match to {
         Onward::Nowhere => return None,
         _ if launch.plan.is_stuck_in_service => {
             let text = "The background service still has our telemetry variables from an earlier \
@@ -212,13 +188,15 @@ fn onward_note(launch: &Prepared, sessions: &Sessions, onward: Onward) -> Option
             (format!("Work went to background session {}", ids.join(" and ")), ids)
         }
     };
-    if !is_metered() {
+    let meters_service = |port: &Port| port.meters(Service::running());
+    let has_address = launch.plan.has_endpoint_in_settings();
+    if !has_address && !Port::held().iter().chain(port).any(meters_service) {
         let why = "which is not metered: the background service started without claude-metered";
         let remedy = "To meter later sessions, end it and all of its sessions";
         return Some(Note::new(Code::Unreached, format!("{work}, {why}. {remedy}: {STOP}")));
     }
     let commands = rows.iter().map(|id| format!("`claude-metered meter last --launch {id}`"));
-    let figures = if sessions.journal.is_on {
+    let figures = if stores {
         format!("For the figures: {}", Vec::from_iter(commands).join(" and "))
     } else {
         "History is off, so the figures are not kept.".to_owned()
@@ -230,8 +208,7 @@ fn onward_note(launch: &Prepared, sessions: &Sessions, onward: Onward) -> Option
 /// and does not reach one that ran before.
 fn mitigation_notes(launch: &Prepared, own: &Own, has_handed_on: bool) -> Vec<Note> {
     let is_ours = |service| own.starter.may_have_started(service, process::is_alive);
-    let started_service =
-        own.mode != Mode::Print && Service::running(&config_dir()).is_some_and(is_ours);
+    let started_service = own.mode != Mode::Print && Service::running().is_some_and(is_ours);
     let stuck_to = |names: &str, place: &str, remedy: &str| {
         let text =
             format!("Mitigation {names} stuck to {place}, and applies to its later sessions.");

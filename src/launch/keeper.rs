@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{self, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, mem, thread};
 
@@ -18,10 +19,8 @@ use super::meter::Meter;
 use super::port::{self, Port};
 use super::rows::Own;
 use super::sessions::Sessions;
-use crate::claude::arguments::Mode;
-use crate::claude::client::Client;
-use crate::claude::service;
 use crate::claude::variables::{CONFIG_DIR, INTERNAL, is_telemetry};
+use crate::claude::{Client, Mode, Service, service};
 use crate::history::History;
 use crate::model::{Code, Note, Progress, Work};
 use crate::otlp::Collector;
@@ -33,14 +32,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// The variables that may hold a relative path.
 const PATHS: [&str; 3] = [CONFIG_DIR, "CLAUDE_METERED_DATA_DIR", log::VARIABLE];
 
-/// Moves the port to a keeper, and returns once that has taken over. The launch's own work goes on
-/// in the processes `pids`.
-pub(super) fn start(
-    client: &Client,
-    sessions: &mut Sessions,
-    port: &TcpListener,
-    pids: &[u32],
-) -> Result<Link> {
+/// Moves the port to a keeper, and returns once that has taken over.
+pub(super) fn start(client: &Client, sessions: &mut Sessions, port: &TcpListener) -> Result<Link> {
     // Our environment tells the keeper what the service's would be without us.
     let mut command = Command::new(process::platform::own_executable()?);
     command.args([INTERNAL, "keep"]).arg(&client.path);
@@ -53,7 +46,7 @@ pub(super) fn start(
         names.filter(|name| is_telemetry(name)).for_each(|name| _ = command.env_remove(name));
     }
     let mut link = detach::spawn(command, port.try_clone()?.into())?;
-    let answer = link.send(&(&*sessions, pids)).and_then(|()| link.receive::<u32>(PATIENCE));
+    let answer = link.send(sessions).and_then(|()| link.receive::<u32>(PATIENCE));
     log::write(format_args!("keeper: {answer:?}"));
     answer?;
     (sessions.port, sessions.workers, sessions.accounts) = Default::default();
@@ -61,39 +54,39 @@ pub(super) fn start(
 }
 
 /// At Ctrl-Z. Sessions that go on meanwhile would drop their events if nobody answered.
-pub(super) fn start_if_shared(meter: &mut Meter, client: u32) -> Option<Link> {
+pub(super) fn start_if_shared(meter: &Arc<Meter>) -> Option<Link> {
     let is_tmux = meter.sessions().own.as_ref()?.mode == Mode::Tmux;
     if !is_tmux && !meter.sessions().port.as_mut()?.is_shared() {
         return None;
     }
     let listener = meter.stop()?;
-    let started = start(&meter.client, &mut meter.sessions(), &listener, &[client]);
+    let started = start(&meter.client, &mut meter.sessions(), &listener);
     started.inspect_err(|_| meter.resume(listener)).ok()
 }
 
 /// After `start_if_shared`, fetches what the launch's own client has done since.
-pub(super) fn collect(link: &mut Link, mut own: Own, pids: &[u32]) -> Own {
-    let answer = link.send(&pids).and_then(|()| link.receive::<(Own, Work)>(PATIENCE));
-    let Ok((newer, more_work)) = answer else {
-        own.ledger.launch.add_note(Code::ReceiverFailed.into());
-        return own;
-    };
-    own.work.append(more_work);
-    Own { work: own.work, ..newer }
+pub(super) fn collect(link: &mut Link, own: &mut Own) {
+    match link.send(&own.pids).and_then(|()| link.receive::<(Own, Work)>(PATIENCE)) {
+        Ok((Own { ledger, heard, .. }, more_work)) => {
+            (own.ledger, own.heard) = (ledger, heard);
+            own.work.append(more_work);
+        }
+        Err(_) => own.ledger.launch.add_note(Code::ReceiverFailed.into()),
+    }
 }
 
 /// Finds a new keeper for each port that has lost its holder while its service runs.
 pub(super) fn recover(client: &Client, relay: Option<&Collector>) {
-    for port in Port::abandoned().into_iter().filter(Port::is_of_our_config) {
+    for (port, _) in Port::all().filter(|(port, is_held)| !is_held && port.is_of_our_config()) {
         // Only a launch with the same collector can pass the logs on as before.
         let collector = if port.relay.is_empty() { None } else { relay.cloned() };
-        if !port.serves_running_service() {
+        if port.access.service.is_none() || port.access.service != Service::running() {
             port.release();
         } else if port.relay == port::fingerprint(collector.as_ref())
             && let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, port.address.port))
         {
             let mut sessions = Sessions { port: Some(port), collector, ..Sessions::default() };
-            let _ = start(client, &mut sessions, &listener, &[]);
+            let _ = start(client, &mut sessions, &listener);
         }
     }
 }
@@ -102,26 +95,22 @@ pub(super) fn recover(client: &Client, relay: Option<&Collector>) {
 pub fn run(client: PathBuf) -> Result<()> {
     process::platform::show_as(c"claude-metered");
     let (listener, mut link) = detach::attach()?;
-    let (mut sessions, mut pids): (Sessions, Vec<u32>) = link.receive(PATIENCE)?;
+    let mut sessions: Sessions = link.receive(PATIENCE)?;
     log::start();
     sessions.port.as_mut().context("no port")?.save();
-    if pids.is_empty() {
-        sessions.own = None;
-    }
-    let mut meter = Meter::new(sessions, Client::at(client), true);
+    sessions.own.take_if(|own| own.pids.is_empty());
+    let meter = Meter::new(sessions, Client::at(client), true);
     // Before the launcher lets go of its journal, or its running rows would read as killed.
     meter.sessions().save_own(Progress::running_here());
     meter.sessions().save_workers(true);
     meter.resume(listener.into());
     link.send(&std::process::id())?;
 
-    if let Some(later_pids) = await_launcher(&mut meter, link) {
-        pids = later_pids;
-    }
+    await_launcher(&meter, link);
     let mut is_needed = true;
     while is_needed {
         thread::sleep(CHECK_INTERVAL);
-        let has_own_work = pids.iter().any(|pid| process::is_alive(*pid));
+        let has_own_work = meter.sessions().own.as_ref().is_some_and(Own::is_alive);
         let by_files = meter.sessions().is_needed();
         is_needed =
             has_own_work || by_files.unwrap_or_else(|| service::has_live_session(&meter.client));
@@ -140,39 +129,37 @@ pub fn run(client: PathBuf) -> Result<()> {
     closed?.map_or(Ok(()), |path| History::catch_up(&path))
 }
 
-/// A launcher that was only suspended asks for its own figures when its client has ended. Returns
-/// the processes in which its work goes on even then.
-fn await_launcher(meter: &mut Meter, mut link: Link) -> Option<Vec<u32>> {
-    let pids: Vec<u32> = loop {
-        match link.receive(CHECK_INTERVAL) {
-            Ok(pids) => break pids,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                meter.sessions().save_workers(true)
-            }
-            Err(_) => {
-                let mut sessions = meter.sessions();
-                let own = sessions.own.as_mut().filter(|own| own.mode == Mode::Interactive)?;
-                own.ledger.launch.add_note(Code::LauncherKilled.into());
-                return None;
-            }
-        }
+/// A launcher that was only suspended asks for its own figures when its client has ended.
+fn await_launcher(meter: &Arc<Meter>, mut link: Link) -> Option<()> {
+    let mut request = link.receive(CHECK_INTERVAL);
+    while request.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+        meter.sessions().save_workers(true);
+        request = link.receive(CHECK_INTERVAL);
+    }
+    let Ok(pids) = request else {
+        let mut sessions = meter.sessions();
+        let own = sessions.own.as_mut().filter(|own| own.mode == Mode::Interactive)?;
+        own.ledger.launch.add_note(Code::LauncherKilled.into());
+        return None;
     };
     // As at the exit of a launcher, so that the figures have every export and its fate.
     let listener = meter.stop();
     let mut sessions = meter.sessions();
     sessions.settle_accounts(true);
-    let work = sessions.own.as_mut().map(|own| mem::take(&mut own.work));
-    if pids.is_empty() {
+    let own = sessions.own.as_mut()?;
+    let work = mem::take(&mut own.work);
+    own.pids = pids;
+    if own.pids.is_empty() {
         sessions.save_own(Progress::Ended);
     }
     let _ = link.send(&(&sessions.own, work));
-    sessions.own.take_if(|_| pids.is_empty());
+    sessions.own.take_if(|own| own.pids.is_empty());
     drop(sessions);
     meter.resume(listener?);
     // A session that has just been moved may not have sent anything yet.
     let has_handed_on = link.receive(PATIENCE).unwrap_or(true);
     meter.sessions().port.as_mut()?.after_exit(has_handed_on, false);
-    Some(pids)
+    Some(())
 }
 
 fn end_own_work(sessions: &mut Sessions) {

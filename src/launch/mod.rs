@@ -5,6 +5,7 @@ mod follow_up;
 pub mod keeper;
 mod log;
 mod meter;
+mod organisation;
 pub mod port;
 mod prepare;
 mod routing;
@@ -23,10 +24,9 @@ use anyhow::Result;
 pub use follow_up::Outcome;
 pub use prepare::{Metering, Prepared, no_receiver};
 
-use crate::claude::arguments::{Arguments, Mode};
 use crate::claude::client::{self, CannotRun, Client, Handling};
 use crate::claude::mitigations::Mitigation;
-use crate::claude::wrapper::Kind;
+use crate::claude::{Arguments, Kind, Mode};
 use crate::history::{self, History};
 use crate::process::terminal::Snapshot;
 use crate::process::{self, Child, Signals};
@@ -52,42 +52,43 @@ impl Launcher<'_> {
         // 1. Read the settings, and make the plan.
         let is_terminal = metering != Metering::Demo && io::stdout().is_terminal();
         let prepare = || Prepared::new(&client, &arguments, mitigations, metering, is_terminal);
-        let launch = unless_it_panics(prepare);
+        let mut launch = unless_it_panics(prepare);
         if launch.as_ref().is_some_and(|launch| launch.setup.program.kind == Kind::CallsUs) {
             return client::exec(client.handing_on(&arguments.all, Handling::Open(flags.to_vec())));
         }
 
         // 2. Write the files that the plan names, and start the client, bare if we have failed.
         let signals = Signals::block()?;
-        let Some(mut launch) = unless_it_panics(|| Some(launch?.with_files())).flatten() else {
+        let command = launch.as_mut().and_then(|it| unless_it_panics(|| it.command(&client)));
+        let (Some(mut launch), Some(command)) = (launch, command) else {
             complain(&format!("not measured, because of a bug: {}", log::first_panic()));
             signals.restore()?;
             return client::exec(client.command(&arguments.all));
         };
         // Tools that look for Claude Code in a tmux pane see only the first process.
         process::platform::show_as(c"claude");
-        let terminal = if launch.setup.mode == Mode::Print { None } else { Snapshot::take() };
-        let child = Child::spawn(launch.command(), signals)
-            .map_err(|error| CannotRun::new(&error, &client.path))?;
+        let terminal = if launch.setup.mode() == Mode::Print { None } else { Snapshot::take() };
+        let child = Child::spawn(command, signals).map_err(|e| CannotRun::new(&e, &client.path))?;
 
         // 3. Receive its events. From here on, whatever happens, the status is the client's.
-        let mut meter = unless_it_panics(|| launch.start_meter(child.id()));
-        if metering == Metering::On {
-            unless_it_panics(|| tidy_up(&launch));
+        let is_on = metering == Metering::On;
+        let meter = unless_it_panics(|| launch.start_meter(&client, child.id(), is_on));
+        if is_on {
+            unless_it_panics(|| tidy_up(&client, &launch));
         }
 
         // 4. Wait. Background sessions don't stop with us at Ctrl-Z, so they get a keeper then.
         let mut keeper = None;
         let status = child.wait(|| {
-            if let (Some(meter), None) = (&mut meter, &keeper) {
-                keeper = unless_it_panics(|| keeper::start_if_shared(meter, child.id())).flatten();
+            if let (Some(meter), None) = (&meter, &keeper) {
+                keeper = unless_it_panics(|| keeper::start_if_shared(meter)).flatten();
             }
         })?;
         log::write(format_args!("the client has ended with {status}"));
         terminal.inspect(|terminal| terminal.repair_after(status));
 
         // 5. Find what goes on in the background, leave a keeper for it, and sum up.
-        let outcome = unless_it_panics(|| Some(follow_up::run(&launch, meter?, keeper, status)));
+        let outcome = unless_it_panics(|| Some(follow_up::run(&launch, &*meter?, keeper, status)));
 
         // 6. Report, and exit as the client did.
         if outcome.flatten().and_then(|outcome| unless_it_panics(|| report(outcome))).is_none() {
@@ -103,13 +104,14 @@ fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 /// Sees to what earlier launches have left. Our exit does not wait for the thread, so all that it
 /// does must be safe to cut short.
-fn tidy_up(launch: &Prepared) {
-    keeper::recover(&launch.client, launch.plan.relay.as_ref());
+fn tidy_up(client: &Client, launch: &Prepared) {
+    keeper::recover(client, launch.plan.relay.as_ref());
     let _ = thread::Builder::new().spawn(|| {
         thread::sleep(TIDYING_DELAY);
         files::remove_abandoned_env_files();
-        if let (true, Ok(path)) = (history::is_on(), history::path()) {
-            log::write(format_args!("taking journals in: {:?}", History::catch_up(&path)));
+        if history::is_on() {
+            let taken = history::path().and_then(|path| History::catch_up(&path));
+            log::write(format_args!("taking journals in: {taken:?}"));
         }
     });
 }

@@ -11,9 +11,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{files, log};
-use crate::claude::plan::Plan;
 use crate::claude::settings::config_dir;
-use crate::claude::undocumented::Service;
+use crate::claude::{Plan, Service};
 use crate::otlp::{Address, Collector};
 use crate::process;
 
@@ -108,21 +107,12 @@ pub struct Port {
     lock: Option<File>,
 }
 
-pub(super) fn fingerprint(relay: Option<&Collector>) -> String {
+pub fn fingerprint(relay: Option<&Collector>) -> String {
     relay.map(Collector::fingerprint).unwrap_or_default()
 }
 
-fn running_service() -> Option<Service> {
-    Service::running(&config_dir())
-}
-
 impl Port {
-    pub(super) fn new(
-        address: Address,
-        launch: &str,
-        plan: &Plan,
-        starter: Option<Starter>,
-    ) -> Self {
+    pub fn new(address: Address, launch: &str, plan: &Plan, starter: Option<Starter>) -> Self {
         let is_in_settings = plan.has_endpoint_in_settings();
         let mut port = Self {
             address,
@@ -142,99 +132,86 @@ impl Port {
     }
 
     pub fn held() -> Vec<Self> {
-        Self::all().0
+        Self::all().filter_map(|(port, is_held)| is_held.then_some(port)).collect()
     }
 
-    /// The ports whose holder has died.
-    pub(super) fn abandoned() -> Vec<Self> {
-        Self::all().1
-    }
-
-    fn all() -> (Vec<Self>, Vec<Self>) {
-        let (mut held, mut abandoned) = (Vec::new(), Vec::new());
-        for file in files::list("ports", ".json").flat_map(File::open) {
-            let Ok(port) = serde_json::from_reader(BufReader::new(&file)) else { continue };
+    /// Each port that has a file, and whether its holder lives.
+    pub fn all() -> impl Iterator<Item = (Self, bool)> {
+        files::list("ports", ".json").flat_map(File::open).filter_map(|file| {
+            let port = serde_json::from_reader(BufReader::new(&file)).ok()?;
             // A holder that replaces its file lets go of the old one, which then has no name.
-            let is_named = || file.metadata().is_ok_and(|m| m.nlink() > 0);
-            match file.try_lock_shared() {
-                Ok(()) if is_named() => abandoned.push(port),
-                _ => held.push(port),
-            }
-        }
-        (held, abandoned)
+            let is_named = || file.metadata().is_ok_and(|file| file.nlink() > 0);
+            Some((port, file.try_lock_shared().is_err() || !is_named()))
+        })
     }
 
-    pub(super) fn is_of_our_config(&self) -> bool {
+    pub fn is_of_our_config(&self) -> bool {
         self.config_dir == config_dir().to_string_lossy()
     }
 
     /// Whether every session of this service may send to it. `None` stands for any service.
-    pub(super) fn meters(&self, service: Option<Service>) -> bool {
+    pub fn meters(&self, service: Option<Service>) -> bool {
         matches!(self.access.senders, Senders::Service | Senders::PerhapsService)
             && self.is_of_our_config()
             && (service.is_none() || self.access.service == service)
     }
 
-    pub(super) fn serves_running_service(&self) -> bool {
-        self.access.service.is_some() && self.access.service == running_service()
+    /// Takes in what the service's files show now, and returns the service that runs.
+    fn look(&mut self) -> Option<Service> {
+        let running = Service::running()?;
+        self.set(self.access.seeing(running, process::is_alive));
+        Some(running)
     }
 
-    /// Whether background sessions may have its address, by what the service's files show now.
-    pub(super) fn is_shared(&mut self) -> bool {
-        let running = running_service();
-        if let Some(service) = running {
-            self.set(self.access.seeing(service, process::is_alive));
-        }
+    pub fn is_shared(&mut self) -> bool {
+        let running = self.look();
         self.access.is_shared(running)
     }
 
-    pub(super) fn confirm(&mut self) {
-        self.set(self.access.confirmed(running_service()));
+    pub fn confirm(&mut self) {
+        self.set(self.access.confirmed(Service::running()));
     }
 
     /// The client may have started a service that its files don't show.
-    pub(super) fn after_exit(&mut self, has_handed_on: bool, has_used_service: bool) {
-        let is_unseen = || self.access.senders == Senders::Client && running_service().is_none();
+    pub fn after_exit(&mut self, has_handed_on: bool, has_used_service: bool) {
+        let is_unseen = self.look().is_none() && self.access.senders == Senders::Client;
         if has_handed_on && self.access.is_in_settings {
             self.confirm();
-        } else if (has_handed_on || has_used_service) && is_unseen() {
+        } else if (has_handed_on || has_used_service) && is_unseen {
             self.set(Access { senders: Senders::PerhapsService, ..self.access });
         }
     }
 
     /// Whether the service may still send to it. `None` if its files don't tell.
-    pub(super) fn is_needed(&mut self) -> Option<bool> {
-        self.is_shared();
+    pub fn is_needed(&mut self) -> Option<bool> {
+        let running = self.look();
         let Access { senders, service, .. } = self.access;
         let has_proof =
             |other: &Self| other.access.senders == Senders::Service && other.meters(service);
         match senders {
             Senders::Client => Some(false),
             Senders::PerhapsService if Self::held().iter().any(has_proof) => Some(false),
-            _ => service.map(|_| self.serves_running_service()),
+            _ => service.map(|_| service == running),
         }
     }
 
     fn set(&mut self, access: Access) {
         if self.access != access {
-            log::write(format_args!(
-                "port {} is known to: {:?}",
-                self.address.port, access.senders
-            ));
+            log::write(format_args!("port {} is for: {:?}", self.address.port, access.senders));
             self.access = access;
             self.save();
         }
     }
 
     /// Without its file a port still works, but later launches don't know of it.
-    pub(super) fn save(&mut self) {
+    pub fn save(&mut self) {
         self.pid = std::process::id();
         let content = serde_json::json!(self).to_string();
         self.lock = self.path().and_then(|path| files::replace(&path, &content)).ok();
     }
 
     /// Sees to it that no session looks for us at this port again.
-    pub(super) fn release(&self) {
+    pub fn release(&self) {
         if self.access.is_in_settings {
             files::withdraw_endpoint(self.address.port);
         }

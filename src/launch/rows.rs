@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::port::Starter;
+use super::routing::Route;
 use crate::analysis::Ledger;
-use crate::claude::arguments::Mode;
-use crate::claude::repository;
 use crate::claude::service::Listed;
+use crate::claude::{Mode, repository};
 use crate::model::{Code, Event, Kind, Launch, LaunchKind, Progress, Work};
 use crate::otlp::Collector;
 use crate::process;
@@ -24,6 +24,8 @@ pub struct Own {
     pub ledger: Ledger,
     pub mode: Mode,
     pub starter: Starter,
+    /// The processes that do the work: the client, and later perhaps the panes of tmux.
+    pub pids: Vec<u32>,
     pub heard: Heard,
     /// What this process has heard of it, for the summary.
     #[serde(skip)]
@@ -54,6 +56,10 @@ impl Own {
             _ => {}
         }
         self.ledger.record(event, version);
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.pids.iter().any(|pid| process::is_alive(*pid))
     }
 
     /// Whether the event is the first of another process than the one that we have heard.
@@ -122,6 +128,15 @@ impl Worker {
             set_folder(row, folder.as_ref());
         }
         true
+    }
+
+    pub fn route(&mut self, found: Route) {
+        self.is_routed = true;
+        self.collector = found.unwrap_or_else(|note| {
+            self.ledger.launch.remove_notes(|old| old.code == Code::Bypassed);
+            self.ledger.launch.add_note(note);
+            None
+        });
     }
 
     /// `None` if the client did not name its process.

@@ -12,7 +12,7 @@ use super::log;
 use super::port::Port;
 use super::rows::{Evidence, Own, Owner, Worker};
 use crate::analysis::{Ledger, Seen};
-use crate::claude::arguments::Mode;
+use crate::claude::Mode;
 use crate::claude::service::Listed;
 use crate::history::{self, Entry, Recorder};
 use crate::model::figures::counted;

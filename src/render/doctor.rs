@@ -7,9 +7,8 @@ use super::text::{BAD, BOLD, GOOD, Screen, inert};
 use crate::analysis::steps::transcript_cause;
 use crate::claude::config::Variables;
 use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::plan::Plan;
 use crate::claude::sources::AGENT_SUMMARY;
-use crate::claude::wrapper::{Kind, Program};
+use crate::claude::{Kind, Plan, Program};
 use crate::model::{Choice, Note, Version};
 
 const LABEL_WIDTH: usize = 13;

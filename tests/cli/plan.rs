@@ -2,9 +2,9 @@
 
 use claude_metered::claude::arguments::Arguments;
 use claude_metered::claude::config::{Config, Layer, Origin, Variables};
-use claude_metered::claude::mitigations;
 use claude_metered::claude::plan::{Plan, Setup};
 use claude_metered::claude::wrapper::{Kind, Program};
+use claude_metered::claude::{Service, mitigations};
 
 const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
@@ -15,7 +15,7 @@ fn plan(setup: &str) -> Plan {
     let mut config = Config::new(Variables::new(), Vec::new());
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
     let mut kind = Kind::Client;
-    let (mut is_terminal, mut service_is_running) = (true, false);
+    let (mut is_terminal, mut service) = (true, None);
     let mut in_service = Vec::new();
     for part in setup.split('|').filter(|part| !part.is_empty()) {
         let mut words = part.split_whitespace();
@@ -41,21 +41,25 @@ fn plan(setup: &str) -> Plan {
             "vouched" => kind = Kind::Harmless,
             "old" => config.projects_can_export = true,
             "piped" => is_terminal = false,
-            "service" => service_is_running = true,
+            "service" => service = Some(Service { started_ms: None, starter: None }),
             "holds" => in_service.extend(words.map(String::from)),
             _ => panic!("{place}"),
         }
     }
-    let setup = Setup::new(
-        Program::new(kind, "script".into()),
+    let setup = Setup {
+        launch_id: String::new(),
+        endpoint: Ok("OURS".into()),
+        program: Program::new(kind, "script".into()),
         config,
-        Arguments::new(arguments),
-        is_terminal,
-        service_is_running,
-    );
-    let env_file = Some("ours.sh".into());
-    let setup = Setup { mitigations: mitigations::choose(&names), in_service, env_file, ..setup };
-    Plan::new(&setup, Ok("OURS".into()))
+        arguments: Arguments::new(arguments),
+        stdout_is_terminal: is_terminal,
+        mitigations: mitigations::choose(&names),
+        settings_error: None,
+        env_file: Some("ours.sh".into()),
+        service,
+        in_service,
+    };
+    Plan::new(&setup)
 }
 
 fn carriers(plan: &Plan, variable: &str) -> &'static str {
