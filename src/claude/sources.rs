@@ -13,6 +13,8 @@ pub const PROMPT_SUGGESTION: &str = "prompt_suggestion";
 pub const AWAY_SUMMARY: &str = "away_summary";
 pub const SESSION_TITLE: &str = "generate_session_title";
 pub const COMPACT: &str = "compact";
+/// The main conversation of a run without an interface, such as `-p`.
+pub const HEADLESS: &str = "sdk";
 
 pub fn purpose(source: &str) -> Purpose {
     match source {
@@ -21,7 +23,7 @@ pub fn purpose(source: &str) -> Purpose {
         "auto_mode" | "agent_classifier" | "subagent_config_classifier" => Purpose::Unasked,
         "auto_dream" | "extract_memories" | "extract_memories_first_look" => Purpose::Unasked,
         "agent_namer" | "model_validation" | "tool_use_summary_generation" => Purpose::Unasked,
-        _ if source == "sdk" || is_interactive(source) => Purpose::Conversation,
+        _ if source == HEADLESS || is_interactive(source) => Purpose::Conversation,
         _ if source.starts_with("agent:") => Purpose::Subagent,
         _ => Purpose::Other,
     }

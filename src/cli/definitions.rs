@@ -92,7 +92,9 @@ pub enum Command {
     /// Show what the launch that ended last cost, and why
     Last {
         /// Another launch or a session, by its id or the start of it
-        #[arg(long, value_name = "ID")]
+        id: Option<String>,
+        /// The same as ID
+        #[arg(long, value_name = "ID", conflicts_with = "id", hide = true)]
         launch: Option<String>,
         #[arg(long, default_value = "text")]
         format: TextOrJson,

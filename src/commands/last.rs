@@ -5,16 +5,17 @@ use std::process::ExitCode;
 use std::{env, io};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::analysis::summary::detail;
+use crate::analysis::summary::{detail, summarise};
 use crate::claude::agents::AgentTypes;
 use crate::claude::settings;
 use crate::claude::variables::LAUNCH;
 use crate::cli::TextOrJson;
-use crate::history;
+use crate::history::{self, Found};
 use crate::render::text::Screen;
-use crate::render::{json, last, summary};
+use crate::render::{json, last, status};
 
 pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
     let history = super::read_history()?;
@@ -38,7 +39,8 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
                 types.name(source, session, id)
             });
             let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
-            super::print(&last::text(&summary, &detail, found.launches, &time_zone, screen))
+            let text = last::text(&summary, &detail, found.launches, &time_zone, screen);
+            super::print(&(text + &last::how_to_resume(&found.launch, &found.work, screen)))
         }
     }
 }
@@ -61,6 +63,11 @@ fn segment() -> Option<String> {
     }
     let session = variable("CLAUDE_CODE_SESSION_ID");
     let ids = Vec::from_iter(session.as_deref().into_iter().chain([&*id]));
-    let found = history::running(&history::path().ok()?, &ids).ok()??;
-    (found.launch.counted > 0).then(|| summary::status(&found) + "\n")
+    let (Found { launch, work, context, .. }, today) =
+        history::running(&history::path().ok()?, &ids).ok()??;
+    if launch.counted == 0 {
+        return None;
+    }
+    let pace = work.pace(Timestamp::now().as_millisecond());
+    Some(status::text(&summarise(launch, &work, &context, || None), pace, today, None))
 }

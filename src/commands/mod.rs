@@ -39,7 +39,7 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
         Invocation::Help(call) => launch::help(call),
         Invocation::Process(command) => client::exec(command),
         Invocation::Meter(command, options, call) => match command {
-            Command::Last { launch, format } => last::run(launch.as_deref(), format),
+            Command::Last { id, launch, format } => last::run(id.or(launch).as_deref(), format),
             Command::List { range, top, format } => report::list(&range, top, format),
             Command::Report(report) => report::run(&report, &names(options.mitigations)),
             Command::Advice { range, format } => {

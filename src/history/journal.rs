@@ -172,6 +172,20 @@ pub fn encode(Entry { launch, work }: &Entry, time_ms: i64) -> Vec<u8> {
     bytes
 }
 
+/// What the line's requests from this time on cost. It reads only their numbers, which is quick.
+pub fn cost_since(line: &[u8], since_ms: i64) -> Option<Usd> {
+    const KEY: &[u8] = br#","requests":"#;
+    let start = memchr::memmem::rfind(line, KEY)? + KEY.len();
+    let mut json = serde_json::Deserializer::from_slice(&line[start..]);
+    let mut sum = Usd(0);
+    for Numbers(_, (time_ms, ..), _, cost, _) in Vec::deserialize(&mut json).ok()? {
+        if time_ms >= since_ms {
+            sum += Usd(cost.into());
+        }
+    }
+    Some(sum)
+}
+
 /// `None` for a damaged line, or one of a later format.
 pub fn decode(line: &[u8]) -> Option<Entry> {
     let line: Line =

@@ -37,12 +37,13 @@ use crate::analysis::advice::{Advice, DAYS};
 use crate::analysis::report::Report;
 use crate::analysis::spending::Spending;
 use crate::analysis::summary::{self, Context};
-use crate::model::report::{Cell, Dimension, Listed, Scope};
+use crate::claude::sources::HEADLESS;
+use crate::model::figures::short_id;
+use crate::model::report::{Cell, Dimension, Listed, Scope, quarter_of};
 use crate::model::{Bill, Code, Coverage, Launch, LaunchKind, Note, Summary, Usd, Work};
 
 const IN_RANGE: &str = "last_ms >= ?1 AND first_ms < ?2";
 const STARTS_WITH: &str = "BETWEEN ?1 AND ?1 || x'ff'";
-const LATELY_MS: i64 = 10 * 60 * 1000;
 
 /// All of history at one moment. It may hold a lock until it is dropped.
 pub struct History(Store);
@@ -163,7 +164,8 @@ impl History {
                 },
             )?;
             let lately = launch.is_running().then(|| self.cost_around(id, now_ms)).transpose()?;
-            let is_headless = !spending.is_interactive() && launch.kind != LaunchKind::Background;
+            let is_headless = matches!(launch.kind, LaunchKind::Direct | LaunchKind::Nested)
+                && spending.by_source.contains_key(HEADLESS);
             if is_in_range || (launch.is_running() && range.contains(&now_ms)) {
                 list.push(Listed { launch, sessions, bill: spending.bill, is_headless, lately });
             }
@@ -176,8 +178,17 @@ impl History {
 
     fn cost_around(&self, launch: i64, now_ms: i64) -> Result<Usd> {
         let (work, _) = self.gather(launch, &self.sessions_of(launch)?)?;
-        let recent = work.requests.iter().filter(|r| (r.time_ms - now_ms).abs() <= LATELY_MS);
-        Ok(Usd(recent.map(|request| request.totals.cost.0).sum()))
+        Ok(work.cost_lately(now_ms))
+    }
+
+    /// That of all launches. `None` if some of them can't be read.
+    fn cost_since(&self, since_ms: i64) -> Option<Usd> {
+        let select = "SELECT ifnull(sum(cost_picousd), 0) FROM requests WHERE time_ms >= ?";
+        let mut cost: Usd = self.0.file.query_row(select, [since_ms], |row| row.get(0)).ok()?;
+        for line in self.0.journals.iter().flat_map(|journal| journal::lines(&journal.news)) {
+            cost += journal::cost_since(line, since_ms)?;
+        }
+        self.gaps().next().is_none().then_some(cost)
     }
 
     /// The user's own launch that ended last and has something to show, or else a running one.
@@ -191,7 +202,23 @@ impl History {
             launch.kind == LaunchKind::Direct && (launch.counted > 0 || has_gaps)
         });
         let last = rows.into_iter().max_by_key(|row| (row.ended_order, row.launch.started_ms));
-        last.map(|row| self.whole_launch(row)).transpose()
+        let Some(last) = last else { return Ok(None) };
+        match self.work_handed_on_by(&last.launch)? {
+            Some(session) => self.find(&session),
+            None => self.whole_launch(last).map(Some),
+        }
+    }
+
+    /// For a launch that made no request itself, the background session that did its work.
+    fn work_handed_on_by(&self, launch: &Launch) -> Result<Option<String>> {
+        let note = launch.notes.iter().find(|note| note.code == Code::Background);
+        let (Some(note), 0) = (note, launch.counted) else { return Ok(None) };
+        let rows = self.0.launches(IN_RANGE, [quarter_of(launch.started_ms), i64::MAX])?;
+        let sessions = rows.into_iter().map(|row| row.launch).filter(|session| {
+            let is_named = note.text.contains(short_id(&session.id));
+            session.kind == LaunchKind::Background && session.counted > 0 && is_named
+        });
+        Ok(sessions.max_by_key(|session| session.started_ms).map(|session| session.id))
     }
 
     /// The launch or the session whose id is, or starts with, `start`.
@@ -316,9 +343,10 @@ fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> 
     }))
 }
 
-/// Sums up the running launch whose id is, or has as its first part, the first of `ids` that fits
-/// one. This runs every few seconds, so it decodes only the lines that can matter, and each once.
-pub fn running(path: &Path, ids: &[&str]) -> Result<Option<Summary>> {
+/// The running launch whose id is, or has as its first part, the first of `ids` that fits one, and
+/// what all launches have cost today. This runs every few seconds, so it decodes only the lines
+/// that can matter, and each once.
+pub fn running(path: &Path, ids: &[&str]) -> Result<Option<(Found, Option<Usd>)>> {
     let store = Store::read(path, SHORT_WAIT);
     let is_missing = store.is_err();
     let mut history = History(store.or_else(|_| Store::new(file::empty()?, path))?);
@@ -334,8 +362,10 @@ pub fn running(path: &Path, ids: &[&str]) -> Result<Option<Summary>> {
     let others =
         sessions.iter().map(String::as_str).filter(|id| !id.is_empty() && !ids.contains(id));
     history.0.add_lines(&Vec::from_iter(others), ids)?;
-    let Found { launch, work, context, .. } = history.whole_launch(row.clone())?;
-    Ok(Some(summary::summarise(launch, &work, &Context { is_missing, ..context }, || None)))
+    let mut found = history.whole_launch(row.clone())?;
+    found.context.is_missing = is_missing;
+    let today = Scope::last_days(1, &ZonedDateTime::now()).range_ms().start;
+    Ok(Some((found, if is_missing { None } else { history.cost_since(today) })))
 }
 
 /// An error with its causes, without SQLite's echo of each, and with the remedy for damage.

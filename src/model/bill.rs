@@ -24,6 +24,11 @@ impl Usd {
         self.0 as f64 / Self::PER_DOLLAR
     }
 
+    /// A span under a minute counts as one, since a single request is no pace.
+    pub fn per_hour(self, span_ms: i64) -> Self {
+        Self(self.0 * 3_600_000 / i128::from(span_ms.max(60_000)))
+    }
+
     pub fn share_of(self, whole: Self) -> Option<f64> {
         (whole.0 > 0).then(|| self.0 as f64 / whole.0 as f64)
     }

@@ -62,3 +62,11 @@ pub fn grouped(number: u64) -> String {
         _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
     }
 }
+
+/// The client shows a session by the first part of its id.
+pub fn short_id(id: &str) -> &str {
+    match id.split_once('-') {
+        Some((start, _)) if start.len() == 8 => start,
+        _ => id,
+    }
+}

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Totals;
+use super::{Totals, Usd};
+
+pub const LATELY_MS: i64 = 10 * 60 * 1000;
 
 /// The events of one client process in one export.
 #[derive(Debug, Default, PartialEq)]
@@ -145,6 +147,18 @@ impl Work {
     pub fn append(&mut self, other: Self) {
         self.requests.extend(other.requests);
         self.compactions.extend(other.compactions);
+    }
+
+    /// What the last ten minutes cost.
+    pub fn cost_lately(&self, now_ms: i64) -> Usd {
+        let recent = self.requests.iter().filter(|r| (r.time_ms - now_ms).abs() <= LATELY_MS);
+        Usd(recent.map(|request| request.totals.cost.0).sum())
+    }
+
+    /// The cost of an hour like the last ten minutes, or like all of the work if it is younger.
+    pub fn pace(&self, now_ms: i64) -> Usd {
+        let first_ms = self.requests.iter().map(Request::started_ms).min().unwrap_or(now_ms);
+        self.cost_lately(now_ms).per_hour((now_ms - first_ms).min(LATELY_MS))
     }
 
     pub fn is_empty(&self) -> bool {

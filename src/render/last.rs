@@ -6,11 +6,11 @@ use jiff::tz::TimeZone;
 
 use super::figures::{counted, money, money_if_known, tokens};
 use super::table::Table;
-use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
+use super::text::{COMMAND, DIM, PLAIN, Screen, inert, sections, unbroken};
 use super::{advice, bill::hidden_table, names, summary};
 use crate::analysis::summary::matters;
 use crate::model::report::Detail;
-use crate::model::{Finding, Launch, Subject, Summary, Thread, Usd};
+use crate::model::{Finding, Launch, Subject, Summary, Thread, Usd, Work};
 
 const TOKEN_KINDS: [&str; 4] = ["cache reads", "cache writes", "input", "output"];
 const MAX_REBUILDS: usize = 8;
@@ -116,4 +116,19 @@ fn footer(launch: &Launch, launches: Option<usize>, time_zone: &TimeZone) -> Str
     let folder = launch.folder.as_ref().or(launch.project.as_ref());
     text.extend(folder.map(|folder| format!(", in {}", names::folder(folder))));
     inert(&text).into_owned()
+}
+
+/// The command that goes on with the last conversation. It stays on one line, to be copied.
+pub fn how_to_resume(launch: &Launch, work: &Work, screen: Screen) -> String {
+    let named = work.requests.iter().filter(|request| !request.tags.session.is_empty());
+    let session = named.max_by_key(|request| request.time_ms).map(|request| &request.tags.session);
+    // An imported session has no folder, and may be from another machine.
+    let (Some(session), Some(folder)) = (session, &launch.folder) else { return String::new() };
+    let quoted = |word: &str| shlex::try_quote(&inert(word)).unwrap_or_default().into_owned();
+    let folder = match names::folder(folder).strip_prefix("~/") {
+        Some(rest) => format!("~/{}", quoted(rest)),
+        None => quoted(folder),
+    };
+    let command = format!("cd {folder} && claude --resume {}", quoted(session));
+    format!("  To resume: {}\n", screen.paint(COMMAND, command))
 }

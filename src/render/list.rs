@@ -27,7 +27,7 @@ struct ListRow<'a> {
     is_guess: bool,
 }
 
-/// If `list` is the dearest `of_how_many` launches, none is folded or left out.
+/// If `list` is the costliest `of_how_many` launches, none is folded or left out.
 pub fn text(list: &[Listed], of_how_many: Option<usize>, scope: &Scope, screen: Screen) -> String {
     let (running, mut ended): (Vec<_>, Vec<_>) = list.iter().partition(|l| l.launch.is_running());
     let room = if of_how_many.is_some() { usize::MAX } else { MAX_LINES };
@@ -52,11 +52,11 @@ pub fn text(list: &[Listed], of_how_many: Option<usize>, scope: &Scope, screen: 
         (any(|line| line.is_partial), "* Partial."),
         (any(|line| line.is_guess), "? Claude Code may have guessed the model's price."),
         (left_out > 0, &format!("{older} left out; narrow the range, or use `--top N`.")),
-        (true, "For one of them: `claude-metered meter last --launch ID`"),
+        (true, "To see one, and how to resume it: `claude-metered meter last ID`"),
     ];
     let hints = hints.iter().filter(|(applies, _)| *applies);
     let launches = match of_how_many.filter(|all| *all > list.len()) {
-        Some(all) => format!("The dearest {} of {}", list.len(), counted(all as u64, "launch")),
+        Some(all) => format!("The costliest {} of {}", list.len(), counted(all as u64, "launch")),
         None => counted(list.len() as u64, "launch"),
     };
     let title = format!("{launches} {}", inert(&names::scope(scope)));

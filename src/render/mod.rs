@@ -10,6 +10,7 @@ pub mod list;
 pub mod names;
 pub mod page;
 pub mod report;
+pub mod status;
 pub mod summary;
 mod table;
 pub mod text;

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::claude::cache::is_guessed;
+pub use crate::model::figures::short_id;
 use crate::model::report::Scope;
 use crate::model::{Cause, Subject, Thread};
 
@@ -30,14 +31,6 @@ pub fn folder(path: &str) -> String {
         Some(rest) if rest.as_os_str().is_empty() => "~".to_owned(),
         Some(rest) => format!("~/{}", rest.display()),
         None => path.to_owned(),
-    }
-}
-
-/// The client shows a session by the first part of its id.
-pub fn short_id(id: &str) -> &str {
-    match id.split_once('-') {
-        Some((start, _)) if start.len() == 8 => start,
-        _ => id,
     }
 }
 

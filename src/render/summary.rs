@@ -3,9 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::bill::{caution, figure_cells, guessed_price, headline, hidden_share, hidden_table};
+use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
 use super::bill::{source_style, summaries_lead, what_is_unknown};
-use super::figures::{money, percent};
 use super::table::Table;
 use super::text::{BAD, BOLD, DIM, GOOD, OVERHEAD, Screen, breakable, inert, sections, unbroken};
 use super::{advice, names};
@@ -43,18 +42,6 @@ pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
         words += &screen.paint(DIM, screen.paragraph(&format!("More: {command}")));
     }
     sections([first_line(summary, screen), table.render(screen), words])
-}
-
-/// One short segment for Claude Code's status line.
-pub fn status(summary: &Summary) -> String {
-    let Summary { launch, bill, .. } = summary;
-    let guessed = if bill.is_guess() { " (guessed prices)" } else { "" };
-    let partial = if launch.coverage == Coverage::Complete { "" } else { " (partial)" };
-    let (cost, summaries) = (money(bill.total.cost), percent(bill.share().cost));
-    format!(
-        "this launch est. {cost}{partial}{guessed} · hidden {} · summaries {summaries}",
-        hidden_share(bill)
-    )
 }
 
 /// Notes without a summary to stand under.

@@ -322,3 +322,17 @@ fn tmux_is_asked_even_if_the_folder_for_temporary_files_is_gone() {
     await_exit(keeper);
     assert_eq!(row(&sandbox, run.json["launch"].as_str().unwrap()), "1 complete");
 }
+
+#[test]
+fn last_shows_the_work_that_an_empty_launch_has_handed_on() {
+    let sandbox = Sandbox::new();
+    let (_, seen) = dispatch(&sandbox, "other");
+    post(&seen, "other", 0);
+    let (launch, _) = dispatch(&sandbox, "wanted");
+    let last = || sandbox.meter("last --format json").json["launch"].clone();
+    assert_eq!(last(), launch.json["launch"]);
+    post(&seen, "wanted", 0);
+    assert_eq!(last(), "wanted");
+    stop_service(&sandbox);
+    assert_eq!(last(), "wanted");
+}

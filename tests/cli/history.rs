@@ -1,4 +1,4 @@
-//! Storing launches, `last`, `status` and `forget`.
+//! Storing launches, `last` and `forget`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -122,24 +122,6 @@ fn a_full_disk_or_an_impossible_folder_stops_nothing() {
 
     sandbox.set("CLAUDE_METERED_DATA_DIR", format!("{body}/below"));
     assert_eq!(sandbox.launch(&[], &one()).standing(), "complete history");
-}
-
-#[test]
-fn status_shows_this_launch_so_far_and_nothing_outside_one() {
-    let sandbox = Sandbox::new();
-    sandbox.launch(&[], &recording(events::OLD_CLIENT));
-    let outside = sandbox.meter("status");
-    assert_eq!((outside.code(), &*outside.stdout, &*outside.stderr), (0, "", ""));
-
-    let launch = sandbox.hold(&[]);
-    let id = launch.seen.env["CLAUDE_METERED_LAUNCH"].clone();
-    let status =
-        || sandbox.metered(&["meter", "status"]).env("CLAUDE_METERED_LAUNCH", &id).run().stdout;
-    assert_eq!(status(), "");
-    launch.post(&one());
-    assert_eq!(status(), "this launch est. $4.00 · hidden 25.0% · summaries 25.0%\n");
-    launch.finish();
-    assert_eq!(status(), "");
 }
 
 #[test]
@@ -329,4 +311,25 @@ fn a_session_id_shows_the_session_across_its_resumes() {
     }
     assert_holds(&sandbox.meter(&format!("last --launch {id}")).stdout, &["in 2 launches"]);
     assert_holds(&sandbox.meter("last --launch 0a1b").stderr, &["several"]);
+}
+
+#[test]
+fn last_ends_with_a_command_that_resumes_the_last_session_in_its_folder() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.path("it's $HOME; here");
+    std::fs::create_dir(&folder).unwrap();
+    let mut command = sandbox.metered(&[]);
+    command.current_dir(&folder);
+    let launch = sandbox.hold_command(command);
+    launch.post(&Conversation::recent("before-clear", 9).hit(10).export());
+    launch.post(&Conversation::recent("after `clear`", 5).hit(10).export());
+    let id = launch.finish().json["launch"].as_str().unwrap().to_owned();
+
+    let text = sandbox.meter(&format!("last {}", &id[..6])).stdout;
+    assert_eq!(text, sandbox.meter("last").stdout);
+    let resume = text.lines().last().unwrap().strip_prefix("  To resume: ").unwrap();
+    let script = format!("claude() {{ pwd; echo \"$@\"; }}; {resume}");
+    let run = sandbox.command("sh").args(["-c", &script]).run();
+    assert_eq!(run.stdout, format!("{}\n--resume after `clear`\n", folder.display()));
+    assert!(sandbox.meter("last before").stdout.ends_with("--resume before-clear\n"));
 }

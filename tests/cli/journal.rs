@@ -11,6 +11,7 @@ use rusqlite::Connection;
 use serde_json::json;
 
 use crate::service;
+use crate::status::status;
 use crate::support::stand_in::Seen;
 use crate::support::*;
 
@@ -24,11 +25,6 @@ fn numbered(number: u64) -> String {
 
 fn post(launch: &Held, numbers: std::ops::Range<u64>) {
     numbers.for_each(|number| assert_eq!(launch.post(&numbered(number)), 200));
-}
-
-fn status(sandbox: &Sandbox, launch: &Held) -> String {
-    let id = &launch.seen.env["CLAUDE_METERED_LAUNCH"];
-    sandbox.metered(&["meter", "status"]).env("CLAUDE_METERED_LAUNCH", id).run().stdout
 }
 
 fn journals(sandbox: &Sandbox) -> Vec<PathBuf> {
@@ -82,10 +78,7 @@ fn a_resume_beside_its_open_launch_reads_the_same_everywhere() {
         other.execute_batch(if is_locked { "BEGIN IMMEDIATE" } else { "" }).unwrap();
         let resumed = sandbox.hold(&["-c"]);
         resumed.post(&session.pause(90).miss(100).export());
-        assert_eq!(
-            status(&sandbox, &resumed),
-            "this launch est. $0.33 · hidden 91.1% · summaries 0.0%\n"
-        );
+        assert_holds(&status(&sandbox, &resumed), &["est. $0.33 · ", " · hidden 91.1%\n"]);
 
         let exit = resumed.finish().json;
         assert_dollars(&exit["hidden"]["cost_usd"], REBUILD_USD);
@@ -175,7 +168,7 @@ fn when_history_does_not_answer_a_first_request_may_be_a_rebuild() {
             nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
         } else {
             other.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE").unwrap();
-            assert_holds(&status(&sandbox, &resumed), &["est. $0.33 · hidden n/a"]);
+            assert_holds(&status(&sandbox, &resumed), &["est. $0.33 · ", "/h · hidden n/a"]);
         }
         let exit = resumed.finish();
         assert_eq!(
@@ -259,7 +252,7 @@ fn later_requests_reach_a_new_history() {
         post(&launch, 0..2);
         change(&sandbox);
         post(&launch, 2..5);
-        assert!(status(&sandbox, &launch).starts_with("this launch est. $3.00 (partial)"));
+        assert!(status(&sandbox, &launch).starts_with("est. $3.00 (partial)"));
         assert_eq!(launch.finish().requests(), 5);
         assert_partial_everywhere(&sandbox, 3);
     }
@@ -292,7 +285,7 @@ fn forget_succeeds_beside_a_launch_and_a_reader_and_leaves_a_hole_that_shows() {
     drop(reader);
 
     post(&launch, 1..4);
-    assert!(status(&sandbox, &launch).starts_with("this launch est. $3.00 (partial)"));
+    assert!(status(&sandbox, &launch).starts_with("est. $3.00 (partial)"));
     assert!(!crate::history::bytes_of_history(&sandbox).contains("OLD-SOURCE"));
     launch.finish();
     assert_partial_everywhere(&sandbox, 3);

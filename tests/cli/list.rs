@@ -55,6 +55,12 @@ fn many_print_runs_share_a_line() {
     assert_holds(&text, &["25 -p runs", "$25.00", interactive.json["launch"].as_str().unwrap()]);
     assert!(text.lines().count() < 10, "{text}");
     assert_eq!(list(&sandbox, "").len(), 26);
+
+    // Neither of these is known to be a `-p` run.
+    let imported = Conversation { source: "sdk".into(), ..Conversation::recent("imported", 1) };
+    sandbox.import(&imported.clone().hit(10).export());
+    sandbox.launch(&[], "");
+    assert_holds(&sandbox.meter("list").stdout, &["25 -p runs", "(imported)", "n/a"]);
 }
 
 #[test]

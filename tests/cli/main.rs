@@ -31,6 +31,7 @@ mod routes;
 mod service;
 mod settings;
 mod shells;
+mod status;
 mod stress;
 mod summary;
 mod suspension;

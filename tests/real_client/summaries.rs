@@ -201,6 +201,6 @@ fn the_status_line_shows_the_launch_so_far() {
         let mut terminal = Terminal::start(rig.launcher(&[]), 100);
         terminal.see("mine");
         converse(&rig, &mut terminal, "hello there");
-        terminal.see("mine this launch est. $0.0");
+        terminal.see("mine est. $0.0");
     });
 }
