@@ -96,6 +96,9 @@ impl Ledger {
     /// The launch with its coverage and its verdicts.
     pub fn standing(&self, progress: Progress) -> Launch {
         let mut launch = Launch { progress, ..self.launch.clone() };
+        if progress == Progress::Ended {
+            launch.remove_notes(|note| note.code == Code::Alert);
+        }
         for loss in self.losses(progress) {
             launch.add_note(loss);
         }

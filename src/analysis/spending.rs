@@ -66,6 +66,10 @@ impl Spending {
         self.by_source.keys().any(|source| sources::is_interactive(source))
     }
 
+    pub fn is_headless(&self) -> bool {
+        self.by_source.contains_key(sources::HEADLESS)
+    }
+
     /// The largest first. A cache that is not in use at all outweighs anything, priced or not.
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.rebuilds.clone();

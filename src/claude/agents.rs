@@ -1,7 +1,7 @@
-//! The type of a subagent, such as `general-purpose`.
+//! The type of a subagent, such as `general-purpose`, and the description of its task.
 //!
-//! Telemetry calls every type of the user's own `custom`. The client keeps the real name in a file
-//! beside the transcript, for as long as it keeps that. The name is only ever a label.
+//! Telemetry has no description, and calls every type of the user's own `custom`. The client keeps
+//! both in a file beside the transcript, for as long as it keeps that. They are only ever shown.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -13,43 +13,65 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::events::clipped;
+use super::settings::config_dir;
+use crate::model::Tags;
 
 const REDACTED: &str = "custom";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-pub struct AgentTypes {
-    config_dir: PathBuf,
+#[derive(Default)]
+pub struct Agents {
     /// The folder of each session, by its id. Listed when it is first needed.
     sessions: OnceCell<HashMap<OsString, PathBuf>>,
 }
 
-impl AgentTypes {
-    pub fn new(config_dir: PathBuf) -> Self {
-        Self { config_dir, sessions: OnceCell::new() }
+/// What a text that is stored calls an agent.
+pub fn by_id(agent: &str) -> String {
+    format!("agent {agent}")
+}
+
+impl Agents {
+    pub fn new() -> Self {
+        Self::default()
     }
 
     /// `source` is that of the agent's own requests, such as `agent:builtin:Explore`.
-    pub fn name(&self, source: &str, session: &str, agent: &str) -> String {
+    pub fn type_of(&self, source: &str, session: &str, agent: &str) -> String {
         let name = source.trim_start_matches("agent:");
         let name = name.trim_start_matches("builtin:").trim_start_matches("custom:");
-        let label = if name == REDACTED { self.label(session, agent) } else { None };
+        let label = if name == REDACTED { self.fact("agentType", session, agent) } else { None };
         label.unwrap_or_else(|| name.to_owned())
     }
 
-    fn label(&self, session: &str, agent: &str) -> Option<String> {
+    pub fn description(&self, session: &str, agent: &str) -> Option<String> {
+        self.fact("description", session, agent)
+    }
+
+    /// Puts the agent's description where the text names it `by_id`.
+    pub fn name_in(&self, text: &str, Tags { session, agent, .. }: &Tags) -> String {
+        match self.description(session, agent) {
+            Some(description) => text.replace(&by_id(agent), &format!("agent \"{description}\"")),
+            None => text.to_owned(),
+        }
+    }
+
+    fn fact(&self, key: &str, session: &str, agent: &str) -> Option<String> {
+        if agent.is_empty() || agent.contains('/') {
+            return None;
+        }
         let sessions = self.sessions.get_or_init(|| {
-            let projects = entries(&self.config_dir.join("projects"));
+            let projects = entries(&config_dir().join("projects"));
             let sessions = projects.flat_map(|project| entries(&project.path()));
             sessions.map(|entry| (entry.file_name(), entry.path())).collect()
         });
         let folder = sessions.get(&OsString::from(session))?;
         let path = folder.join(format!("subagents/agent-{agent}.meta.json"));
-        if agent.contains('/') || !path.is_file() {
+        if !path.is_file() {
             return None;
         }
         let file = BufReader::new(File::open(path).ok()?.take(MAX_FILE_BYTES));
         let facts: Value = serde_json::from_reader(file).ok()?;
-        let name = facts["agentType"].as_str().filter(|name| !name.is_empty())?;
+        let name = facts[key].as_str().filter(|name| !name.is_empty())?;
         Some(clipped(name).to_owned())
     }
 }

@@ -31,6 +31,7 @@ pub struct Setup {
     pub arguments: Arguments,
     pub stdout_is_terminal: bool,
     pub mitigations: Vec<&'static Mitigation>,
+    pub has_alert: bool,
     /// Why we could not write a file for `--settings`.
     pub settings_error: Option<io::ErrorKind>,
     /// Where our script for the Bash tool would be, if we can write one.
@@ -148,6 +149,10 @@ impl Plan {
         let (mode, yes, env_file) = (setup.mode(), program.word_for_yes(), env_file.as_deref());
         let (mut variables, relay) = telemetry::arrange(config, mode, endpoint, yes, env_file)?;
         check_wrapper(program, relay.is_some())?;
+        // A relay leaves the client's pace alone, but an alert can't wait for its five seconds.
+        if setup.has_alert && relay.is_some() && config.get(EXPORT_INTERVAL).is_none() {
+            variables.insert(EXPORT_INTERVAL.into(), "1000".into());
+        }
         variables.insert(LAUNCH.into(), setup.launch_id.clone());
         let helper = telemetry::idle_helper(config);
         if needs_settings(setup, &variables, helper)? {

@@ -8,7 +8,7 @@ use crate::model::Code;
 use crate::otlp::Collector;
 
 /// A killed client loses what it has not exported yet. This interval costs it no measurable CPU.
-const EXPORT_INTERVAL: (&str, &str) = ("OTEL_LOGS_EXPORT_INTERVAL", "250");
+const INTERVAL_MS: &str = "250";
 
 /// Limits on a record's attributes, each with a value that is sure to keep a request whole.
 const ATTRIBUTE_LIMITS: [(&str, u32); 2] = [("COUNT", 128), ("VALUE_LENGTH", 256)];
@@ -66,8 +66,8 @@ pub fn arrange(
     set(LOGS_EXPORTER, &[exporters, vec!["otlp"]].concat().join(","));
     let protocol = config.get(LOGS_PROTOCOL).map(|setting| setting.value);
     set(LOGS_PROTOCOL, protocol.filter(|p| is_http_protocol(p)).unwrap_or("http/json"));
-    if config.get(EXPORT_INTERVAL.0).is_none_or(|s| s.layer.origin == Origin::Shell) {
-        set(EXPORT_INTERVAL.0, EXPORT_INTERVAL.1);
+    if config.get(EXPORT_INTERVAL).is_none_or(|s| s.layer.origin == Origin::Shell) {
+        set(EXPORT_INTERVAL, INTERVAL_MS);
     }
     for (name, safe, _) in tight_limits(config) {
         set(&name, &safe.to_string());

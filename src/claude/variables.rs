@@ -4,6 +4,7 @@ use std::env;
 use std::path::{self, PathBuf};
 
 pub const ENABLE_TELEMETRY: &str = "CLAUDE_CODE_ENABLE_TELEMETRY";
+pub const EXPORT_INTERVAL: &str = "OTEL_LOGS_EXPORT_INTERVAL";
 pub const LOGS_EXPORTER: &str = "OTEL_LOGS_EXPORTER";
 pub const METRICS_EXPORTER: &str = "OTEL_METRICS_EXPORTER";
 pub const TRACES_EXPORTER: &str = "OTEL_TRACES_EXPORTER";

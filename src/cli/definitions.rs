@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
 use super::when::When;
 use crate::claude::mitigations::{self, NONE, OVERHEAD};
+use crate::model::Usd;
 use crate::model::report::Dimension;
 use crate::render::mitigations::describe;
 use crate::shell::Shell;
@@ -17,13 +18,15 @@ const USAGE: &str = "claude-metered [OPTIONS] [CLAUDE'S ARGUMENTS]
        claude-metered [meter] <COMMAND>";
 
 const ENVIRONMENT: &str = "Environment (a flag wins over its variable):
-  CLAUDE_METERED_MITIGATE   Like --mitigate
-  CLAUDE_METERED_SUMMARY    Like --meter-summary
-  CLAUDE_METERED_OFF=1      Like --meter-off
-  CLAUDE_METERED_CLAUDE     The path of the real Claude Code
-  CLAUDE_METERED_DATA_DIR   Where history lives
-  CLAUDE_METERED_HISTORY=0  Store nothing
-  CLAUDE_METERED_LOG        A file to write a debug log to";
+  CLAUDE_METERED_MITIGATE       Like --mitigate
+  CLAUDE_METERED_ALERT          Like --meter-alert
+  CLAUDE_METERED_ALERT_COMMAND  A shell command to run at an alert, with the message as $1
+  CLAUDE_METERED_SUMMARY        Like --meter-summary
+  CLAUDE_METERED_OFF=1          Like --meter-off
+  CLAUDE_METERED_CLAUDE         The path of the real Claude Code
+  CLAUDE_METERED_DATA_DIR       Where history lives
+  CLAUDE_METERED_HISTORY=0      Store nothing
+  CLAUDE_METERED_LOG            A file to write a debug log to";
 
 /// Runs Claude Code and shows its hidden cost: cache rebuilds, and requests such as agent_summary.
 ///
@@ -43,6 +46,9 @@ pub struct Flags {
     /// Set official switches against hidden cost (comma-separated)
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mitigation_names())]
     pub mitigate: Vec<String>,
+    /// Ring the bell each time that the session has spent this many dollars more; 0 is never
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    pub meter_alert: Option<Usd>,
     /// How much to print when the session ends
     #[arg(long, value_name = "MODE")]
     pub meter_summary: Option<SummaryMode>,
@@ -52,6 +58,13 @@ pub struct Flags {
     /// Run without metering; mitigations still apply
     #[arg(long)]
     pub meter_off: bool,
+}
+
+fn dollars(text: &str) -> Result<Usd, &'static str> {
+    match text.trim().trim_start_matches('$').parse() {
+        Ok(number @ (0.0 | 0.0001..=1e9)) => Ok(Usd::from_dollars(number)),
+        _ => Err("expected a number of dollars, such as 5 or 0.50"),
+    }
 }
 
 fn mitigation_names() -> PossibleValuesParser {

@@ -18,7 +18,7 @@ use crate::claude::Arguments;
 use crate::claude::client::{self, Handling, Trail};
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::variables::{INTERNAL, is_truthy};
-use crate::launch::Metering;
+use crate::launch::{Alert, Metering};
 
 pub enum Invocation {
     Launch(Options, Call),
@@ -41,6 +41,7 @@ pub struct Call {
 #[derive(Debug, Default)]
 pub struct Options {
     pub mitigations: Vec<&'static Mitigation>,
+    pub alert: Option<Alert>,
     pub summary: SummaryMode,
     pub json: Option<PathBuf>,
     pub metering: Metering,
@@ -112,9 +113,14 @@ fn resolve(mut flags: Flags, words: Vec<OsString>) -> Result<Options, clap::Erro
         None if client::is_nested() => Some(SummaryMode::Off),
         None => from_variable("CLAUDE_METERED_SUMMARY", "--meter-summary")?.meter_summary,
     };
+    if flags.meter_alert.is_none() {
+        flags.meter_alert = from_variable("CLAUDE_METERED_ALERT", "--meter-alert")?.meter_alert;
+    }
+    let command = env::var("CLAUDE_METERED_ALERT_COMMAND").ok();
     let is_off = flags.meter_off || env::var("CLAUDE_METERED_OFF").is_ok_and(|v| is_truthy(&v));
     Ok(Options {
         mitigations: mitigations::choose(&flags.mitigate),
+        alert: flags.meter_alert.filter(|step| step.0 > 0).map(|step| Alert::new(step, command)),
         summary: summary.unwrap_or_default(),
         json: flags.meter_json,
         metering: if is_off { Metering::Off } else { Metering::On },
@@ -126,7 +132,8 @@ fn resolve(mut flags: Flags, words: Vec<OsString>) -> Result<Options, clap::Erro
 fn from_variable(variable: &str, flag: &str) -> Result<Flags, clap::Error> {
     let value = env::var_os(variable).unwrap_or_default();
     let value = value.to_string_lossy();
-    let items = value.split([',', ' ']).filter(|item| !item.is_empty());
+    let separators: &[char] = if flag == "--mitigate" { &[',', ' '] } else { &[] };
+    let items = value.trim().split(separators).filter(|item| !item.is_empty());
     let parsed = parse_ours(&Vec::from_iter(items.map(|item| format!("{flag}={item}").into())));
     parsed.map(|cli| cli.flags).map_err(|mut error| {
         error.insert(ContextKind::InvalidArg, clap::error::ContextValue::String(variable.into()));

@@ -11,7 +11,7 @@ use crate::claude::arguments::{Arguments, Takes};
 use crate::claude::client::names_the_client;
 use crate::shell::ALIAS_END;
 
-const WITH_VALUE: [&str; 3] = ["--mitigate", "--meter-summary", "--meter-json"];
+const WITH_VALUE: [&str; 4] = ["--mitigate", "--meter-alert", "--meter-summary", "--meter-json"];
 
 pub struct Parts {
     /// Our flags with their values, and then `meter` with all that follows it.

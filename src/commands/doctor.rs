@@ -33,8 +33,14 @@ pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitC
     let arguments = Arguments::new([call.arguments.all, doctor.arguments].concat());
     let found = client::locate(call.client).map_err(|cannot| cannot.to_string());
     let client = found.clone().unwrap_or(Client::at(PathBuf::new()));
-    let Prepared { setup, mut plan, .. } =
-        Prepared::new(&client, &arguments, &options.mitigations, options.metering, true);
+    let Prepared { setup, mut plan, .. } = Prepared::new(
+        &client,
+        &arguments,
+        &options.mitigations,
+        options.alert.clone(),
+        options.metering,
+        true,
+    );
     if setup.arguments.passes_through() {
         let unmetered = Some(Code::PassThrough.into());
         plan = Plan { unmetered, model_pin: plan.model_pin, ..Plan::default() };

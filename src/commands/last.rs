@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::analysis::summary::{detail, summarise};
-use crate::claude::agents::AgentTypes;
-use crate::claude::settings;
+use crate::claude::agents::Agents;
 use crate::claude::variables::LAUNCH;
 use crate::cli::TextOrJson;
 use crate::history::{self, Found};
+use crate::model::{Code, Work};
 use crate::render::text::Screen;
 use crate::render::{json, last, status};
 
@@ -34,9 +34,9 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
     match format {
         TextOrJson::Json => super::write_stdout(|out| json::summary(out, &summary)),
         TextOrJson::Text => {
-            let types = AgentTypes::new(settings::config_dir());
+            let types = Agents::new();
             let detail = detail(&found.work, &found.context, |source, session, id| {
-                types.name(source, session, id)
+                types.type_of(source, session, id)
             });
             let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
             let text = last::text(&summary, &detail, found.launches, &time_zone, screen);
@@ -69,5 +69,16 @@ fn segment() -> Option<String> {
         return None;
     }
     let pace = work.pace(Timestamp::now().as_millisecond());
-    Some(status::text(&summarise(launch, &work, &context, || None), pace, today, None))
+    let alert = launch.notes.iter().find(|note| note.code == Code::Alert);
+    let alert = alert.map(|note| with_description(&note.text, &work));
+    let summary = summarise(launch, &work, &context, || None);
+    Some(status::text(&summary, pace, today, alert.as_deref()))
+}
+
+fn with_description(alert: &str, work: &Work) -> String {
+    let mut tags = work.requests.iter().rev().map(|request| &request.tags);
+    match tags.find(|tags| !tags.agent.is_empty() && alert.contains(&tags.agent)) {
+        Some(tags) => Agents::new().name_in(alert, tags),
+        None => alert.to_owned(),
+    }
 }

@@ -31,7 +31,7 @@ const DEMO_LABEL: &str = "This is a recording of Claude Code 2.1.358: a session 
     Claude Code priced the requests.";
 
 pub fn run(client: Client, arguments: Arguments, options: &Options) -> Result<ExitCode> {
-    let Options { metering, mitigations, json, words, .. } = options;
+    let Options { metering, mitigations, alert, json, words, .. } = options;
     if *metering == Metering::Off && json.is_none() && mitigations.is_empty() {
         return client::exec(client.command(&arguments.all));
     }
@@ -41,7 +41,14 @@ pub fn run(client: Client, arguments: Arguments, options: &Options) -> Result<Ex
         SummaryMode::Auto if prints_json && terminal::errors_go_into_output() => SummaryMode::Off,
         mode => mode,
     };
-    let launcher = Launcher { client, arguments, mitigations, metering: *metering, flags: words };
+    let launcher = Launcher {
+        client,
+        arguments,
+        mitigations,
+        alert: alert.clone(),
+        metering: *metering,
+        flags: words,
+    };
     launcher.run(|outcome| deliver(options, mode, outcome), super::complain)
 }
 

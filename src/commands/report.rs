@@ -13,8 +13,8 @@ use jiff::ZonedDateTime;
 use super::range::{self, WEEK, absence};
 use super::{complain, print, print_prose, read_history, write_stdout};
 use crate::analysis::advice::DAYS;
-use crate::claude::agents::AgentTypes;
-use crate::claude::{settings, sources};
+use crate::claude::agents::Agents;
+use crate::claude::sources;
 use crate::cli::{RangeOptions, ReportFormat, ReportOptions, TextOrJson, When};
 use crate::model::report::Dimension;
 use crate::render::page::{Page, SECTIONS};
@@ -44,8 +44,8 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
 
     // Programs get raw names and every group. People get the summary's names, and a screenful.
     if by == Dimension::AgentType {
-        let types = AgentTypes::new(settings::config_dir());
-        report.groupings[0].name_agents(|source, session, id| types.name(source, session, id));
+        let types = Agents::new();
+        report.groupings[0].name_agents(|source, session, id| types.type_of(source, session, id));
     } else if by == Dimension::Source && !matches!(format, Json | Csv) {
         report.groupings[0].rename(|source| sources::label(source).to_owned());
     }

@@ -37,7 +37,6 @@ use crate::analysis::advice::{Advice, DAYS};
 use crate::analysis::report::Report;
 use crate::analysis::spending::Spending;
 use crate::analysis::summary::{self, Context};
-use crate::claude::sources::HEADLESS;
 use crate::model::figures::short_id;
 use crate::model::report::{Cell, Dimension, Listed, Scope, quarter_of};
 use crate::model::{Bill, Code, Coverage, Launch, LaunchKind, Note, Summary, Usd, Work};
@@ -165,7 +164,7 @@ impl History {
             )?;
             let lately = launch.is_running().then(|| self.cost_around(id, now_ms)).transpose()?;
             let is_headless = matches!(launch.kind, LaunchKind::Direct | LaunchKind::Nested)
-                && spending.by_source.contains_key(HEADLESS);
+                && spending.is_headless();
             if is_in_range || (launch.is_running() && range.contains(&now_ms)) {
                 list.push(Listed { launch, sessions, bill: spending.bill, is_headless, lately });
             }

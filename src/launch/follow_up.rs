@@ -10,6 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nix::sys::signal::Signal::{self, SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGQUIT, SIGSEGV, SIGTRAP};
 
+use super::alert::Alert;
 use super::keeper;
 use super::meter::Meter;
 use super::organisation::{self, Mark};
@@ -71,6 +72,11 @@ pub fn run(launch: &Prepared, meter: &Meter, mut keeper: Option<Link>, end: Exit
         None => Onward::Unknown,
     };
     let has_handed_on = matches!(onward, Onward::Sessions(_) | Onward::Unknown);
+    if has_handed_on {
+        launch.offer_alert();
+    } else if launch.setup.has_alert {
+        Alert::withdraw_offer(&launch.setup.launch_id);
+    }
     if let Some(mut link) = keeper {
         let _ = link.send(&has_handed_on);
     } else if let Some(port) = &mut sessions.port {
@@ -195,7 +201,7 @@ fn onward_note(launch: &Prepared, port: &Option<Port>, stores: bool, to: Onward)
         let remedy = "To meter later sessions, end it and all of its sessions";
         return Some(Note::new(Code::Unreached, format!("{work}, {why}. {remedy}: {STOP}")));
     }
-    let commands = rows.iter().map(|id| format!("`claude-metered meter last --launch {id}`"));
+    let commands = rows.iter().map(|id| format!("`claude-metered meter last {id}`"));
     let figures = if stores {
         format!("For the figures: {}", Vec::from_iter(commands).join(" and "))
     } else {

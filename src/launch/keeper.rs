@@ -67,8 +67,8 @@ pub(super) fn start_if_shared(meter: &Arc<Meter>) -> Option<Link> {
 /// After `start_if_shared`, fetches what the launch's own client has done since.
 pub(super) fn collect(link: &mut Link, own: &mut Own) {
     match link.send(&own.pids).and_then(|()| link.receive::<(Own, Work)>(PATIENCE)) {
-        Ok((Own { ledger, heard, .. }, more_work)) => {
-            (own.ledger, own.heard) = (ledger, heard);
+        Ok((Own { ledger, watch, heard, .. }, more_work)) => {
+            (own.ledger, own.watch, own.heard) = (ledger, watch, heard);
             own.work.append(more_work);
         }
         Err(_) => own.ledger.launch.add_note(Code::ReceiverFailed.into()),

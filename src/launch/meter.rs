@@ -54,6 +54,7 @@ impl Meter {
             return None;
         };
         self.sessions().accounts = accounts;
+        self.sessions().settle_alerts();
         Some(listener)
     }
 

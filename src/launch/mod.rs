@@ -1,5 +1,6 @@
 //! One launch from start to end, and the keeper that can outlive it.
 
+mod alert;
 mod files;
 mod follow_up;
 pub mod keeper;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub use alert::Alert;
 pub use follow_up::Outcome;
 pub use prepare::{Metering, Prepared, no_receiver};
 
@@ -38,6 +40,7 @@ pub struct Launcher<'a> {
     pub client: Client,
     pub arguments: Arguments,
     pub mitigations: &'a [&'static Mitigation],
+    pub alert: Option<Alert>,
     pub metering: Metering,
     /// Our flags as they were typed, for a script that runs us again.
     pub flags: &'a [OsString],
@@ -46,12 +49,13 @@ pub struct Launcher<'a> {
 impl Launcher<'_> {
     /// Returns only if the client could not be started. `complain` tells of a bug of ours.
     pub fn run(self, report: impl FnOnce(Outcome), complain: impl Fn(&str)) -> Result<ExitCode> {
-        let Self { client, arguments, mitigations, metering, flags } = self;
+        let Self { client, arguments, mitigations, alert, metering, flags } = self;
         log::start();
 
         // 1. Read the settings, and make the plan.
         let is_terminal = metering != Metering::Demo && io::stdout().is_terminal();
-        let prepare = || Prepared::new(&client, &arguments, mitigations, metering, is_terminal);
+        let prepare =
+            || Prepared::new(&client, &arguments, mitigations, alert, metering, is_terminal);
         let mut launch = unless_it_panics(prepare);
         if launch.as_ref().is_some_and(|launch| launch.setup.program.kind == Kind::CallsUs) {
             return client::exec(client.handing_on(&arguments.all, Handling::Open(flags.to_vec())));
@@ -109,6 +113,7 @@ fn tidy_up(client: &Client, launch: &Prepared) {
     let _ = thread::Builder::new().spawn(|| {
         thread::sleep(TIDYING_DELAY);
         files::remove_abandoned_env_files();
+        Alert::on_offer();
         if history::is_on() {
             let taken = history::path().and_then(|path| History::catch_up(&path));
             log::write(format_args!("taking journals in: {taken:?}"));

@@ -10,6 +10,7 @@ use std::{env, io};
 
 use jiff::Timestamp;
 
+use super::alert::{Alert, Watch};
 use super::meter::Meter;
 use super::port::{self, Port, Senders, Starter};
 use super::rows::{self, Own};
@@ -45,6 +46,8 @@ pub struct Prepared {
     /// That of the endpoint.
     port: Option<u16>,
     env_file_lock: Option<File>,
+    alert: Option<Alert>,
+    offer_lock: Option<File>,
 }
 
 impl Prepared {
@@ -53,6 +56,7 @@ impl Prepared {
         client: &Client,
         arguments: &Arguments,
         mitigations: &[&'static Mitigation],
+        alert: Option<Alert>,
         metering: Metering,
         stdout_is_terminal: bool,
     ) -> Self {
@@ -77,6 +81,7 @@ impl Prepared {
             arguments,
             stdout_is_terminal,
             mitigations: mitigations.to_vec(),
+            has_alert: alert.is_some(),
             settings_error: None,
             env_file: None,
             service,
@@ -93,7 +98,26 @@ impl Prepared {
             (plan, server, port) = (Plan::new(&setup), None, Some(address.port));
         }
         let started_ms = started.as_millisecond();
-        Self { setup, plan, started_ms, address_file: None, server, port, env_file_lock: None }
+        let (address_file, env_file_lock, offer_lock) = Default::default();
+        Self {
+            setup,
+            plan,
+            started_ms,
+            address_file,
+            server,
+            port,
+            env_file_lock,
+            alert,
+            offer_lock,
+        }
+    }
+
+    /// For the sessions that this launch may send to the background.
+    pub(super) fn offer_alert(&self) -> Option<File> {
+        if self.setup.mode() == Mode::Print {
+            return None;
+        }
+        self.alert.as_ref()?.offer(&self.setup.launch_id).ok()
     }
 
     fn write_env_file(&mut self) -> io::Result<()> {
@@ -149,7 +173,8 @@ impl Prepared {
 
     /// For the client that has just started with this process id.
     pub(super) fn start_meter(&mut self, client: &Client, pid: u32, may_store: bool) -> Arc<Meter> {
-        let Self { setup, plan, .. } = self;
+        self.offer_lock = self.offer_alert();
+        let Self { setup, plan, alert, .. } = self;
         let kind = if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct };
         let mut row = Launch::new(setup.launch_id.clone(), kind, self.started_ms);
         row.mitigations = mitigations::names(setup.mitigations.iter().copied());
@@ -161,8 +186,10 @@ impl Prepared {
         let is_exact = setup.program.kind == Kind::Client;
         let (starter, mode) = (Starter { pid, is_exact, earlier: setup.service }, setup.mode());
         let (ledger, (heard, work)) = (Ledger::new(row, plan.choices.clone()), Default::default());
-        let own = Some(Own { ledger, mode, starter, pids: vec![pid], heard, work });
-        let sessions = Sessions { own, collector: plan.relay.clone(), ..Sessions::default() };
+        let watch = alert.clone().map(Watch::new);
+        let own = Some(Own { ledger, watch, mode, starter, pids: vec![pid], heard, work });
+        let (collector, alert) = (plan.relay.clone(), alert.clone());
+        let sessions = Sessions { own, collector, alert, ..Sessions::default() };
         let meter = Meter::new(sessions, client.clone(), may_store);
         if let (Some(mut server), None) = (self.server.take(), &plan.unmetered) {
             server.may_move = mode != Mode::Print;

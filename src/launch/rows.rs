@@ -9,6 +9,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::alert::Watch;
 use super::port::Starter;
 use super::routing::Route;
 use crate::analysis::Ledger;
@@ -22,6 +23,7 @@ use crate::process;
 #[derive(Serialize, Deserialize)]
 pub struct Own {
     pub ledger: Ledger,
+    pub watch: Option<Watch>,
     pub mode: Mode,
     pub starter: Starter,
     /// The processes that do the work: the client, and later perhaps the panes of tmux.
@@ -86,6 +88,7 @@ impl Own {
 #[derive(Serialize, Deserialize)]
 pub struct Worker {
     pub ledger: Ledger,
+    pub watch: Option<Watch>,
     /// Where its logs go, once that has been worked out for its present process.
     pub collector: Option<Collector>,
     pub is_routed: bool,
@@ -102,7 +105,7 @@ impl Worker {
             if session.is_empty() { Launch::id_from(&now.to_string()) } else { session.into() };
         let row = Launch::new(id, LaunchKind::Background, now.as_millisecond());
         let ledger = Ledger::new(row, Vec::new());
-        Self { ledger, collector: None, is_routed: false, is_spare: true, pid: None }
+        Self { ledger, watch: None, collector: None, is_routed: false, is_spare: true, pid: None }
     }
 
     /// Whether it has got a new process, or is a spare that has been put to work.

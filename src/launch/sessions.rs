@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::alert::{Alert, Watch};
 use super::log;
 use super::port::Port;
 use super::rows::{Evidence, Own, Owner, Worker};
@@ -20,6 +22,8 @@ use crate::model::{Batch, Code, Event, Launch, Note, Progress, Work};
 use crate::otlp::{Account, Collector, Delivery};
 use crate::process;
 
+const ALERT_PATIENCE: Duration = Duration::from_millis(500);
+
 /// All of it but the journal can move to a keeper.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sessions {
@@ -29,6 +33,8 @@ pub struct Sessions {
     pub own: Option<Own>,
     /// That of the launch's own client.
     pub collector: Option<Collector>,
+    /// That of the launch, for background sessions that are offered no other.
+    pub alert: Option<Alert>,
     /// Those of the relays, while no receiver runs.
     pub accounts: Vec<Account>,
     /// The background sessions, by their first id.
@@ -82,6 +88,9 @@ impl Sessions {
         }
         let running = Progress::running_here();
         for (owner, work) in news {
+            if let Some((watch, row)) = self.watch_of(&owner) {
+                watch.add(&work.requests, row);
+            }
             if let Owner::Background(id) = owner {
                 self.journal.add(self.workers[&id].for_history(running), work);
             } else if let Some(own) = &mut self.own {
@@ -103,6 +112,9 @@ impl Sessions {
             if worker.record(event, version, listed) {
                 log::write(format_args!("background session {id} is at work"));
                 self.port.iter_mut().for_each(Port::confirm);
+                if worker.watch.is_none() {
+                    worker.watch = Alert::on_offer().or(self.alert.clone()).map(Watch::new);
+                }
             }
         } else if let Some(own) = &mut self.own {
             own.record(event, version);
@@ -127,6 +139,27 @@ impl Sessions {
             workers: workers.collect(),
         };
         evidence.owner()
+    }
+
+    fn watch_of(&mut self, owner: &Owner) -> Option<(&mut Watch, &mut Launch)> {
+        let (watch, ledger) = match owner {
+            Owner::Launch => self.own.as_mut().map(|own| (&mut own.watch, &mut own.ledger))?,
+            Owner::Background(id) => {
+                self.workers.get_mut(id).map(|w| (&mut w.watch, &mut w.ledger))?
+            }
+        };
+        Some((watch.as_mut()?, &mut ledger.launch))
+    }
+
+    /// Before the rows leave this process: the last export may just have raised an alert.
+    pub fn settle_alerts(&mut self) {
+        let deadline = Instant::now() + ALERT_PATIENCE;
+        let workers = Vec::from_iter(self.workers.keys().cloned().map(Owner::Background));
+        for owner in workers.iter().chain([&Owner::Launch]) {
+            if let Some((watch, row)) = self.watch_of(owner) {
+                watch.settle(deadline, true, row);
+            }
+        }
     }
 
     /// Where the export of this session goes. One that names none could be anybody's.

@@ -1,4 +1,7 @@
-//! Numbers for people. Rounding never turns something into nothing, or a part into the whole.
+//! Numbers and names for people. Rounding never turns something into nothing, or a part into the
+//! whole.
+
+use std::borrow::Cow;
 
 use super::Usd;
 
@@ -45,6 +48,14 @@ pub fn tokens(count: u64) -> String {
     format!("{scaled:.decimals$}{suffix}")
 }
 
+pub fn duration(milliseconds: i64) -> String {
+    match (milliseconds.max(1).cast_unsigned()).div_ceil(1000) {
+        seconds @ ..120 => counted(seconds, "second"),
+        seconds @ ..7200 => counted((seconds + 30) / 60, "minute"),
+        seconds => counted((seconds + 1800) / 3600, "hour"),
+    }
+}
+
 /// A number with its noun: "1 request", "2 requests", "3 launches".
 pub fn counted(number: u64, noun: &str) -> String {
     let ending = match number {
@@ -69,4 +80,11 @@ pub fn short_id(id: &str) -> &str {
         Some((start, _)) if start.len() == 8 => start,
         _ => id,
     }
+}
+
+/// Replaces what a terminal would act on, or what would reorder the text around it.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    let is_active =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if text.contains(is_active) { text.replace(is_active, "\u{fffd}").into() } else { text.into() }
 }

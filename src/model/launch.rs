@@ -47,7 +47,7 @@ impl Launch {
 
     pub fn add_note(&mut self, note: Note) {
         // Of these, the newest says it all.
-        if matches!(note.code, Code::History | Code::Forgotten) {
+        if matches!(note.code, Code::History | Code::Forgotten | Code::Alert | Code::AlertCommand) {
             self.notes.retain(|other| other.code != note.code);
         }
         self.coverage = self.coverage.min(note.coverage());

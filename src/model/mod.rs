@@ -11,4 +11,6 @@ pub use bill::{Bill, Cause, Finding, Form, HourCache, Share, Subject, Totals, Us
 pub use launch::{Choice, Coverage, Judgement, Launch, LaunchKind, Progress, Verdict, Version};
 pub use note::{Code, Note};
 pub use report::{Step, Summary};
-pub use request::{Batch, Compaction, Event, Kind, Purpose, Request, Tags, Thread, Work};
+pub use request::{
+    Batch, Compaction, Event, Kind, LATELY_MS, Purpose, Request, Tags, Thread, Work,
+};

@@ -85,6 +85,8 @@ codes! {
     TelemetryStuck => Complete, "The background service kept our telemetry variables";
     Collector => Complete, "Your collector did not take every export";
     GuessedPrice => Complete, "Claude Code guessed a model's price";
+    Alert => Complete, "It has spent as much as you asked to be told of";
+    AlertCommand => Complete, "The alert's command failed";
     History => Complete, "Could not add this launch to history";
     MitigationFailed => Complete, "A switch failed";
     MitigationIgnored => Complete, "Claude Code was too old for a switch";

@@ -3,14 +3,16 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use nix::libc::{SIGHUP, SIGINT, SIGTERM};
+use nix::libc::{O_NOCTTY, O_NONBLOCK, SIGHUP, SIGINT, SIGTERM};
 use nix::sys::stat::fstat;
 use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
-use nix::unistd::{getpgrp, tcgetpgrp};
+use nix::unistd::{getpgrp, tcgetpgrp, ttyname};
 
 /// A full pipe or a paused terminal must not keep us from exiting.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -76,6 +78,22 @@ impl Snapshot {
 pub fn write_or_give_up(stream: impl AsFd, text: String) {
     if let Ok(descriptor) = stream.as_fd().try_clone_to_owned() {
         super::within(WRITE_TIMEOUT, move || File::from(descriptor).write_all(text.as_bytes()));
+    }
+}
+
+/// That of the terminal, for a process that may have left it when it rings.
+pub fn path() -> Option<PathBuf> {
+    let streams: [&dyn AsFd; 3] = [&io::stderr(), &io::stdout(), &io::stdin()];
+    streams.into_iter().find_map(|stream| ttyname(stream).ok())
+}
+
+/// Rings the bell of that terminal, or else of ours. It does not wait for one that is paused.
+pub fn ring(path: Option<&Path>) {
+    let open = |path| File::options().write(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(path);
+    if let Some(mut terminal) =
+        path.into_iter().chain([Path::new("/dev/tty")]).flat_map(open).next()
+    {
+        let _ = terminal.write(b"\x07");
     }
 }
 

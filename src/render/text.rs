@@ -1,6 +1,5 @@
 //! Styles, wrapping and safe text for a terminal.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::os::fd::AsFd;
 
@@ -8,6 +7,8 @@ use anstream::stream::RawStream;
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use textwrap::{Options, WordSplitter};
+
+pub use crate::model::figures::inert;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -91,11 +92,4 @@ pub fn breakable(text: &str) -> String {
 /// The parts that are not empty, with an empty line between them.
 pub fn sections(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
-}
-
-/// Replaces what a terminal would act on, or what would reorder the text around it.
-pub fn inert(text: &str) -> Cow<'_, str> {
-    let is_active =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if text.contains(is_active) { text.replace(is_active, "\u{fffd}").into() } else { text.into() }
 }

@@ -33,7 +33,7 @@ fn each_background_session_is_a_row_of_its_own() {
     assert_eq!(
         texts(&summary),
         ["Work went to background session moved. For the figures: \
-          `claude-metered meter last --launch moved`"]
+          `claude-metered meter last moved`"]
     );
     assert_eq!(row(&sandbox, "moved"), "1 partial running");
 

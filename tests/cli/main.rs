@@ -4,6 +4,7 @@
 mod support;
 
 mod advice;
+mod alerts;
 mod attribution;
 mod background;
 mod certificates;

@@ -54,6 +54,7 @@ fn plan(setup: &str) -> Plan {
         arguments: Arguments::new(arguments),
         stdout_is_terminal: is_terminal,
         mitigations: mitigations::choose(&names),
+        has_alert: false,
         settings_error: None,
         env_file: Some("ours.sh".into()),
         service,

@@ -37,7 +37,7 @@ fn named_session(rig: &Rig) -> String {
     assert_eq!(standing(&summary), "partial background");
     let text = summary["notes"][0]["text"].as_str().unwrap();
     let [_, command, ""] = text.split('`').collect::<Vec<_>>()[..] else { panic!("{text}") };
-    command.strip_prefix("claude-metered meter last --launch ").unwrap().to_owned()
+    command.strip_prefix("claude-metered meter last ").unwrap().to_owned()
 }
 
 fn row(rig: &Rig, session: &str) -> Finished {
