@@ -28,8 +28,7 @@ use crate::claude::client::{self, CannotRun, Client, Handling};
 use crate::claude::mitigations::Mitigation;
 use crate::claude::{Arguments, Kind, Mode};
 use crate::history::{self, History};
-use crate::process::terminal::Snapshot;
-use crate::process::{self, Child, Signals};
+use crate::process::{self, Child, Signals, terminal};
 
 /// The client has the machine to itself while it starts.
 const TIDYING_DELAY: Duration = Duration::from_secs(1);
@@ -67,7 +66,7 @@ impl Launcher<'_> {
         };
         // Tools that look for Claude Code in a tmux pane see only the first process.
         process::platform::show_as(c"claude");
-        let terminal = if launch.setup.mode() == Mode::Print { None } else { Snapshot::take() };
+        let modes = if launch.setup.mode() == Mode::Print { None } else { terminal::modes() };
         let child = Child::spawn(command, signals).map_err(|e| CannotRun::new(&e, &client.path))?;
 
         // 3. Receive its events. From here on, whatever happens, the status is the client's.
@@ -85,7 +84,7 @@ impl Launcher<'_> {
             }
         })?;
         log::write(format_args!("the client has ended with {status}"));
-        terminal.inspect(|terminal| terminal.repair_after(status));
+        modes.inspect(|before| terminal::repair(before, status));
 
         // 5. Find what goes on in the background, leave a keeper for it, and sum up.
         let outcome = unless_it_panics(|| Some(follow_up::run(&launch, &*meter?, keeper, status)));

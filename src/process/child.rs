@@ -29,8 +29,7 @@ impl Child {
     pub fn spawn(mut command: Command, signals: Signals) -> io::Result<Self> {
         let parent = getpid();
         let prepare = move || {
-            // A sandbox may refuse this, which is no reason not to run.
-            let _ = platform::terminate_with_parent();
+            platform::terminate_with_parent();
             // We may have been killed before that request took effect.
             if getppid() != parent {
                 return Err(Errno::ESRCH.into());

@@ -47,28 +47,23 @@ fn is_foreground(terminal: impl AsFd) -> bool {
     tcgetpgrp(terminal) == Ok(getpgrp())
 }
 
-/// The modes of the terminal on standard output, from before the child ran.
-pub struct Snapshot(Termios);
+/// Those of the terminal on standard output.
+pub fn modes() -> Option<Termios> {
+    tcgetattr(io::stdout()).ok()
+}
 
-impl Snapshot {
-    pub fn take() -> Option<Self> {
-        tcgetattr(io::stdout()).ok().map(Self)
-    }
-
-    /// Restores the terminal if the child had no chance to.
-    pub fn repair_after(&self, status: ExitStatus) {
-        let left_raw =
-            tcgetattr(io::stdout()).is_ok_and(|now| now.local_flags != self.0.local_flags);
-        let needs_repair = match (status.signal(), status.code()) {
-            (Some(SIGINT | SIGTERM | SIGHUP), _) => left_raw,
-            (Some(_), _) => true,
-            // A wrapper script reports a signal as 128 plus its number.
-            (None, code) => left_raw && code > Some(128),
-        };
-        if needs_repair && is_foreground(io::stdout()) {
-            let _ = tcsetattr(io::stdout(), SetArg::TCSANOW, &self.0);
-            write_or_give_up(io::stdout(), RESET.to_owned());
-        }
+/// Restores the modes from before the child ran, if it had no chance to.
+pub fn repair(before: &Termios, status: ExitStatus) {
+    let left_raw = modes().is_some_and(|now| now.local_flags != before.local_flags);
+    let needs_repair = match (status.signal(), status.code()) {
+        (Some(SIGINT | SIGTERM | SIGHUP), _) => left_raw,
+        (Some(_), _) => true,
+        // A wrapper script reports a signal as 128 plus its number.
+        (None, code) => left_raw && code > Some(128),
+    };
+    if needs_repair && is_foreground(io::stdout()) {
+        let _ = tcsetattr(io::stdout(), SetArg::TCSANOW, before);
+        write_or_give_up(io::stdout(), RESET.to_owned());
     }
 }
 
