@@ -6,20 +6,24 @@ use std::sync::mpsc;
 use std::{env, io};
 
 use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 
 use super::{print, write_stdout};
+use crate::analysis::steps::transcript_cause;
+use crate::claude::config::Variables;
 use crate::claude::events::BatchBuilder;
+use crate::claude::mitigations::{self, Mitigation};
+use crate::claude::sources::AGENT_SUMMARY;
 use crate::claude::variables::{LOGS_ENDPOINT, METRICS_EXPORTER};
-use crate::claude::{Arguments, Client, Plan, client};
+use crate::claude::{Arguments, Client, Kind, Plan, Program, client};
 use crate::cli::{Call, DoctorOptions, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::port::Port;
 use crate::launch::{self, Prepared};
-use crate::model::{Code, Note, Version};
+use crate::model::{Choice, Code, Note, Version};
 use crate::otlp::{self, Counting, Server};
-use crate::render::doctor::Diagnosis;
-use crate::render::json;
-use crate::render::text::Screen;
+use crate::render::text::{BAD, BOLD, GOOD, Screen, inert};
+use crate::render::{json, steps};
 use crate::shell::{HAS_OWN_CLAUDE, LINK_LINE, OWN_CLAUDE};
 
 /// An older client takes our `none` for an unknown exporter, and then starts no telemetry.
@@ -28,6 +32,15 @@ const TAKES_NONE: Version = Version(2, 1, 85);
 const ANY_ENDPOINT: &str = "http://127.0.0.1:PORT/claude-metered/TOKEN/v1/logs";
 const TEST_EXPORT: &str =
     r#"{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"eventName":"doctor"}]}]}]}"#;
+const LABEL_WIDTH: usize = 13;
+
+struct Diagnosis {
+    program: Program,
+    version: Option<Version>,
+    /// Its `unmetered` also tells of what only `meter doctor` looks at.
+    plan: Plan,
+    receiver_error: Option<String>,
+}
 
 pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitCode> {
     let arguments = Arguments::new([call.arguments.all, doctor.arguments].concat());
@@ -45,13 +58,13 @@ pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitC
         *value = if is_ours { ANY_ENDPOINT.into() } else { value.replace(&setup.launch_id, "ID") };
     }
 
-    let (version, has_own_claude) = (client.version(), env::var_os(HAS_OWN_CLAUDE).is_some());
+    let version = client.version();
     let receiver_error = round_trip().err().map(|error| format!("{error:#}"));
     let is_too_old = version.is_some_and(|version| version < TAKES_NONE);
     if which::which(&client.path).is_err() {
         let text = found.err().unwrap_or(format!("{} is not a program.", setup.program.name));
         plan.unmetered = Some(Note::new(Code::NoClient, text));
-    } else if has_own_claude && !client::path_leads_to_us() {
+    } else if env::var_os(HAS_OWN_CLAUDE).is_some() && !client::path_leads_to_us() {
         plan.unmetered = Some(Note::new(Code::Wrapper, format!("{OWN_CLAUDE}\n{LINK_LINE}")));
     } else if is_too_old && plan.get(METRICS_EXPORTER).is_some() {
         let why = format!("before {TAKES_NONE}, Claude Code sends us nothing.");
@@ -60,17 +73,7 @@ pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitC
         plan.unmetered = receiver_error.as_ref().map(launch::no_receiver);
     }
 
-    let diagnosis = Diagnosis {
-        program: setup.program,
-        version,
-        plan,
-        has_own_claude,
-        history_is_on: history::is_on(),
-        history_path: history::path().ok().map(|path| path.to_string_lossy().into_owned()),
-        history_error: check_history().err().map(|error| history::explain(&error)),
-        receiver_error,
-        keepers: Port::held().into_iter().map(|p| (p.pid, p.address.port, p.launch)).collect(),
-    };
+    let diagnosis = Diagnosis { program: setup.program, version, plan, receiver_error };
     match doctor.format {
         TextOrJson::Text => print(&diagnosis.text(doctor.verbose, Screen::of(&io::stdout())))?,
         TextOrJson::Json => write_stdout(|out| json::pretty(out, &diagnosis.json()))?,
@@ -78,9 +81,159 @@ pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitC
     Ok(if diagnosis.plan.unmetered.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn check_history() -> Result<()> {
-    history::check_writable(&history::path()?)?;
-    History::read().map(drop)
+impl Diagnosis {
+    fn json(&self) -> Value {
+        let (Self { plan, version, receiver_error, .. }, (path, error)) = (self, check_history());
+        let relay = plan.relay.as_ref().map(|to| {
+            let (target, through_proxy) = (to.to_string(), to.proxy.is_some());
+            json!({"target": target, "protocol": to.protocol(), "through_proxy": through_proxy})
+        });
+        let switch = |mitigation: &Mitigation| {
+            let honoured = mitigation.is_honoured_by(*version);
+            json!({
+                "name": mitigation.name,
+                "stops": mitigation.stops(),
+                "chosen": self.choice(mitigation).is_some(),
+                "honoured": (honoured || version.is_some()).then_some(honoured),
+                "needs": mitigation.since.map(|since| since.to_string()),
+                "overridden_by": self.choice(mitigation).map(|choice| &choice.overridden_by),
+            })
+        };
+        let keeper = |p: &Port| json!({"pid": p.pid, "launch": p.launch, "port": p.address.port});
+        json!({
+            "schema": 1,
+            "metered": plan.unmetered.is_none(),
+            "reason": plan.unmetered,
+            "claude_path": self.program.name,
+            "claude_version": version.map(|version| version.to_string()),
+            "environment": plan.environment,
+            "settings": plan.settings,
+            "relay": relay,
+            "mitigations": Value::from_iter(mitigations::ALL.iter().map(switch)),
+            "transcript_summaries": self.why_transcripts(),
+            "history": {"enabled": history::is_on(), "path": path, "error": error},
+            "receiver": {"ok": receiver_error.is_none(), "error": receiver_error},
+            "keepers": Value::from_iter(Port::held().iter().map(keeper)),
+        })
+    }
+
+    fn text(&self, shows_variables: bool, screen: Screen) -> String {
+        let (mut out, indent) = (self.verdict(screen) + "\n", " ".repeat(LABEL_WIDTH));
+        for (label, lines) in self.sections(shows_variables) {
+            let mut margin = screen.paint(BOLD, format!("{label:LABEL_WIDTH$}"));
+            for line in lines {
+                // A path or a variable stays whole, so that it can be copied.
+                if line.contains(' ') {
+                    out += &screen.wrap(&screen.prose(&line), &margin, &indent);
+                } else {
+                    out += &format!("{margin}{}\n", inert(&line));
+                }
+                margin.clone_from(&indent);
+            }
+        }
+        out
+    }
+
+    fn verdict(&self, screen: Screen) -> String {
+        match &self.plan.unmetered {
+            None if self.program.kind == Kind::CallsUs => screen.headline(&screen.prose(
+                "Your `claude` is a script that runs claude-metered. To see what that would do, \
+                 run the script with the arguments `meter doctor`.",
+            )),
+            None => screen.paint(GOOD, "A launch here would be metered.") + "\n",
+            Some(Note { text, .. }) => {
+                let verdict = screen.paint(BAD, "A launch here would not be metered:");
+                // A line to paste must not be broken, however long it is.
+                let (text, line) = text.split_once('\n').unwrap_or((text, ""));
+                let line = String::from_iter(line.lines().map(|l| format!("  {}\n", inert(l))));
+                screen.headline(&format!("{verdict} {}", screen.prose(text))) + &line
+            }
+        }
+    }
+
+    fn sections(&self, shows_variables: bool) -> [(&str, Vec<String>); 10] {
+        let function = "Your own `claude` function or alias runs first. If it names Claude Code by \
+            a path, put `claude-metered` before that path.";
+        let version = self.version.map_or("unknown".to_owned(), |version| version.to_string());
+        let assignments = |variables: &Variables| {
+            let lines = variables.iter().map(|(name, value)| format!("{name}={value}"));
+            if shows_variables { lines.collect() } else { Vec::new() }
+        };
+        let relay = self.plan.relay.iter().map(|to| {
+            let proxy = if to.proxy.is_some() { ", through your proxy" } else { "" };
+            format!("Your collector at {to} keeps getting the logs, over {}{proxy}.", to.protocol())
+        });
+        let (history_path, history_error) = check_history();
+        let history_state = match history_error {
+            _ if !history::is_on() => Some("Off, by CLAUDE_METERED_HISTORY.".to_owned()),
+            error => error.map(|error| format!("Not usable: {error}.")),
+        };
+        let round_trip = match &self.receiver_error {
+            None => "A test export made the round trip.".to_owned(),
+            Some(error) => format!("A test export failed: {error}."),
+        };
+        let keepers = Port::held().into_iter().map(|Port { pid, launch, address, .. }| {
+            let port = address.port;
+            format!("Process {pid} counts background work on port {port}, since launch {launch}.")
+        });
+        [
+            ("shell", Vec::from_iter(env::var_os(HAS_OWN_CLAUDE).and(Some(function.into())))),
+            ("client", vec![self.program.name.clone(), format!("version {version}")]),
+            ("environment", assignments(&self.plan.environment)),
+            ("--settings", assignments(&self.plan.settings)),
+            ("relay", relay.collect()),
+            ("summaries", vec![self.summaries()]),
+            ("mitigations", self.switches()),
+            ("history", history_path.into_iter().chain(history_state).collect()),
+            ("receiver", vec![round_trip]),
+            ("background", keepers.collect()),
+        ]
+    }
+
+    fn summaries(&self) -> String {
+        let works = |switch: &Mitigation| {
+            let holds = self.choice(switch).is_some_and(|choice| choice.overridden_by.is_none());
+            holds && switch.stops() == Some(AGENT_SUMMARY) && switch.is_honoured_by(self.version)
+        };
+        match self.why_transcripts() {
+            _ if mitigations::ALL.iter().any(works) => "A chosen mitigation stops them.".into(),
+            Some(cause) => format!("Each re-reads an agent's whole transcript, because {cause}."),
+            None if self.version.is_some() => "Each sends a short note.".into(),
+            None => "Their form depends on the version.".into(),
+        }
+    }
+
+    fn switches(&self) -> Vec<String> {
+        let (mut chosen, mut honoured, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+        for switch @ &Mitigation { name, since, .. } in &mitigations::ALL {
+            match since {
+                _ if switch.is_honoured_by(self.version) => honoured.push(name),
+                since => lines.extend(since.map(|v| format!("`{name}` needs Claude Code {v}."))),
+            }
+            let Some(Choice { overridden_by, .. }) = self.choice(switch) else { continue };
+            chosen.push(name);
+            lines.extend(overridden_by.iter().map(|by| format!("`{name}` is overridden by {by}.")));
+        }
+        let list = |names: &[&str]| if names.is_empty() { "none".into() } else { names.join(", ") };
+        lines.insert(0, format!("Chosen: {}.", list(&chosen)));
+        lines.insert(1, format!("Honoured: {}.", list(&honoured)));
+        lines
+    }
+
+    fn choice(&self, mitigation: &Mitigation) -> Option<&Choice> {
+        self.plan.choices.iter().find(|choice| choice.name == mitigation.name)
+    }
+
+    fn why_transcripts(&self) -> Option<String> {
+        transcript_cause(self.version, self.plan.model_pin.as_deref()).as_ref().map(steps::because)
+    }
+}
+
+/// Where history is, and why it is not usable.
+fn check_history() -> (Option<String>, Option<String>) {
+    let check = || history::check_writable(&history::path()?).and_then(|()| History::read());
+    let path = history::path().ok().map(|path| path.to_string_lossy().into_owned());
+    (path, check().err().map(|error| history::explain(&error)))
 }
 
 /// Without the relay, so that the user's collector gets nothing made up.

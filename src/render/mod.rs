@@ -5,7 +5,6 @@ pub mod advice;
 mod chart;
 pub mod csv;
 mod detail;
-pub mod doctor;
 mod headline;
 mod hidden;
 pub mod html;
