@@ -56,12 +56,10 @@ impl<'a, B: Builder> Documents<'a, B> {
         if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = window.skip_zeros() {
             window = Window::new(DecodeReaderBytes::new(window));
         }
-        let form = match window.skip_zeros() {
-            start if let Some(kind) = archive(start) => {
-                return Err(io::Error::other(format!(
-                    "this is packed with {kind}: unpack it first"
-                )));
-            }
+        if let Some(kind) = archive(window.skip_zeros()) {
+            return Err(io::Error::other(format!("this is packed with {kind}: unpack it first")));
+        }
+        let form = match window.rest() {
             start if prefixed(start).is_some() => Form::Prefixed,
             start if is_protobuf(start) => Form::Protobuf,
             _ => Form::Json,

@@ -17,18 +17,16 @@ pub fn decode<B: Builder>(body: Bytes) -> Result<Vec<B::Batch>, DecodeError> {
 
 /// Decodes an export in a file, where metrics and traces have the same outer fields as logs.
 pub(super) fn decode_document<B: Builder>(body: Bytes) -> Result<Document<B::Batch>, DecodeError> {
-    let mut resources = Export::decode(body)?.resource_logs;
+    let resources = Export::decode(body)?.resource_logs;
     let mut scopes = resources.iter().flat_map(|resource| &resource.scope_logs);
     let first = scopes.find_map(|scope| scope.log_records.first());
-    let content = match first.map(|item| SpanOrMetric::decode(item.clone())) {
+    let content = match first.map(|item| Pair::decode(item.clone())) {
         Some(Ok(item)) if item.first.len() == 16 && item.second.len() == 8 => Content::Traces,
         Some(Ok(item)) if !item.first.is_empty() => Content::Metrics,
         _ => Content::Logs,
     };
-    if content != Content::Logs {
-        resources.clear();
-    }
-    Ok(Document { batches: resources.into_iter().filter_map(batch::<B>).collect(), content })
+    let logs = if content == Content::Logs { resources } else { Vec::new() };
+    Ok(Document { batches: logs.into_iter().filter_map(batch::<B>).collect(), content })
 }
 
 fn batch<B: Builder>(ResourceLogs { resource, scope_logs }: ResourceLogs) -> Option<B::Batch> {
@@ -53,14 +51,11 @@ fn add_record<B: Builder>(builder: &mut B, record: Bytes) {
 fn attributes<B: Builder>(encoded: Vec<Bytes>) -> Attributes<'static> {
     let mut attributes = Attributes::default();
     for attribute in encoded {
-        match Attribute::decode(attribute) {
-            Ok(Attribute { key, value }) => {
-                if let Some(key) = B::slot(&key) {
-                    attributes.set(key, value.unwrap_or_default().into_value());
-                }
-            }
-            Err(_) => attributes.is_damaged = true,
-        }
+        let read = Pair::decode(attribute).and_then(|Pair { first: key, second: value }| {
+            let Some(slot) = B::slot(&key) else { return Ok(()) };
+            AnyValue::decode(value).map(|value| attributes.set(slot, value.into_value()))
+        });
+        attributes.is_damaged |= read.is_err();
     }
     attributes
 }
@@ -103,21 +98,14 @@ struct Record {
     event_name: Option<Bytes>,
 }
 
-/// A span's two ids, or a metric's name and description. A log record has numbers in their place.
+/// An attribute's key and value, a span's two ids, or a metric's name and description. A log
+/// record has numbers in their place.
 #[derive(Message)]
-struct SpanOrMetric {
+struct Pair {
     #[prost(bytes = "bytes", tag = "1")]
     first: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     second: Bytes,
-}
-
-#[derive(Message)]
-struct Attribute {
-    #[prost(bytes = "bytes", tag = "1")]
-    key: Bytes,
-    #[prost(message, optional, tag = "2")]
-    value: Option<AnyValue>,
 }
 
 #[derive(Message)]

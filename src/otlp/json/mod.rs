@@ -76,12 +76,10 @@ impl<'a> Reader<'a> {
                 _ => Content::Other,
             };
             content = content.min(found);
-            match found {
-                Content::Logs => {
-                    demand(reader.array(|reader| reader.resource_logs::<B>(&mut batches))?)
-                }
-                _ => reader.skip(),
+            if found != Content::Logs {
+                return reader.skip();
             }
+            demand(reader.array(|reader| reader.resource_logs::<B>(&mut batches))?)
         })?;
         demand(is_object)?;
         Ok(Document { batches, content })
@@ -123,9 +121,7 @@ impl<'a> Reader<'a> {
             b"body" => reader.any_value().map(|raw| body = raw.and_then(text_of)),
             _ => reader.skip(),
         })?;
-        if !is_object {
-            attributes.is_damaged = true;
-        }
+        attributes.is_damaged |= !is_object;
         let nanos = time.and_then(|nanos| nanos.parse().ok()).unwrap_or(0);
         builder.add(&attributes, &event_name.or(body).unwrap_or_default(), nanos);
         Ok(())
@@ -139,9 +135,7 @@ impl<'a> Reader<'a> {
             }
             Ok(())
         })?;
-        if !is_array {
-            attributes.is_damaged = true;
-        }
+        attributes.is_damaged |= !is_array;
         Ok(())
     }
 
@@ -152,12 +146,9 @@ impl<'a> Reader<'a> {
             b"value" => reader.any_value().map(|raw| value = raw),
             _ => reader.skip(),
         })?;
-        match name.map(|name| B::slot(name.as_bytes())) {
-            Some(Some(slot)) => {
-                attributes.set(slot, value.and_then(text_of).map_or(Value::Odd, Value::Text))
-            }
-            Some(None) => {}
-            None => attributes.is_damaged = true,
+        attributes.is_damaged |= name.is_none();
+        if let Some(slot) = name.and_then(|name| B::slot(name.as_bytes())) {
+            attributes.set(slot, value.and_then(text_of).map_or(Value::Odd, Value::Text));
         }
         Ok(())
     }
