@@ -10,10 +10,10 @@ use percent_encoding::{percent_decode, percent_decode_str};
 use super::config::{Config, IMPORT, Obstacle, Origin, Setting};
 use super::variables::{HEADERS_HELPER, LOGS_ENDPOINT};
 use crate::model::Code;
-use crate::otlp::{Collector, ENDPOINT_PREFIX, Encoding};
+use crate::otlp::{Collector, ENDPOINT_PREFIX};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT_MS: u32 = 10_000;
 
 /// What an HTTP client may send whatever its configuration.
 const PLAIN_HEADERS: [&str; 9] = [
@@ -45,7 +45,12 @@ pub fn from_config(config: &Config) -> Result<Collector, Obstacle> {
         }
         _ => false,
     };
-    let uri = if is_grpc { grpc_uri(config) } else { http_uri(config) }?;
+    let uri = match config.logs_option("ENDPOINT") {
+        Some(endpoint) if is_grpc => grpc_uri(config, endpoint)?,
+        Some(endpoint) => http_uri(endpoint)?,
+        None if is_grpc => format!("http://localhost:4317{GRPC_METHOD}").parse().expect("a URL"),
+        None => Uri::from_static("http://localhost:4318/v1/logs"),
+    };
     let mut collector = Collector {
         url: uri.to_string(),
         grpc_headers: is_grpc.then(|| header_pairs(config).filter_map(grpc_header).collect()),
@@ -53,40 +58,26 @@ pub fn from_config(config: &Config) -> Result<Collector, Obstacle> {
         proxy: proxy(config, &uri, is_grpc)?,
         ..Collector::default()
     };
-    if uri.scheme_str() == Some("https") {
-        add_trust(&mut collector, config)?;
+    if uri.scheme_str() != Some("https") {
+        return Ok(collector);
+    } else if let Some(option) = config.first_of(&TLS_OPTIONS) {
+        return Err(cannot_relay(option, ", which the relay can't reproduce"));
+    }
+    // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
+    let only = if is_grpc { config.logs_option("CERTIFICATE") } else { None };
+    let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
+    collector.distrusts_public = only.is_some();
+    for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
+        collector.authorities.push(config.folder.join(users_own(file)?).into());
     }
     Ok(collector)
-}
-
-pub fn encoding(config: &Config) -> Encoding {
-    match config.logs_option("PROTOCOL").map(|protocol| protocol.value.trim()) {
-        Some("http/json") => Encoding::Json,
-        _ => Encoding::Protobuf,
-    }
 }
 
 fn timeout(config: &Config) -> Duration {
     let settings = [config.logs_option("TIMEOUT"), config.get("OTEL_EXPORTER_OTLP_TIMEOUT")];
     let mut numbers = settings.iter().flatten().flat_map(|s| s.value.trim().parse::<f64>());
-    match numbers.find(|milliseconds| milliseconds.is_finite() && *milliseconds > 0.0) {
-        Some(milliseconds) => Duration::from_millis((milliseconds as u32).into()),
-        None => DEFAULT_TIMEOUT,
-    }
-}
-
-fn add_trust(collector: &mut Collector, config: &Config) -> Result<(), Obstacle> {
-    if let Some(option) = config.first_of(&TLS_OPTIONS) {
-        return Err(cannot_relay(option, ", which the relay can't reproduce"));
-    }
-    // Only gRPC heeds the OpenTelemetry variable, and then trusts nothing else.
-    let only = collector.grpc_headers.as_ref().and(config.logs_option("CERTIFICATE"));
-    let extra = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].map(|name| config.get(name));
-    collector.distrusts_public = only.is_some();
-    for file in if only.is_some() { [only, None] } else { extra }.into_iter().flatten() {
-        collector.authorities.push(config.folder.join(users_own(file)?.value).into());
-    }
-    Ok(())
+    let valid = numbers.find(|milliseconds| milliseconds.is_finite() && *milliseconds > 0.0);
+    Duration::from_millis(valid.map_or(DEFAULT_TIMEOUT_MS, |valid| valid as u32).into())
 }
 
 fn cannot_relay(Setting { name, layer, .. }: Setting, why: &str) -> Obstacle {
@@ -98,19 +89,14 @@ pub fn is_http_protocol(protocol: &str) -> bool {
 }
 
 /// A repository's settings apply only once it is trusted, which we can't see.
-fn users_own(setting: Setting<'_>) -> Result<Setting<'_>, Obstacle> {
-    match setting.layer.origin {
-        Origin::Project => {
-            Err(cannot_relay(setting, ", and the relay takes no route from a project"))
-        }
-        _ => Ok(setting),
+fn users_own(setting: Setting<'_>) -> Result<&str, Obstacle> {
+    if setting.layer.origin == Origin::Project {
+        return Err(cannot_relay(setting, ", and the relay takes no route from a project"));
     }
+    Ok(setting.value)
 }
 
-fn http_uri(config: &Config) -> Result<Uri, Obstacle> {
-    let Some(endpoint) = config.logs_option("ENDPOINT") else {
-        return Ok(Uri::from_static("http://localhost:4318/v1/logs"));
-    };
+fn http_uri(endpoint: Setting) -> Result<Uri, Obstacle> {
     let url = endpoint.value.trim();
     match endpoint.name {
         LOGS_ENDPOINT => checked_uri(endpoint, url),
@@ -118,14 +104,10 @@ fn http_uri(config: &Config) -> Result<Uri, Obstacle> {
     }
 }
 
-fn grpc_uri(config: &Config) -> Result<Uri, Obstacle> {
-    let Some(endpoint) = config.logs_option("ENDPOINT") else {
-        return Ok(format!("http://localhost:4317{GRPC_METHOD}").parse().expect("a valid URL"));
-    };
-    let is_insecure =
-        config.logs_option("INSECURE").is_some_and(|s| s.value.trim().eq_ignore_ascii_case("true"));
+fn grpc_uri(config: &Config, endpoint: Setting) -> Result<Uri, Obstacle> {
+    let insecure = config.logs_option("INSECURE").map_or("", |setting| setting.value.trim());
     let url = endpoint.value.trim();
-    let implied = if is_insecure { "http" } else { "https" };
+    let implied = if insecure.eq_ignore_ascii_case("true") { "http" } else { "https" };
     let (scheme, rest) = url.split_once("://").unwrap_or((implied, url));
     let authority = rest.split('/').next().unwrap_or(rest);
     let uri = checked_uri(endpoint, &format!("{scheme}://{authority}{GRPC_METHOD}"))?;
@@ -214,6 +196,5 @@ fn proxy(config: &Config, target: &Uri, is_grpc: bool) -> Result<Option<String>,
     if let Some(list) = unclear {
         return Err(cannot_relay(list, " with a pattern that the relay may read differently"));
     }
-    let uri = checked_uri(users_own(proxy)?, proxy.value.trim())?;
-    Ok(Some(uri.to_string()))
+    Ok(Some(checked_uri(proxy, users_own(proxy)?.trim())?.to_string()))
 }

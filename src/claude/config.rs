@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::undocumented::Login;
 use super::variables::*;
-use crate::model::Code;
+use crate::model::{Code, Note};
 
 /// What is left where we can't meter beside the user's collector.
 pub const IMPORT: &str =
@@ -72,29 +72,27 @@ pub struct Setting<'a> {
 /// Why a launch can't be metered.
 #[derive(Debug)]
 pub struct Obstacle {
-    pub code: Code,
-    pub text: String,
+    pub note: Note,
     /// The place and the name of the setting that the user could remove to clear it.
     pub setting: Option<(String, String)>,
 }
 
 impl Obstacle {
     pub fn new(code: Code, text: String) -> Self {
-        Self { code, text, setting: None }
+        Self { note: Note::new(code, text), setting: None }
     }
 
     pub fn removable(code: Code, Setting { name, layer, .. }: Setting, why: &str) -> Self {
         if layer.origin == Origin::Managed {
             return Self::managed(layer, name);
         }
-        let text = format!("{} sets {name}, {why}.", layer.place);
-        Self { code, text, setting: Some((layer.place.clone(), name.to_owned())) }
+        let note = Note::new(code, format!("{} sets {name}, {why}.", layer.place));
+        Self { note, setting: Some((layer.place.clone(), name.to_owned())) }
     }
 
     pub fn managed(layer: &Layer, name: &str) -> Self {
-        let text =
-            format!("{} sets {name}, and that is your administrator's decision.", layer.place);
-        Self::new(Code::ManagedSettings, format!("{text} {IMPORT}"))
+        let why = "and that is your administrator's decision";
+        Self::new(Code::ManagedSettings, format!("{} sets {name}, {why}. {IMPORT}", layer.place))
     }
 }
 
@@ -206,9 +204,10 @@ impl Config {
     }
 
     /// The variable that brings back whole-transcript summaries, where it has that effect.
-    pub fn model_pin(&self) -> Option<Setting<'_>> {
+    pub fn model_pin(&self) -> Option<&str> {
         let has_gateway = self.has_custom_base_url() && self.get("ANTHROPIC_AUTH_TOKEN").is_some();
-        if has_gateway || self.uses_cloud_provider() { None } else { self.first_of(&MODEL_PINS) }
+        let pin = self.first_of(&MODEL_PINS)?.name;
+        (!has_gateway && !self.uses_cloud_provider()).then_some(pin)
     }
 
     /// Whether the client's version decides what the project's settings mean.

@@ -17,8 +17,9 @@ use super::wrapper::{Kind, Program};
 use crate::model::{Choice, Code, Note};
 use crate::otlp::Collector;
 
-/// The variables that decide whether and where a client exports its logs.
-const DIRECTING: [&str; 4] = [ENABLE_TELEMETRY, LOGS_EXPORTER, LOGS_ENDPOINT, LOGS_PROTOCOL];
+/// With these reasons, our variables would do harm wherever they came from.
+const HARMFUL: [Code; 4] =
+    [Code::DormantExporter, Code::ManagedSettings, Code::CannotRelay, Code::UnclearSettings];
 
 /// All that a plan depends on.
 #[derive(Clone)]
@@ -37,7 +38,7 @@ pub struct Setup {
     pub env_file: Option<String>,
     /// The background service that runs already.
     pub service: Option<Service>,
-    /// Those of `DIRECTING` that it has from an earlier launch of ours.
+    /// The variables that direct logs, and that it has from an earlier launch of ours.
     pub in_service: Vec<String>,
 }
 
@@ -79,13 +80,11 @@ pub struct Plan {
     /// Whether the service would give our variables to a session that must not have them.
     pub is_stuck_in_service: bool,
     pub choices: Vec<Choice>,
-    pub model_pin: Option<String>,
 }
 
 impl Plan {
     pub fn new(setup: &Setup) -> Self {
-        let model_pin = setup.config.model_pin().map(|pin| pin.name.to_owned());
-        let mut plan = Self { model_pin, ..Self::default() };
+        let mut plan = Self::default();
         for mitigation in &setup.mitigations {
             plan.add_mitigation(setup, mitigation);
         }
@@ -93,7 +92,8 @@ impl Plan {
             Ok(url) => plan.add_telemetry(setup, url).err().map(|first| explain(first, setup, url)),
             Err(reason) => Some(reason.clone()),
         };
-        if plan.unmetered.as_ref().is_some_and(comes_from_settings) && setup.mode() != Mode::Print {
+        let is_harmful = plan.unmetered.as_ref().is_some_and(|why| HARMFUL.contains(&why.code));
+        if is_harmful && setup.mode() != Mode::Print {
             plan.cancel_service_variables(setup);
         }
         plan
@@ -106,12 +106,6 @@ impl Plan {
 
     pub fn has_endpoint_in_settings(&self) -> bool {
         self.unmetered.is_none() && self.settings.contains_key(LOGS_ENDPOINT)
-    }
-
-    /// What a service that this launch starts would have from us, of `DIRECTING`.
-    pub fn for_service(&self) -> Vec<String> {
-        let names = DIRECTING.into_iter().filter(|name| self.environment.contains_key(*name));
-        names.map(Into::into).collect()
     }
 
     pub fn settings_json(&self) -> serde_json::Value {
@@ -181,9 +175,9 @@ impl Plan {
 
 /// Clears one obstacle after another in thought, so that the note names all there is to change.
 fn explain(first: Obstacle, setup: &Setup, endpoint: &str) -> Note {
-    let (mut setup, mut note) = (setup.clone(), Note::new(first.code.clone(), &first.text));
+    let (mut setup, mut note) = (setup.clone(), first.note.clone());
     let (mut removals, mut next) = (BTreeMap::<String, Vec<String>>::new(), Some(first));
-    while let Some(Obstacle { code, text, setting }) = next {
+    while let Some(Obstacle { note: Note { code, text }, setting }) = next {
         if let Some((place, name)) = setting {
             let shown = setup.config.remove(&place, &name);
             removals.entry(place).or_default().push(shown);
@@ -198,10 +192,9 @@ fn explain(first: Obstacle, setup: &Setup, endpoint: &str) -> Note {
         }
         next = Plan::default().add_telemetry(&setup, endpoint).err();
     }
-    let each =
-        removals.iter().map(|(place, names)| format!("{} from {place}", names.join(" and ")));
-    if let Some(all) = each.reduce(|one, other| format!("{one}, and {other}")) {
-        note.text += &format!(" To be metered, remove {all}.");
+    let each = removals.iter().map(|(at, names)| format!("{} from {at}", names.join(" and ")));
+    if !removals.is_empty() {
+        note.text += &format!(" To be metered, remove {}.", Vec::from_iter(each).join(", and "));
     }
     note
 }
@@ -218,12 +211,6 @@ fn check_wrapper(Program { kind, name, .. }: &Program, has_relay: bool) -> Resul
          leaves telemetry alone, set {OVERRIDE} to its path."
     );
     Err(Obstacle::new(Code::Wrapper, text))
-}
-
-/// Whether our variables would do harm under these settings, wherever they come from.
-fn comes_from_settings(reason: &Note) -> bool {
-    use Code::*;
-    matches!(reason.code, DormantExporter | ManagedSettings | CannotRelay | UnclearSettings)
 }
 
 /// Whether the environment can't carry these variables. It is an obstacle if nothing can.

@@ -1,19 +1,19 @@
 //! What the program called `claude` is, which decides what we may add to it.
 
-use std::collections::BTreeMap;
 use std::env;
 use std::path::Path;
 use std::process::Command;
 
 use super::client::{Client, Source};
+use super::config::Variables;
 use super::script::{self, Script};
-use super::undocumented::is_client;
 use super::variables::ENABLE_TELEMETRY;
 use crate::process;
 
 /// What only the scripts that pnpm, asdf and nodenv write hold.
 const SHIM_MARKS: [&str; 3] =
     ["basedir=$(dirname \"$(echo \"$0\"", "# asdf-plugin:", "NODENV_ROOT="];
+const SHIMS: [&str; 2] = ["volta-shim", ".claude/local/claude"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -37,29 +37,31 @@ pub struct Program {
     /// How messages name it.
     pub name: String,
     /// The scripts on the way to the client. `None` if we can't see that it leads there.
-    scripts: Option<String>,
+    pub scripts: Option<String>,
 }
 
 impl Program {
-    pub fn new(kind: Kind, name: String) -> Self {
-        let scripts = matches!(kind, Kind::Client | Kind::Shim).then(String::new);
-        Self { kind, name, scripts }
-    }
-
     pub fn of(client: &Client) -> Self {
         let path = client.path.canonicalize().unwrap_or_default();
-        let (kind, scripts) = match path.file_name().and_then(|name| name.to_str()) {
-            Some("mise") => (mise_kind(&path), None),
-            Some("volta-shim") => (Kind::Shim, None),
-            _ if is_client(&path) => (Kind::Client, None),
-            _ => script_kind(&path),
+        let script = Script::read(&path);
+        let is_marked = SHIM_MARKS.iter().any(|mark| script.text.contains(mark));
+        let mut kind = match script.sign {
+            _ if script.runs_client && script.text.is_empty() => Kind::Client,
+            _ if path.ends_with("mise") => mise_kind(&path),
+            _ if script.runs_us => Kind::CallsUs,
+            Some(sign) => Kind::Unsafe(sign),
+            None if is_marked || SHIMS.iter().any(|shim| path.ends_with(shim)) => Kind::Shim,
+            None if script.runs_client => Kind::Harmless,
+            None => Kind::Unknown,
         };
-        let kind = match kind {
-            Kind::Unknown | Kind::Unsafe(_) if client.source == Source::User => Kind::Harmless,
-            kind => kind,
+        if client.source == Source::User && matches!(kind, Kind::Unknown | Kind::Unsafe(_)) {
+            kind = Kind::Harmless;
+        }
+        let scripts = match kind {
+            Kind::Client | Kind::Shim => Some(String::new()),
+            _ => script.runs_client.then_some(script.text),
         };
-        let known = Self::new(kind, client.path.display().to_string());
-        Self { scripts: known.scripts.or(scripts), ..known }
+        Self { kind, name: client.path.display().to_string(), scripts }
     }
 
     /// Whether it leads to the client, and no script on the way holds this text.
@@ -74,24 +76,10 @@ impl Program {
     }
 }
 
-fn script_kind(path: &Path) -> (Kind, Option<String>) {
-    let Script { runs_us, runs_client, sign, text, .. } = Script::read(path);
-    let is_marked = SHIM_MARKS.iter().any(|mark| text.contains(mark));
-    let kind = match sign {
-        _ if runs_us => Kind::CallsUs,
-        Some(sign) => Kind::Unsafe(sign),
-        None if is_marked || path.ends_with(".claude/local/claude") => Kind::Shim,
-        None if runs_client => Kind::Harmless,
-        None => Kind::Unknown,
-    };
-    (kind, runs_client.then_some(text))
-}
-
 /// mise's shims are links to mise, which sets the variables of the current folder.
 fn mise_kind(mise: &Path) -> Kind {
-    let listing =
-        process::output_of(Command::new(mise).args(["env", "--json"])).unwrap_or_default();
-    let Ok(mut variables) = serde_json::from_str::<BTreeMap<String, String>>(&listing) else {
+    let listing = process::output_of(Command::new(mise).args(["env", "--json"]));
+    let Ok(mut variables) = serde_json::from_str::<Variables>(&listing.unwrap_or_default()) else {
         return Kind::Unsafe("may set variables, and `mise env` did not list them".into());
     };
     variables.retain(|name, value| env::var(name).ok().as_ref() != Some(value));

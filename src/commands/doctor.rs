@@ -15,7 +15,7 @@ use crate::claude::events::BatchBuilder;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::sources::AGENT_SUMMARY;
 use crate::claude::variables::{LOGS_ENDPOINT, METRICS_EXPORTER};
-use crate::claude::{Arguments, Client, Kind, Plan, Program, client};
+use crate::claude::{Arguments, Client, Kind, Plan, Setup, client};
 use crate::cli::{Call, DoctorOptions, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::port::Port;
@@ -35,7 +35,7 @@ const TEST_EXPORT: &str =
 const LABEL_WIDTH: usize = 13;
 
 struct Diagnosis {
-    program: Program,
+    setup: Setup,
     version: Option<Version>,
     /// Its `unmetered` also tells of what only `meter doctor` looks at.
     plan: Plan,
@@ -49,8 +49,7 @@ pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitC
     let Prepared { setup, mut plan, .. } =
         Prepared::new(&client, &arguments, &options.mitigations, options.metering, true);
     if setup.arguments.passes_through() {
-        let unmetered = Some(Code::PassThrough.into());
-        plan = Plan { unmetered, model_pin: plan.model_pin, ..Plan::default() };
+        plan = Plan { unmetered: Some(Code::PassThrough.into()), ..Plan::default() };
     }
     // Each launch draws these anew.
     for (name, value) in plan.environment.iter_mut().chain(&mut plan.settings) {
@@ -73,7 +72,7 @@ pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitC
         plan.unmetered = receiver_error.as_ref().map(launch::no_receiver);
     }
 
-    let diagnosis = Diagnosis { program: setup.program, version, plan, receiver_error };
+    let diagnosis = Diagnosis { setup, version, plan, receiver_error };
     match doctor.format {
         TextOrJson::Text => print(&diagnosis.text(doctor.verbose, Screen::of(&io::stdout())))?,
         TextOrJson::Json => write_stdout(|out| json::pretty(out, &diagnosis.json()))?,
@@ -104,7 +103,7 @@ impl Diagnosis {
             "schema": 1,
             "metered": plan.unmetered.is_none(),
             "reason": plan.unmetered,
-            "claude_path": self.program.name,
+            "claude_path": self.setup.program.name,
             "claude_version": version.map(|version| version.to_string()),
             "environment": plan.environment,
             "settings": plan.settings,
@@ -136,7 +135,7 @@ impl Diagnosis {
 
     fn verdict(&self, screen: Screen) -> String {
         match &self.plan.unmetered {
-            None if self.program.kind == Kind::CallsUs => screen.headline(&screen.prose(
+            None if self.setup.program.kind == Kind::CallsUs => screen.headline(&screen.prose(
                 "Your `claude` is a script that runs claude-metered. To see what that would do, \
                  run the script with the arguments `meter doctor`.",
             )),
@@ -178,7 +177,7 @@ impl Diagnosis {
         });
         [
             ("shell", Vec::from_iter(env::var_os(HAS_OWN_CLAUDE).and(Some(function.into())))),
-            ("client", vec![self.program.name.clone(), format!("version {version}")]),
+            ("client", vec![self.setup.program.name.clone(), format!("version {version}")]),
             ("environment", assignments(&self.plan.environment)),
             ("--settings", assignments(&self.plan.settings)),
             ("relay", relay.collect()),
@@ -225,7 +224,7 @@ impl Diagnosis {
     }
 
     fn why_transcripts(&self) -> Option<String> {
-        transcript_cause(self.version, self.plan.model_pin.as_deref()).as_ref().map(steps::because)
+        transcript_cause(self.version, self.setup.config.model_pin()).as_ref().map(steps::because)
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{files, log};
-use crate::claude::settings::config_dir;
+use crate::claude::variables::{DIRECTING, config_dir};
 use crate::claude::{Plan, Service};
 use crate::otlp::{Address, Collector};
 use crate::process;
@@ -114,13 +114,14 @@ pub fn fingerprint(relay: Option<&Collector>) -> String {
 impl Port {
     pub fn new(address: Address, launch: &str, plan: &Plan, starter: Option<Starter>) -> Self {
         let is_in_settings = plan.has_endpoint_in_settings();
+        let variables = DIRECTING.into_iter().filter(|name| plan.environment.contains_key(*name));
         let mut port = Self {
             address,
             launch: launch.to_owned(),
             pid: std::process::id(),
             config_dir: config_dir().to_string_lossy().into_owned(),
             relay: fingerprint(plan.relay.as_ref()),
-            variables: plan.for_service(),
+            variables: variables.map(Into::into).collect(),
             access: Access { senders: Senders::Client, service: None, starter, is_in_settings },
             lock: None,
         };

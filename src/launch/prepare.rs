@@ -153,7 +153,7 @@ impl Prepared {
         let kind = if client::is_nested() { LaunchKind::Nested } else { LaunchKind::Direct };
         let mut row = Launch::new(setup.launch_id.clone(), kind, self.started_ms);
         row.mitigations = mitigations::names(setup.mitigations.iter().copied());
-        row.model_pin = plan.model_pin.clone();
+        row.model_pin = setup.config.model_pin().map(Into::into);
         plan.unmetered.iter().for_each(|reason| row.add_note(reason.clone()));
         if let Ok(folder) = env::current_dir() {
             rows::set_folder(&mut row, &folder);

@@ -15,7 +15,7 @@ use crate::claude::config::{Config, Layer, Origin};
 use crate::claude::undocumented::{Dispatch, skips_file};
 use crate::claude::{Arguments, Client, collector, service, settings, telemetry};
 use crate::model::{Code, Event, Note};
-use crate::otlp::Collector;
+use crate::otlp::{Collector, Encoding};
 
 /// A process reads its settings up to this long before its first event.
 const START_UP_MS: i64 = 2_000;
@@ -87,9 +87,12 @@ fn route(flags: &Arguments, config: &Config, own: Option<&Collector>, client: &C
     if !is_own && !files.all(is_loaded) {
         return Err(bypassed("Claude Code may skip the settings file that names it"));
     }
-    // With the launch's collector and no protocol, we have left the encoding to the client.
-    let is_as_sent = is_own && config.logs_option("PROTOCOL").is_none();
-    let encoding = (!is_as_sent).then(|| collector::encoding(config));
+    let encoding = match config.logs_option("PROTOCOL") {
+        Some(protocol) if protocol.value.trim() == "http/json" => Some(Encoding::Json),
+        // With the launch's collector and no protocol, we have left the encoding to the client.
+        None if is_own => None,
+        _ => Some(Encoding::Protobuf),
+    };
     Ok(recipient.map(|collector| Collector { encoding, ..collector }))
 }
 

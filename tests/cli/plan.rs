@@ -10,7 +10,7 @@ const ON: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1";
 const LOGS: &str = "CLAUDE_CODE_ENABLE_TELEMETRY=1 OTEL_LOGS_EXPORTER=otlp";
 
 /// A set-up is parts joined by `|`, each a place and its words. `~` is `OTEL_EXPORTER_OTLP_`.
-fn plan(setup: &str) -> Plan {
+fn set_up(setup: &str) -> Setup {
     let setup = setup.replace('~', "OTEL_EXPORTER_OTLP_");
     let mut config = Config::new(Variables::new(), Vec::new());
     let (mut arguments, mut names) = (Vec::new(), Vec::new());
@@ -46,10 +46,14 @@ fn plan(setup: &str) -> Plan {
             _ => panic!("{place}"),
         }
     }
-    let setup = Setup {
+    Setup {
         launch_id: String::new(),
         endpoint: Ok("OURS".into()),
-        program: Program::new(kind, "script".into()),
+        program: Program {
+            scripts: (kind == Kind::Client).then(String::new),
+            kind,
+            name: "script".into(),
+        },
         config,
         arguments: Arguments::new(arguments),
         stdout_is_terminal: is_terminal,
@@ -58,8 +62,11 @@ fn plan(setup: &str) -> Plan {
         env_file: Some("ours.sh".into()),
         service,
         in_service,
-    };
-    Plan::new(&setup)
+    }
+}
+
+fn plan(setup: &str) -> Plan {
+    Plan::new(&set_up(setup))
 }
 
 fn carriers(plan: &Plan, variable: &str) -> &'static str {
@@ -337,8 +344,12 @@ fn an_idle_headers_helper_is_not_woken() {
 
 #[test]
 fn a_pinned_model_counts_only_where_it_brings_back_transcripts() {
-    let is_pinned =
-        |more| plan(&format!("shell ANTHROPIC_DEFAULT_HAIKU_MODEL=h {more}")).model_pin.is_some();
+    let is_pinned = |more| {
+        set_up(&format!("shell ANTHROPIC_DEFAULT_HAIKU_MODEL=h {more}"))
+            .config
+            .model_pin()
+            .is_some()
+    };
     let set_ups = [
         "",
         "ANTHROPIC_BASE_URL=http://proxy",
