@@ -70,7 +70,8 @@ pub struct Script {
     /// The first thing that may change where telemetry goes, in words such as "sets HOME".
     pub sign: Option<String>,
     pub text: String,
-    paths: Vec<PathBuf>,
+    /// The files that were read, with their links resolved. The client is not among them.
+    pub paths: Vec<PathBuf>,
 }
 
 impl Script {

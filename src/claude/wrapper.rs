@@ -42,11 +42,11 @@ pub struct Program {
 
 impl Program {
     pub fn of(client: &Client) -> Self {
-        let path = client.path.canonicalize().unwrap_or_default();
-        let script = Script::read(&path);
+        let script = Script::read(&client.path);
+        let path = script.paths.first().cloned().unwrap_or_default();
         let is_marked = SHIM_MARKS.iter().any(|mark| script.text.contains(mark));
         let mut kind = match script.sign {
-            _ if script.runs_client && script.text.is_empty() => Kind::Client,
+            _ if script.runs_client && script.paths.is_empty() => Kind::Client,
             _ if path.ends_with("mise") => mise_kind(&path),
             _ if script.runs_us => Kind::CallsUs,
             Some(sign) => Kind::Unsafe(sign),
