@@ -21,7 +21,7 @@ pub const CLIENT_NAMES: &str = "claude claude.exe claude-real claude.real claude
 const OPENERS: &str =
     "if elif then else while until do { ! exec command builtin time nice nohup env";
 /// Programs that run another and give it no variable. Any other might, so this lists the good ones.
-const RUNNERS: &str = "set,sh,bash,node,npx,python,python3,ruby,perl,timeout,ionice,stdbuf,\
+const RUNNERS: &str = "set,sh,bash,node,npx,python,ruby,perl,timeout,ionice,stdbuf,\
     caffeinate,npm exec,pnpm exec,pnpm dlx,nix run,asdf exec,volta run";
 /// Commands whose arguments are only text.
 const READERS: &str = "echo printf printenv grep egrep sed awk cat test [ [[ case for";
@@ -36,14 +36,6 @@ const LANGUAGES: [&str; 7] = ["python", "uv", "node", "bun", "deno", "ruby", "pe
 const ENDINGS: &str = "py js cjs mjs ts rb pl";
 const STARTS_PROGRAM: [&str; 9] =
     ["exec(", "exec ", "execl", "execv", "execSync", "execFile", "spawn", "subprocess", "system("];
-const LOADS_DOTENV: [&str; 6] = [
-    "load_dotenv(",
-    "loadEnvFile(",
-    "dotenv/config",
-    "dotenv.config(",
-    "dotenv\").config(",
-    "dotenv').config(",
-];
 const STARTS_VARIABLES: [&str; 6] = [
     "environ.update(",
     "env.update(",
@@ -52,15 +44,8 @@ const STARTS_VARIABLES: [&str; 6] = [
     "...process.env",
     "Object.assign(process.env",
 ];
-const CHANGES_VARIABLE: [&str; 7] = [
-    "putenv(",
-    "unsetenv(",
-    "environ.setdefault(",
-    "env.setdefault(",
-    "environ.pop(",
-    "del os.environ[",
-    "delete process.env.",
-];
+const CHANGES_VARIABLE: [&str; 6] =
+    ["putenv(", "unsetenv(", ".setdefault(", ".pop(", "del os.environ[", "delete process.env."];
 
 /// What a script does, together with those that it hands on to.
 #[derive(Default)]
@@ -131,7 +116,7 @@ impl Script {
 
     /// `hands_on` says whether the call looks like the one that the script is there for.
     fn read_call(&mut self, words: &[&str], hands_on: bool, script: &Path) {
-        let [program, arguments @ ..] = without_runners(words) else { return };
+        let call @ [program, arguments @ ..] = without_runners(words) else { return };
         if program.trim_end_matches([')', '}']).ends_with("claude-metered") {
             self.runs_us |= arguments.first() != Some(&"meter");
             return;
@@ -147,7 +132,6 @@ impl Script {
             self.find(word, script).inspect(|path| next.follow(path));
             next.runs_client
         };
-        let call = without_runners(words);
         if !is_named && (has_client_as_argument(call) || arguments.iter().any(leads_to_client)) {
             let name = file_name(program.split(' ').next().unwrap_or(program));
             self.sign.get_or_insert(format!("runs Claude Code through `{name}`"));
@@ -256,16 +240,13 @@ fn word_sign(word: &str) -> Option<String> {
         return loads("--env-file");
     }
     let mut defaults = mentions(word).filter(|(b, _, a)| b.ends_with("${") && a.starts_with(":="));
-    let flag = if name.is_empty() {
-        settings_sign(word)
-    } else {
-        value.split(' ').find_map(settings_sign)
-    };
+    // Only a variable is split into words again.
+    let flag = value.split(|c| c == ' ' && !name.is_empty()).find_map(settings_sign);
     flag.or_else(|| sets(defaults.next()?.1))
 }
 
 fn statement_sign(line: &str) -> Option<String> {
-    if LOADS_DOTENV.iter().any(|loader| line.contains(loader)) {
+    if line.contains("dotenv") || line.contains("loadEnvFile(") {
         return loads("dotenv");
     }
     let is_in_list = STARTS_VARIABLES.iter().any(|start| line.contains(start));
@@ -282,11 +263,8 @@ fn statement_sign(line: &str) -> Option<String> {
         }
     }
     let (_, merged) = line.split_once("environ.update(")?;
-    if merged.starts_with(|c: char| c.is_ascii_lowercase()) {
-        loads("environ.update")
-    } else {
-        None
-    }
+    let is_opaque = merged.starts_with(|c: char| c.is_ascii_lowercase());
+    if is_opaque { loads("environ.update") } else { None }
 }
 
 fn settings_sign(word: &str) -> Option<String> {
@@ -319,10 +297,9 @@ fn mentions(text: &str) -> impl Iterator<Item = (&str, &str, &str)> {
 
 /// The entry of the list, a program with or without a verb, that the command starts with.
 fn listed(list: &'static str, command: &[&str]) -> Option<&'static str> {
-    let (program, verb) = (file_name(command.first()?), command.get(1).copied());
-    list.split(',').find(|entry| {
-        *entry == program || entry.split_once(' ') == Some((program, verb.unwrap_or("")))
-    })
+    let (name, verb) = (file_name(command.first()?), command.get(1).copied().unwrap_or(""));
+    let program = if name.starts_with("python") { "python" } else { name };
+    list.split(',').find(|item| *item == program || item.split_once(' ') == Some((program, verb)))
 }
 
 fn is_among(list: &str, word: &str) -> bool {

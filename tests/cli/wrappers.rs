@@ -102,11 +102,13 @@ fn only_a_harmless_runner_may_be_given_the_client() {
         ("exec python3 ~/stub.py \"$@\"", UNSEEN),
         ("jq -n '$ARGS' --args \"$@\" >> \"$CLAUDE_LOG\"; rm -- \"$LOG\"", UNSEEN),
         ("exec curl -d '{\"stringValue\": \"claude-code\"}' \"$URL\"", UNSEEN),
+        ("exec /usr/bin/python3.11 ~/stub/claude \"$@\"", UNSEEN),
         ("record \"$LOG\" \"$@\"; curl -d @body \"$URL\"", UNSEEN),
     ] {
         let mut sandbox = wrapped("");
         sandbox.script("inner", "exec ~/real/claude \"$@\"");
         sandbox.script("bin/with-secrets", "OTEL_X=1 ~/real/claude \"$@\"");
+        sandbox.write("stub/claude", "#!/usr/bin/env python3");
         sandbox.write("stub.py", "source = event['query_source']\nprint(eval('1'))");
         sandbox.script("bin/claude", &format!("exit\n{script}"));
         assert_eq!(sign_of(&sandbox), if sign == UNSEEN { "" } else { sign }, "{script}");
@@ -156,6 +158,8 @@ fn a_script_in_another_language_is_read_by_its_own_rules() {
         ),
         ("python3", "post({\n'tool_execution': args.n,\n'service.name': 'claude-code',\n})", ""),
         ("node", "if (args.includes('--settings')) {\nexecSync('date')\n}", ""),
+        ("python3", "env.pop('OTEL_X', None)", "sets OTEL_X"),
+        ("ruby", "require 'dotenv/load'", "loads variables with `dotenv`"),
         ("-S OTEL_X=1 sh", "", "sets OTEL_X"),
     ];
     for (interpreter, line, sign) in rows {
