@@ -6,13 +6,13 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use claude_metered::claude::arguments::Arguments;
-use claude_metered::cli::{self, split};
+use claude_metered::cli;
 use claude_metered::shell::ALIAS_END;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let words = bytes.split(|byte| *byte == 0).map(|word| OsString::from_vec(word.to_vec()));
     let line: Vec<OsString> = words.collect();
-    let split::Parts { ours, theirs, .. } = split::split(&line);
+    let cli::Parts { ours, theirs, .. } = cli::split(&line);
 
     let mut rest = line.iter();
     assert!(theirs.iter().all(|word| rest.any(|original| original == word)));

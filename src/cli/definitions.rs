@@ -55,16 +55,10 @@ pub struct Flags {
 }
 
 fn mitigation_names() -> PossibleValuesParser {
-    let switches = mitigations::ALL
-        .iter()
-        .map(|mitigation| PossibleValue::new(mitigation.name).help(describe(mitigation)));
-    PossibleValuesParser::new(
-        switches.chain([
-            PossibleValue::new(OVERHEAD)
-                .help(format!("Short for {}", mitigations::overhead_names().replace(',', ", "))),
-            PossibleValue::new(NONE).help("Cancels the names before it"),
-        ]),
-    )
+    let value = |name, help: String| PossibleValue::new(name).help(help);
+    let overhead = format!("Short for {}", mitigations::overhead_names().replace(',', ", "));
+    let others = [value(OVERHEAD, overhead), value(NONE, "Cancels the names before it".into())];
+    mitigations::ALL.iter().map(|switch| value(switch.name, describe(switch))).chain(others).into()
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -187,9 +181,8 @@ pub struct DoctorOptions {
 }
 
 fn bounded(text: &str) -> Result<When, &'static str> {
-    Some(text.parse()?)
-        .filter(|when| *when != When::Unbounded)
-        .ok_or("to delete everything, use --all")
+    let when = text.parse()?;
+    if when == When::Unbounded { Err("to delete everything, use --all") } else { Ok(when) }
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

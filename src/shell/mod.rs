@@ -1,6 +1,7 @@
 //! The shell integration: its scripts, and the rewriting of the user's old alias.
 
 use clap::{Command, ValueEnum};
+use clap_complete::{Shell as Generator, generate};
 
 /// Our `claude` function puts this after the flags of the user's old alias, so that we can tell
 /// where the typed words begin, and that they were typed after `claude`.
@@ -31,19 +32,15 @@ pub enum Shell {
 /// `everything` is our whole command line, and `flags` the flags without the subcommands.
 pub fn script(shell: Shell, mut everything: Command, mut flags: Command) -> String {
     let (script, generator) = match shell {
-        Shell::Bash => {
-            (include_str!("../../shell/claude-metered.bash"), clap_complete::Shell::Bash)
-        }
-        Shell::Zsh => (include_str!("../../shell/claude-metered.zsh"), clap_complete::Shell::Zsh),
-        Shell::Fish => {
-            (include_str!("../../shell/claude-metered.fish"), clap_complete::Shell::Fish)
-        }
+        Shell::Bash => (include_str!("../../shell/claude-metered.bash"), Generator::Bash),
+        Shell::Zsh => (include_str!("../../shell/claude-metered.zsh"), Generator::Zsh),
+        Shell::Fish => (include_str!("../../shell/claude-metered.fish"), Generator::Fish),
     };
     let mut completions = Vec::new();
-    clap_complete::generate(generator, &mut everything, "claude", &mut completions);
+    generate(generator, &mut everything, "claude", &mut completions);
     if shell == Shell::Fish {
         // Beside subcommands, the generated conditions never hold while a flag awaits its value.
-        clap_complete::generate(generator, &mut flags, "claude", &mut completions);
+        generate(generator, &mut flags, "claude", &mut completions);
     }
     script.replacen(COMPLETIONS_GO_HERE, &String::from_utf8_lossy(&completions), 1)
 }

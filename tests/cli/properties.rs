@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use claude_metered::analysis::{Ledger, Seen};
 use claude_metered::claude::events::BatchBuilder;
-use claude_metered::cli::split::split;
+use claude_metered::cli::split;
 use claude_metered::history::glance;
 use claude_metered::model::{Batch, Event};
 use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary, Work};
