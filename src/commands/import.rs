@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,11 +12,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::claude::events::BatchBuilder;
 use crate::history::{self, Import};
 use crate::model::{Batch, Kind};
-use crate::otlp::{Content, file::Documents};
+use crate::otlp::{Content, Document, file::Documents};
+use crate::process::duplicate;
 use crate::render::figures::{counted, grouped};
 use crate::render::text::inert;
 
-const STANDARD_INPUT: &str = "-";
+const STDIN: &str = "-";
 const PROGRESS_FROM_BYTES: u64 = 20 << 20;
 const MAX_DAMAGE_REPORTS: usize = 10;
 
@@ -24,22 +25,20 @@ pub fn run(paths: &[PathBuf]) -> Result<ExitCode> {
     let mut import = Import::default();
     let mut status = ExitCode::SUCCESS;
     for path in paths {
-        let name = if path == STANDARD_INPUT { Path::new("standard input") } else { path };
-        let name = name.to_string_lossy();
+        let name = if path == STDIN { "standard input".into() } else { path.to_string_lossy() };
+        let tell = |text: &str| super::print(&format!("{}: {text}\n", inert(&name)));
         let problems = match read(path, &mut import) {
-            // Among rotated files, the newest is often empty.
-            Ok(found)
-                if found.contents.is_empty() && found.damage.is_empty() && paths.len() > 1 =>
-            {
-                super::print(&format!("{}: it is empty\n", inert(&name)))?;
-                continue;
-            }
-            Ok(found) => {
-                if found.requests > 0 {
-                    super::print(&format!("{}: {}\n", inert(&name), found.added()))?;
-                }
+            Ok(found @ Findings { requests: requests @ 1.., new, .. }) => {
+                let (added, known) = (counted(new, "request"), grouped(requests - new));
+                tell(&format!("added {added}, {known} already in history"))?;
                 found.problems()
             }
+            // Among rotated files, the newest is often empty.
+            Ok(found) if paths.len() > 1 && found.contents.len() + found.damage.len() == 0 => {
+                tell("it is empty")?;
+                continue;
+            }
+            Ok(found) => found.problems(),
             Err(error) => vec![history::explain(&error)],
         };
         for problem in problems {
@@ -57,7 +56,8 @@ fn read(path: &Path, import: &mut Import) -> Result<Findings> {
     let mut found = Findings::default();
     for file in &files {
         let name = file.strip_prefix(path).unwrap_or(file);
-        let input = open(file).map(|input| progress.wrap_read(input));
+        let input = if file == STDIN { duplicate(0).map(File::from) } else { File::open(file) };
+        let input = input.map(|input| progress.wrap_read(input));
         let documents = match input.and_then(Documents::<BatchBuilder>::new) {
             Ok(documents) => documents,
             Err(error) if file == path => return Err(error.into()),
@@ -68,10 +68,7 @@ fn read(path: &Path, import: &mut Import) -> Result<Findings> {
         };
         for document in documents {
             match document {
-                Ok(document) => {
-                    found.contents.insert(document.content);
-                    document.batches.into_iter().try_for_each(|batch| found.add(batch, import))?;
-                }
+                Ok(document) => found.add(document, import)?,
                 Err(damage) => found.add_damage(name, damage),
             }
         }
@@ -82,7 +79,7 @@ fn read(path: &Path, import: &mut Import) -> Result<Findings> {
 
 /// The path itself, or all files in and below a folder but hidden ones, in order of their names.
 fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
-    if path == STANDARD_INPUT || !path.is_dir() {
+    if path == STDIN || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
     let mut files = Vec::new();
@@ -98,17 +95,10 @@ fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn Read>> {
-    if path == STANDARD_INPUT {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    Ok(Box::new(File::open(path)?))
-}
-
 /// The bar draws only on a terminal.
 fn progress(files: &[PathBuf]) -> Result<ProgressBar> {
     let size = |path: &PathBuf| match fs::metadata(path) {
-        _ if path == STANDARD_INPUT => None,
+        _ if path == STDIN => None,
         Ok(metadata) => metadata.is_file().then_some(metadata.len()),
         Err(_) => Some(0),
     };
@@ -134,17 +124,20 @@ struct Findings {
 }
 
 impl Findings {
-    fn add(&mut self, batch: Batch, import: &mut Import) -> Result<()> {
-        self.unusable += batch.unreadable;
-        for event in batch.events {
-            let is_usable = !event.is_flawed && event.time_ms.is_some();
-            match event.kind {
-                Kind::Request(_) if is_usable => self.requests += 1,
-                Kind::Request(_) => self.unusable += 1,
-                _ => self.other_events += 1,
-            }
-            if is_usable {
-                import.add(event, &batch.version)?;
+    fn add(&mut self, document: Document<Batch>, import: &mut Import) -> Result<()> {
+        self.contents.insert(document.content);
+        for Batch { version, events, unreadable } in document.batches {
+            self.unusable += unreadable;
+            for event in events {
+                let is_usable = !event.is_flawed && event.time_ms.is_some();
+                match event.kind {
+                    Kind::Request(_) if is_usable => self.requests += 1,
+                    Kind::Request(_) => self.unusable += 1,
+                    _ => self.other_events += 1,
+                }
+                if is_usable {
+                    import.add(event, &version)?;
+                }
             }
         }
         Ok(())
@@ -159,11 +152,6 @@ impl Findings {
         }
     }
 
-    fn added(&self) -> String {
-        let (new, known) = (counted(self.new, "request"), grouped(self.requests - self.new));
-        format!("added {new}, {known} already in history")
-    }
-
     fn problems(&self) -> Vec<String> {
         if self.contents.is_empty() && !self.damage.is_empty() {
             return vec![format!("no requests: it can't be read as OTLP ({})", self.damage[0])];
@@ -173,9 +161,8 @@ impl Findings {
             problems.push(format!("and {} like those", counted(self.more_damage, "more place")));
         }
         if self.unusable > 0 {
-            let records = counted(self.unusable, "record");
-            problems
-                .push(format!("left out {records} without a readable time, cost or token count"));
+            let some = counted(self.unusable, "record");
+            problems.push(format!("left out {some} without a readable time, cost or token count"));
         }
         if self.requests == 0 {
             problems.push(format!("no requests: {}", self.held_instead()));
