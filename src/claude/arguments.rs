@@ -195,9 +195,8 @@ impl Arguments {
 
     /// The arguments for a subcommand that is to see the same settings files.
     pub fn same_settings_for(&self, subcommand: &[&str]) -> Vec<OsString> {
-        let chosen = ["--settings", "--setting-sources"].map(|flag| (flag, self.value_of(flag)));
-        let flags =
-            chosen.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?.into()]));
+        let with_value = |flag: &&str| Some([flag.into(), self.value_of(flag)?.into()]);
+        let flags = ["--settings", "--setting-sources"].iter().filter_map(with_value);
         flags.flatten().chain(subcommand.iter().map(Into::into)).collect()
     }
 

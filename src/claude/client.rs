@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fmt, fs};
+use std::{env, fmt, fs, iter};
 
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
@@ -80,14 +80,8 @@ impl Client {
         command
     }
 
-    /// What a subcommand prints, if it succeeds promptly.
-    pub fn ask(&self, arguments: &[&str]) -> Option<String> {
-        let arguments: Vec<OsString> = arguments.iter().map(Into::into).collect();
-        process::output_of(&mut self.command(&arguments))
-    }
-
     pub fn version(&self) -> Option<Version> {
-        Version::parse(&self.ask(&["--version"])?)
+        Version::parse(&process::output_of(&mut self.command(&["--version".into()]))?)
     }
 }
 
@@ -129,15 +123,11 @@ fn candidates(named: Option<PathBuf>) -> impl Iterator<Item = Client> {
 }
 
 /// What comes before our link on PATH may be a wrapper that has just called it, so that comes last.
-fn on_path() -> Box<dyn Iterator<Item = PathBuf>> {
-    let all = which::which_all("claude").into_iter().flatten();
-    if !is_called_claude() {
-        return Box::new(all);
-    }
-    let mut all: Vec<PathBuf> = all.collect();
-    let link = all.iter().position(|path| is_a_launcher(path));
-    all.rotate_left(link.unwrap_or(0));
-    Box::new(all.into_iter())
+fn on_path() -> impl Iterator<Item = PathBuf> {
+    let mut all = which::which_all("claude").into_iter().flatten().peekable();
+    let is_before_link = |path: &PathBuf| is_called_claude() && !is_a_launcher(path);
+    let before = Vec::from_iter(iter::from_fn(|| all.next_if(is_before_link)));
+    all.chain(before)
 }
 
 /// Whether we were run through a link of that name.

@@ -40,8 +40,8 @@ impl Listed {
 
 /// Open and ended sessions, the oldest first. `None` unless the client answers in a known shape.
 pub fn sessions(client: &Client) -> Option<Vec<Listed>> {
-    let all: Vec<Value> =
-        serde_json::from_str(&client.ask(&["agents", "--json", "--all"])?).ok()?;
+    let mut command = client.command(&["agents", "--json", "--all"].map(Into::into));
+    let all: Vec<Value> = serde_json::from_str(&process::output_of(&mut command)?).ok()?;
     let mut sessions: Vec<Listed> = all.iter().flat_map(Listed::deserialize).collect();
     sessions.sort_by_key(|session| session.started_at);
     // One odd entry is no change of shape.
@@ -50,9 +50,8 @@ pub fn sessions(client: &Client) -> Option<Vec<Listed>> {
 
 /// Whether the client lists a background session that has a process, or is about to get one.
 pub fn has_live_session(client: &Client) -> bool {
-    let is_new =
-        |session: &Listed| Timestamp::now().as_millisecond() - session.started_at < START_UP_MS;
-    let is_live = |session: &Listed| session.pid.map_or(is_new(session), process::is_alive);
+    let new_since = Timestamp::now().as_millisecond() - START_UP_MS;
+    let is_live = |it: &Listed| it.pid.map_or(it.started_at > new_since, process::is_alive);
     sessions(client).iter().flatten().any(|session| session.is_background() && is_live(session))
 }
 

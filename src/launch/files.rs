@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use directories::BaseDirs;
-use serde_json::{Value, json};
+use serde_json::{Value, from_value, json};
 use tempfile::NamedTempFile;
 
 use crate::claude::config::Variables;
@@ -22,9 +22,11 @@ pub fn folder(name: &str) -> io::Result<PathBuf> {
     Ok(state.join("claude-metered").join(name))
 }
 
-pub fn list(name: &str, ending: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
+/// The files in one of the folders whose names start and end so.
+pub fn list(name: &str, start: &str, end: &str) -> impl Iterator<Item = PathBuf> {
     let entries = folder(name).and_then(fs::read_dir).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).filter(move |path| path.to_string_lossy().ends_with(ending))
+    let fits = move |name: &str| name.starts_with(start) && name.ends_with(end);
+    entries.filter(move |entry| entry.file_name().to_str().is_some_and(fits)).map(|it| it.path())
 }
 
 /// Replaces a file in one step. It is locked for as long as the result lives.
@@ -53,11 +55,9 @@ pub fn write_env_file(path: &str) -> io::Result<File> {
 
 /// Those of killed launches. A living one holds the lock, and a keeper has a port file.
 pub fn remove_abandoned_env_files() {
-    for path in list("ports", OUR_ENV_FILE) {
+    for path in list("ports", "", OUR_ENV_FILE) {
         let is_unlocked = File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
-        if is_unlocked
-            && !Path::new(&path.to_string_lossy().replace(OUR_ENV_FILE, ".json")).exists()
-        {
+        if is_unlocked && !path.with_extension("").with_extension("json").exists() {
             let _ = fs::remove_file(path);
         }
     }
@@ -77,14 +77,10 @@ pub fn write_settings(settings: &Value, port: Option<u16>) -> io::Result<PathBuf
 /// Leaves only the mitigations in each settings file that names this port. The files stay,
 /// because the client reads them again at `respawn`, and fails if one is gone.
 pub fn withdraw_endpoint(port: u16) {
-    let prefix = format!("{port}-");
-    let is_of_port = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
-    };
-    for path in list("settings", ".json").filter(is_of_port) {
-        let mut settings: Value =
-            serde_json::from_slice(&fs::read(&path).unwrap_or_default()).unwrap_or(json!({}));
-        let mut env: Variables = serde_json::from_value(settings["env"].take()).unwrap_or_default();
+    for path in list("settings", &format!("{port}-"), ".json") {
+        let bytes = fs::read(&path).unwrap_or_default();
+        let settings: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let mut env: Variables = from_value(settings["env"].clone()).unwrap_or_default();
         env.retain(|name, _| mitigations::ALL.iter().any(|m| m.variable == name));
         // In place, which takes no more room on a full disk.
         let _ = fs::write(&path, json!({"env": env}).to_string());
@@ -93,11 +89,8 @@ pub fn withdraw_endpoint(port: u16) {
 
 /// The client's hint on how to resume names the settings file of the launch that has ended.
 pub fn without_our_settings(arguments: &[OsString]) -> Arguments {
-    let is_ours = |file: &OsString| {
-        folder("settings").is_ok_and(|folder| Path::new(file).starts_with(folder))
-    };
-    let mut pairs = arguments.windows(2);
-    match pairs.position(|pair| pair[0] == "--settings" && is_ours(&pair[1])) {
+    let is_ours = |file| folder("settings").is_ok_and(|ours| Path::new(file).starts_with(ours));
+    match arguments.windows(2).position(|pair| pair[0] == "--settings" && is_ours(&pair[1])) {
         Some(at) => Arguments::new([&arguments[..at], &arguments[at + 2..]].concat()),
         None => Arguments::new(arguments.to_vec()),
     }

@@ -9,10 +9,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{files, log};
 use crate::claude::variables::{DIRECTING, config_dir};
 use crate::claude::{Plan, Service};
+use crate::model::Launch;
 use crate::otlp::{Address, Collector};
 use crate::process;
 
@@ -108,7 +110,7 @@ pub struct Port {
 }
 
 pub fn fingerprint(relay: Option<&Collector>) -> String {
-    relay.map(Collector::fingerprint).unwrap_or_default()
+    relay.map(|to| Launch::id_from(&json!(to).to_string())).unwrap_or_default()
 }
 
 impl Port {
@@ -138,7 +140,7 @@ impl Port {
 
     /// Each port that has a file, and whether its holder lives.
     pub fn all() -> impl Iterator<Item = (Self, bool)> {
-        files::list("ports", ".json").flat_map(File::open).filter_map(|file| {
+        files::list("ports", "", ".json").flat_map(File::open).filter_map(|file| {
             let port = serde_json::from_reader(BufReader::new(&file)).ok()?;
             // A holder that replaces its file lets go of the old one, which then has no name.
             let is_named = || file.metadata().is_ok_and(|file| file.nlink() > 0);
@@ -207,7 +209,7 @@ impl Port {
     /// Without its file a port still works, but later launches don't know of it.
     pub fn save(&mut self) {
         self.pid = std::process::id();
-        let content = serde_json::json!(self).to_string();
+        let content = json!(self).to_string();
         self.lock = self.path().and_then(|path| files::replace(&path, &content)).ok();
     }
 

@@ -24,7 +24,6 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::http::{self, Answer, Encoding};
 use super::tls;
@@ -56,11 +55,6 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// Tells it from another, without its secrets.
-    pub fn fingerprint(&self) -> String {
-        format!("{:x}", xxh3_64(serde_json::json!(self).to_string().as_bytes()))
-    }
-
     pub fn protocol(&self) -> &'static str {
         if self.grpc_headers.is_some() { "grpc" } else { "http" }
     }

@@ -35,14 +35,12 @@ impl Encoding {
         if mentions(headers, CONTENT_TYPE, "json") { Self::Json } else { Self::Protobuf }
     }
 
-    pub fn accept(self) -> Answer {
-        self.answer(StatusCode::OK, "")
-    }
-
-    pub fn refuse(self, cause: Refusal) -> Answer {
-        let is_large = cause == TOO_LARGE;
-        let status = if is_large { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
-        self.answer(status, cause)
+    pub fn verdict(self, refusal: Option<Refusal>) -> Answer {
+        match refusal {
+            None => self.answer(StatusCode::OK, ""),
+            Some(TOO_LARGE) => self.answer(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE),
+            Some(cause) => self.answer(StatusCode::BAD_REQUEST, cause),
+        }
     }
 
     /// OTLP wants a `google.rpc.Status` with an error. An empty one reads as a plain success.

@@ -96,16 +96,12 @@ impl Server {
         count: impl Fn(Delivery<B::Batch>, &HeaderMap) -> Counting + Send + Sync + 'static,
     ) -> io::Result<Receiver> {
         let Self { address, may_move, runtime, listener } = self;
+        let (path, count, in_hand) = (address.path(), Box::new(count), watch::Sender::new(()));
         let (stop, stopping) = oneshot::channel();
         let thread = thread::Builder::new().name("receiver".into()).spawn(move || {
             let stopped = runtime.block_on(async {
-                let endpoint = Endpoint::<B> {
-                    path: address.path(),
-                    may_move,
-                    count: Box::new(count),
-                    relays: Mutex::new(accounts.into_iter().map(Relay::start).collect()),
-                    in_hand: watch::Sender::new(()),
-                };
+                let relays = Mutex::new(accounts.into_iter().map(Relay::start).collect());
+                let endpoint = Endpoint::<B> { path, may_move, count, relays, in_hand };
                 serve(Arc::new(endpoint), listener, stopping).await
             });
             // A name lookup for the relay can't be cancelled, so don't wait for one.
@@ -214,17 +210,16 @@ impl<B: Builder<Batch: Send>> Endpoint<B> {
         let bytes = http::read(body).await;
         let _in_hand = self.in_hand.subscribe();
         let decoded = bytes.clone().and_then(|bytes| http::decode::<B>(&head.headers, bytes));
-        let refusal = decoded.as_ref().err().copied();
+        let own_answer = Encoding::of(&head.headers).verdict(decoded.as_ref().err().copied());
         let collector = match (self.count)(decoded, &head.headers) {
             Counting::Done(collector) => collector,
             Counting::Slow(rest) => spawn_blocking(rest).await.expect("counting does not panic"),
         };
         receipt.0 = None;
-        match (collector, bytes, refusal) {
+        match (collector, bytes) {
             // The collector may be able to read what we can't.
-            (Some(to), Ok(bytes), _) => self.relay(to).pass_on(head.headers, bytes).await,
-            (.., Some(cause)) => Encoding::of(&head.headers).refuse(cause),
-            (.., None) => Encoding::of(&head.headers).accept(),
+            (Some(to), Ok(bytes)) => self.relay(to).pass_on(head.headers, bytes).await,
+            _ => own_answer,
         }
     }
 

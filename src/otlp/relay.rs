@@ -37,7 +37,7 @@ pub struct Account {
     /// Hashes of the exports that the collector lacks. A retry has the same bytes.
     pub missing: HashSet<u64>,
     pub last_failure: Option<String>,
-    pub unsent: Vec<Parcel>,
+    pub(super) unsent: Vec<Parcel>,
 }
 
 impl Account {
@@ -52,7 +52,7 @@ impl Account {
 
 /// An export on its way to the collector.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Parcel {
+pub(super) struct Parcel {
     headers: Vec<(String, Vec<u8>)>,
     body: Bytes,
     /// Until its next attempt, and until it is given up.
@@ -104,7 +104,7 @@ impl Relay {
         match timeout(PATIENCE, answer).await {
             // The client reads the body of a success, and expects its own encoding there.
             Ok(Ok(answer)) if !(is_recoded && answer.status().is_success()) => answer,
-            _ => encoding.accept(),
+            _ => encoding.answer(StatusCode::OK, ""),
         }
     }
 
@@ -177,11 +177,9 @@ impl Relay {
     /// Waits as long as the client would have, and returns the account as it then stands.
     pub async fn finish(self: Arc<Self>) -> Account {
         self.is_stopping.send_replace(true);
-        let waited = match self.waiting_since.borrow().map(|since| since.elapsed()) {
-            Some(waited) if waited < 3 * PATIENCE => waited,
-            // An export that long ago was no part of the client's exit.
-            _ => Duration::ZERO,
-        };
+        let waited = self.waiting_since.borrow().map(|since| since.elapsed());
+        // An export that long ago was no part of the client's exit.
+        let waited = waited.filter(|waited| *waited < 3 * PATIENCE).unwrap_or_default();
         let _ = timeout(EXIT_TIMEOUT - waited, self.budget.acquire_many(BUDGET)).await;
         self.account().clone()
     }
