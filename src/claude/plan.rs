@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::arguments::{Arguments, Mode};
-use super::config::{Config, Obstacle, Origin, Setting, Variables};
+use super::config::{Config, Obstacle, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry;
 use super::undocumented::Service;
@@ -65,6 +65,31 @@ impl Setup {
             None => Some(format!("its file could not be written: {}", self.settings_error?)),
         }
     }
+
+    /// Whether the environment can't carry these variables. It is an obstacle if nothing can.
+    fn needs_settings(&self, ours: &Variables) -> Result<bool, Obstacle> {
+        let with_ours = self.config.with_environment(ours);
+        let winners = ours.keys().filter_map(|name| with_ours.winner(name));
+        let rivals = winners.filter(|setting| setting.value != ours[setting.name]);
+        let rival = rivals.max_by_key(|s| s.layer.origin).or(telemetry::idle_helper(&self.config));
+        let (setting, need) = match (rival, with_ours.hides_session_ids()) {
+            (Some(rival), _) if rival.layer.origin == Origin::Managed => {
+                return Err(Obstacle::managed(rival.layer, rival.name));
+            }
+            (Some(_), _) => (rival, "which only --settings can override"),
+            _ if self.mode() == Mode::Tmux => (None, "only --settings reaches a tmux session"),
+            // Through the environment, every session of a service could reach us, and look like ours.
+            (None, hiding @ Some(_)) if self.mode() != Mode::Print => {
+                (hiding, "so only --settings tells this session from those in the background")
+            }
+            _ => return Ok(false),
+        };
+        let Some(reason) = self.why_no_settings() else { return Ok(true) };
+        let code = Code::NeedsSettings;
+        let why = format!("{need}, and we can't add it because {reason}");
+        let Some(setting) = setting else { return Err(Obstacle::new(code, why + ".")) };
+        Err(Obstacle::removable(code, setting, &why))
+    }
 }
 
 #[derive(Default)]
@@ -88,10 +113,7 @@ impl Plan {
         for mitigation in &setup.mitigations {
             plan.add_mitigation(setup, mitigation);
         }
-        plan.unmetered = match &setup.endpoint {
-            Ok(url) => plan.add_telemetry(setup, url).err().map(|first| explain(first, setup, url)),
-            Err(reason) => Some(reason.clone()),
-        };
+        plan.unmetered = plan.add_telemetry(setup).err().map(|first| explain(first, setup));
         let is_harmful = plan.unmetered.as_ref().is_some_and(|why| HARMFUL.contains(&why.code));
         if is_harmful && setup.mode() != Mode::Print {
             plan.cancel_service_variables(setup);
@@ -137,20 +159,27 @@ impl Plan {
         self.choices.push(Choice { name: name.into(), overridden_by });
     }
 
-    fn add_telemetry(&mut self, setup: &Setup, endpoint: &str) -> Result<(), Obstacle> {
+    fn add_telemetry(&mut self, setup: &Setup) -> Result<(), Obstacle> {
         let Setup { config, program, env_file, .. } = setup;
-        let (mode, yes, env_file) = (setup.mode(), program.word_for_yes(), env_file.as_deref());
-        let (mut variables, relay) = telemetry::arrange(config, mode, endpoint, yes, env_file)?;
+        let endpoint = setup.endpoint.clone().map_err(|note| Obstacle { note, setting: None })?;
+        let relay = telemetry::relay(config)?;
+        let mut variables = match &relay {
+            Some(collector) => telemetry::for_relay(config, collector, setup.mode()),
+            None => telemetry::for_us(config, program.word_for_yes(), env_file.as_deref())?,
+        };
+        if relay.is_none() && setup.mode() != Mode::Print {
+            telemetry::check_later_sessions(&config.with_environment(&variables))?;
+        }
         check_wrapper(program, relay.is_some())?;
+        variables.insert(LOGS_ENDPOINT.into(), endpoint);
         variables.insert(LAUNCH.into(), setup.launch_id.clone());
-        let helper = telemetry::idle_helper(config);
-        if needs_settings(setup, &variables, helper)? {
+        if setup.needs_settings(&variables)? {
             // Not in both: a service would mix ours with the settings of its later sessions.
             self.settings.extend(variables);
         } else {
             self.environment.extend(variables);
         }
-        (self.relay, self.silences_helper) = (relay, helper.is_some());
+        (self.relay, self.silences_helper) = (relay, telemetry::idle_helper(config).is_some());
         Ok(())
     }
 
@@ -174,7 +203,7 @@ impl Plan {
 }
 
 /// Clears one obstacle after another in thought, so that the note names all there is to change.
-fn explain(first: Obstacle, setup: &Setup, endpoint: &str) -> Note {
+fn explain(first: Obstacle, setup: &Setup) -> Note {
     let (mut setup, mut note) = (setup.clone(), first.note.clone());
     let (mut removals, mut next) = (BTreeMap::<String, Vec<String>>::new(), Some(first));
     while let Some(Obstacle { note: Note { code, text }, setting }) = next {
@@ -190,7 +219,7 @@ fn explain(first: Obstacle, setup: &Setup, endpoint: &str) -> Note {
             }
             setup.program.kind = Kind::Client;
         }
-        next = Plan::default().add_telemetry(&setup, endpoint).err();
+        next = Plan::default().add_telemetry(&setup).err();
     }
     let each = removals.iter().map(|(at, names)| format!("{} from {at}", names.join(" and ")));
     if !removals.is_empty() {
@@ -211,35 +240,4 @@ fn check_wrapper(Program { kind, name, .. }: &Program, has_relay: bool) -> Resul
          leaves telemetry alone, set {OVERRIDE} to its path."
     );
     Err(Obstacle::new(Code::Wrapper, text))
-}
-
-/// Whether the environment can't carry these variables. It is an obstacle if nothing can.
-fn needs_settings(
-    setup: &Setup,
-    variables: &Variables,
-    helper: Option<Setting>,
-) -> Result<bool, Obstacle> {
-    let with_ours = setup.config.with_environment(variables);
-    let rivals = variables
-        .iter()
-        .filter_map(|(name, ours)| with_ours.winner(name).filter(|setting| setting.value != ours));
-    let rival = rivals.max_by_key(|setting| setting.layer.origin).or(helper);
-    let (setting, need) = match (rival, with_ours.hides_session_ids()) {
-        (Some(rival), _) if rival.layer.origin == Origin::Managed => {
-            return Err(Obstacle::managed(rival.layer, rival.name));
-        }
-        (Some(_), _) => (rival, "which only --settings can override"),
-        _ if setup.mode() == Mode::Tmux => (None, "only --settings reaches a tmux session"),
-        // Through the environment, every session of a service could reach us, and look like ours.
-        (None, hiding @ Some(_)) if setup.mode() != Mode::Print => {
-            (hiding, "so only --settings tells this session from those in the background")
-        }
-        _ => return Ok(false),
-    };
-    let Some(reason) = setup.why_no_settings() else { return Ok(true) };
-    let why = format!("{need}, and we can't add it because {reason}");
-    Err(match setting {
-        Some(setting) => Obstacle::removable(Code::NeedsSettings, setting, &why),
-        None => Obstacle::new(Code::NeedsSettings, why + "."),
-    })
 }

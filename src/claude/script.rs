@@ -2,10 +2,10 @@
 //! whether it leads to the client or to us.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use super::undocumented::is_client;
+use super::undocumented::{is_client, read};
 use super::variables::{BETA_TRACING_ENDPOINT, CONFIG_DIR, ENABLE_TELEMETRY};
 use super::words;
 
@@ -71,7 +71,9 @@ impl Script {
         if is_client(&path) {
             self.runs_client = true;
         } else if !self.paths.contains(&path) && self.paths.len() < MAX_SCRIPTS {
-            let text = text_of(&path);
+            // A compiled program has no text.
+            let bytes = read(&path, MAX_BYTES).filter(|bytes| !bytes.contains(&0));
+            let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
             self.text += &text;
             self.paths.push(path.clone());
             if is_shell(&text, &path) {
@@ -157,13 +159,6 @@ impl Script {
         };
         Some(folder.join(rest)).filter(|path| path.exists())
     }
-}
-
-/// Nothing for a compiled program.
-fn text_of(path: &Path) -> String {
-    let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
-    let bytes = if is_small { fs::read(path).unwrap_or_default() } else { Vec::new() };
-    if bytes.contains(&0) { String::new() } else { String::from_utf8_lossy(&bytes).into_owned() }
 }
 
 fn is_shell(text: &str, path: &Path) -> bool {

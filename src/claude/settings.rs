@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, fs};
 
 use nix::unistd::{User, getuid};
 use serde_json::value::RawValue;
@@ -13,9 +13,10 @@ use serde_json::value::RawValue;
 use super::arguments::Arguments;
 use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
+use super::repository;
+use super::undocumented::{MAX_STATE_BYTES, read, search_state};
 pub use super::variables::config_dir;
 use super::variables::{config_dir_or, is_truthy};
-use super::{repository, undocumented};
 use crate::model::Version;
 use crate::process;
 
@@ -38,10 +39,10 @@ pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
     let is_restricted = env::var("CLAUDE_CODE_RESTRICTED").is_ok_and(|value| is_truthy(&value));
     let loads = |source: &str| !is_restricted && arguments.loads(source);
     let (state_file, user_file) = (state_file(), config_dir().join("settings.json"));
-    let (login, state_has_settings) = undocumented::search_state(&state_file);
+    let (login, state_has_settings) = search_state(&state_file);
     let mut files = Vec::new();
     if state_has_settings {
-        files.extend(file_layer(Origin::User, &state_file, undocumented::MAX_STATE_BYTES));
+        files.extend(file_layer(Origin::User, &state_file, MAX_STATE_BYTES));
     }
     if loads("user") {
         files.extend(file_layer(Origin::User, &user_file, MAX_BYTES));
@@ -59,11 +60,14 @@ pub fn load(client: &Client, arguments: &Arguments, here: &Path) -> Config {
     if trusted.talks_to_anthropic() {
         config.files.extend(managed_layer(&organisation_copy()));
     }
-    if config.depends_on_version() {
-        match client.version() {
-            Some(version) => config.projects_can_export = version < PROJECTS_CANNOT_EXPORT,
-            None => doubt_projects(&mut config),
-        }
+    if !config.depends_on_version() {
+        return config;
+    } else if let Some(version) = client.version() {
+        return Config { projects_can_export: version < PROJECTS_CANNOT_EXPORT, ..config };
+    }
+    let why = "which only some versions obey, and Claude Code did not tell its version";
+    for layer in config.files.iter_mut().filter(|layer| layer.origin == Origin::Project) {
+        layer.doubt = layer.telemetry_key().map(|key| format!("sets {key}, {why}"));
     }
     config
 }
@@ -84,14 +88,6 @@ fn shell() -> Variables {
         variables.remove(name);
     }
     variables
-}
-
-fn doubt_projects(config: &mut Config) {
-    for layer in config.files.iter_mut().filter(|layer| layer.origin == Origin::Project) {
-        layer.doubt = layer.telemetry_key().map(|key| {
-            format!("sets {key}, which only some versions obey, and Claude Code did not tell its version")
-        });
-    }
 }
 
 fn project_files(here: &Path, loads: impl Fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {
@@ -177,11 +173,10 @@ fn from_registry(hive: &str) -> Option<Layer> {
 
 /// An administrator's file that we can't read may say anything.
 pub fn managed_layer(path: &Path) -> Option<Layer> {
-    let mut bytes = match read(path, MAX_BYTES) {
-        Ok(bytes) if bytes.trim_ascii().is_empty() => return None,
-        Err(_) if !path.exists() => return None,
-        other => other.ok(),
-    };
+    let mut bytes = read(path, MAX_BYTES);
+    if bytes.as_ref().map_or_else(|| !path.exists(), |bytes| bytes.trim_ascii().is_empty()) {
+        return None;
+    }
     if path.extension().is_some_and(|extension| extension == "plist") {
         let list = bytes.and_then(|bytes| plist::from_bytes::<plist::Value>(&bytes).ok());
         bytes = list.and_then(|list| serde_json::to_vec(&list).ok());
@@ -192,15 +187,7 @@ pub fn managed_layer(path: &Path) -> Option<Layer> {
 
 /// Like the client, it skips a file that it can't read.
 fn file_layer(origin: Origin, path: &Path, limit: u64) -> Option<Layer> {
-    parse(origin, &path.to_string_lossy(), &read(path, limit).ok()?)
-}
-
-fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let metadata = path.metadata()?;
-    if !metadata.is_file() || metadata.len() > limit {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    fs::read(path)
+    parse(origin, &path.to_string_lossy(), &read(path, limit)?)
 }
 
 /// `None` for what the client skips too: anything but one strict JSON object.

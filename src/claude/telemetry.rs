@@ -24,32 +24,38 @@ const LOCKING_OPTIONS: [&str; 4] = ["ENDPOINT", "HEADERS", "CLIENT_CERTIFICATE",
 const LOCKING_KEYS: [&str; 4] =
     [HEADERS_HELPER, "policyHelper", "policyHelpers", "forceLoginGatewayUrl"];
 
-/// The variables to set, and the collector to relay to. `yes` is the value that turns telemetry
-/// on, and `env_file` a script that takes that value out of the Bash tool's shell.
-pub fn arrange(
-    config: &Config,
-    mode: Mode,
-    endpoint: &str,
-    yes: &str,
-    env_file: Option<&str>,
-) -> Result<(Variables, Option<Collector>), Obstacle> {
-    check_authority(config)?;
-    let relay = recipient(config)?;
-    check_validity(config)?;
-    let mut variables = Variables::from([(LOGS_ENDPOINT.into(), endpoint.into())]);
-    let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
-
-    if let Some(collector) = relay {
-        // Change only the address: if the client would have exported nothing, it still does.
-        if collector.grpc_headers.is_some() {
-            set(LOGS_PROTOCOL, "http/protobuf");
-        } else if mode != Mode::Print {
-            // Or a later session of the service, whose settings say `grpc`, would speak that to us.
-            config.logs_option("PROTOCOL").map(|protocol| set(LOGS_PROTOCOL, protocol.value));
-        }
-        return Ok((variables, Some(collector)));
+/// The collector to relay to. We stand aside where somebody else decides about the logs, or we
+/// can't tell who does.
+pub fn relay(config: &Config) -> Result<Option<Collector>, Obstacle> {
+    let mut managed = config.files.iter().filter(|layer| layer.origin == Origin::Managed);
+    if let Some((layer, key)) = managed.find_map(|layer| Some((layer, locking_key(layer)?))) {
+        return Err(Obstacle::managed(layer, key));
     }
+    if config.is_on(BETA_TRACING)
+        && let Some(endpoint) = config.get(BETA_TRACING_ENDPOINT)
+    {
+        return Err(Obstacle::removable(Code::BetaTracing, endpoint, "which takes the logs"));
+    }
+    let relay = recipient(config)?;
+    check_validity(config).map(|()| relay)
+}
 
+/// What we set beside our address. If the client would have exported nothing, it still does.
+pub fn for_relay(config: &Config, collector: &Collector, mode: Mode) -> Variables {
+    let protocol = match config.logs_option("PROTOCOL") {
+        _ if collector.grpc_headers.is_some() => "http/protobuf",
+        // Or a later session of the service, whose settings say `grpc`, would speak that to us.
+        Some(protocol) if mode != Mode::Print => protocol.value,
+        _ => return Variables::new(),
+    };
+    [(LOGS_PROTOCOL.into(), protocol.into())].into()
+}
+
+/// The same without a collector. `yes` is the value that turns telemetry on, and `script` takes
+/// that out of the Bash tool's shell.
+pub fn for_us(config: &Config, yes: &str, script: Option<&str>) -> Result<Variables, Obstacle> {
+    let mut variables = Variables::new();
+    let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
     let is_on = config.is_on(ENABLE_TELEMETRY);
     let exports_nothing = !is_on || fails_to_start(config);
     if exports_nothing {
@@ -80,41 +86,17 @@ pub fn arrange(
         set(ENABLE_TELEMETRY, yes);
         set(ENABLED_BY_US, yes);
         // The client takes one such script, and the user's own comes first.
-        let env_file = if config.get(ENV_FILE).is_none() { env_file } else { None };
+        let env_file = if config.get(ENV_FILE).is_none() { script } else { None };
         env_file.map(|path| set(ENV_FILE, path));
         check_nested_clients(config, env_file.is_some())?;
     }
-    if mode != Mode::Print {
-        check_later_sessions(&config.with_environment(&variables))?;
-    }
-    Ok((variables, None))
+    Ok(variables)
 }
 
 /// A much copied example names an exporter for metrics and nothing else, and then none works.
 fn fails_to_start(config: &Config) -> bool {
     let has = |option: &str| config.option("METRICS", option).is_some();
     config.exporters(METRICS_EXPORTER).contains(&"otlp") && !has("PROTOCOL") && !has("ENDPOINT")
-}
-
-/// Stands aside where somebody else decides about the logs, or we can't tell who does.
-fn check_authority(config: &Config) -> Result<(), Obstacle> {
-    for layer in &config.files {
-        check_doubt(layer)?;
-        if let (Origin::Managed, Some(key)) = (layer.origin, locking_key(layer)) {
-            return Err(Obstacle::managed(layer, key));
-        }
-    }
-    match config.get(BETA_TRACING_ENDPOINT) {
-        Some(endpoint) if config.is_on(BETA_TRACING) => {
-            Err(Obstacle::removable(Code::BetaTracing, endpoint, "which takes the logs"))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn check_doubt(layer: &Layer) -> Result<(), Obstacle> {
-    let Some(doubt) = &layer.doubt else { return Ok(()) };
-    Err(Obstacle::new(Code::UnclearSettings, format!("{} {doubt}.", layer.place)))
 }
 
 /// The client skips a whole file that breaks its schema, and only the client knows that schema.
@@ -176,7 +158,9 @@ fn locking_key(layer: &Layer) -> Option<&String> {
 
 /// Where the bare client sends its logs. The error says why we can't send them there in its place.
 pub fn recipient(config: &Config) -> Result<Option<Collector>, Obstacle> {
-    config.files.iter().try_for_each(check_doubt)?;
+    if let Some((file, doubt)) = config.files.iter().find_map(|f| Some((f, f.doubt.as_ref()?))) {
+        return Err(Obstacle::new(Code::UnclearSettings, format!("{} {doubt}.", file.place)));
+    }
     match tight_limits(config).next() {
         _ if !config.exports_logs() => Ok(None),
         Some((.., limit)) => {
@@ -211,7 +195,7 @@ fn check_nested_clients(config: &Config, has_env_file: bool) -> Result<(), Obsta
 }
 
 /// A background service that this launch starts hands our environment to later sessions.
-fn check_later_sessions(later: &Config) -> Result<(), Obstacle> {
+pub fn check_later_sessions(later: &Config) -> Result<(), Obstacle> {
     let is_redirected = later.get(LOGS_ENDPOINT).is_some_and(|s| s.layer.origin != Origin::Shell);
     check_dormant(later, (is_redirected && later.exports_logs()).then_some(LOGS_ENDPOINT))
 }

@@ -19,6 +19,12 @@ use crate::process;
 const WINDOW_BYTES: usize = 64 << 10;
 const OVERLAP_BYTES: usize = 4 << 10;
 
+/// `None` for anything but an ordinary file up to this size, since a pipe could block for ever.
+pub fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= limit)?;
+    fs::read(path).ok()
+}
+
 /// A file in the config folder. Null if it can't be read.
 fn read_json(name: &str) -> Value {
     let bytes = fs::read(config_dir().join(name)).unwrap_or_default();
@@ -45,7 +51,10 @@ pub fn is_client(path: &Path) -> bool {
         return true;
     }
     let size = path.metadata().map_or(0, |file| file.len());
-    let (LEAST_CLIENT_BYTES.., Ok(file)) = (size, File::open(path)) else { return false };
+    if size < LEAST_CLIENT_BYTES {
+        return false;
+    }
+    let Ok(file) = File::open(path) else { return false };
     let (mut missing, mut buffer) = (CLIENT_MARKS.to_vec(), vec![0; WINDOW_BYTES + OVERLAP_BYTES]);
     (WINDOW_BYTES..MARKED_BYTES).step_by(WINDOW_BYTES).any(|back| {
         let length = file.read_at(&mut buffer, size - back as u64).unwrap_or(0);
