@@ -31,12 +31,12 @@ pub fn relay(config: &Config) -> Result<Option<Collector>, Obstacle> {
     if let Some((layer, key)) = managed.find_map(|layer| Some((layer, locking_key(layer)?))) {
         return Err(Obstacle::managed(layer, key));
     }
+    let relay = recipient(config)?;
     if config.is_on(BETA_TRACING)
         && let Some(endpoint) = config.get(BETA_TRACING_ENDPOINT)
     {
         return Err(Obstacle::removable(Code::BetaTracing, endpoint, "which takes the logs"));
     }
-    let relay = recipient(config)?;
     check_validity(config).map(|()| relay)
 }
 

@@ -9,7 +9,7 @@ type Letters<'a> = Peekable<Chars<'a>>;
 /// Comments and here-documents are left out. A substitution stays in its word as it was written.
 pub fn commands(script: &str) -> Vec<Vec<String>> {
     let (mut commands, mut command, mut word) = (Vec::new(), Vec::new(), String::new());
-    let (mut letters, mut document_end) = (script.chars().peekable(), None);
+    let (mut letters, mut document_end) = (script.chars().peekable(), None::<String>);
     while let Some(letter) = letters.next() {
         match letter {
             '#' if word.is_empty() => while letters.next_if(|next| *next != '\n').is_some() {},
@@ -21,8 +21,9 @@ pub fn commands(script: &str) -> Vec<Vec<String>> {
                     document_end = document_end.or_else(|| end_of_document(&command));
                     commands.push(take(&mut command));
                 }
-                if let Some(end) = document_end.take_if(|_| letter == '\n') {
-                    skip_past_line(&mut letters, &end);
+                while letter == '\n' && document_end.is_some() && letters.peek().is_some() {
+                    let line: String = letters.by_ref().take_while(|next| *next != '\n').collect();
+                    document_end.take_if(|end| end == line.trim());
                 }
             }
             '\'' => word.extend(letters.by_ref().take_while(|next| *next != '\'')),
@@ -64,14 +65,5 @@ fn end_of_document(command: &[String]) -> Option<String> {
     match command[at].trim_start_matches(['<', '-']) {
         "" => command.get(at + 1).cloned(),
         end => Some(end.to_owned()),
-    }
-}
-
-fn skip_past_line(letters: &mut Letters, wanted: &str) {
-    while letters.peek().is_some() {
-        let line: String = letters.by_ref().take_while(|letter| *letter != '\n').collect();
-        if line.trim() == wanted {
-            return;
-        }
     }
 }

@@ -18,8 +18,8 @@ use crate::claude::variables::{LOGS_ENDPOINT, METRICS_EXPORTER};
 use crate::claude::{Arguments, Client, Kind, Plan, Setup, client};
 use crate::cli::{Call, DoctorOptions, Options, TextOrJson};
 use crate::history::{self, History};
+use crate::launch::Prepared;
 use crate::launch::port::Port;
-use crate::launch::{self, Prepared};
 use crate::model::{Choice, Code, Note, Version};
 use crate::otlp::{self, Counting, Server};
 use crate::render::text::{BAD, BOLD, GOOD, Screen, inert};
@@ -68,8 +68,8 @@ pub fn run(doctor: DoctorOptions, options: &Options, call: Call) -> Result<ExitC
     } else if is_too_old && plan.get(METRICS_EXPORTER).is_some() {
         let why = format!("before {TAKES_NONE}, Claude Code sends us nothing.");
         plan.unmetered = Some(Note::new(Code::NoEvents, why + " Run `claude update`."));
-    } else if plan.unmetered.is_none() {
-        plan.unmetered = receiver_error.as_ref().map(launch::no_receiver);
+    } else if receiver_error.is_some() {
+        plan.unmetered.get_or_insert(Code::NoReceiver.into());
     }
 
     let diagnosis = Diagnosis { setup, version, plan, receiver_error };

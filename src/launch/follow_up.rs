@@ -210,9 +210,8 @@ fn mitigation_notes(launch: &Prepared, own: &Own, has_handed_on: bool) -> Vec<No
     let is_ours = |service| own.starter.may_have_started(service, process::is_alive);
     let started_service = own.mode != Mode::Print && Service::running().is_some_and(is_ours);
     let stuck_to = |names: &str, place: &str, remedy: &str| {
-        let text =
-            format!("Mitigation {names} stuck to {place}, and applies to its later sessions.");
-        Note::new(Code::MitigationStuck, format!("{text} To clear it{remedy}"))
+        let rest = format!("and applies to its later sessions. To clear it{remedy}");
+        Note::new(Code::MitigationStuck, format!("Mitigation {names} stuck to {place}, {rest}"))
     };
     let (mut notes, mut stuck) = (Vec::new(), Vec::new());
     for mitigation @ &&Mitigation { name, variable, sticks, .. } in &launch.setup.mitigations {

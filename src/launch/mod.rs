@@ -22,7 +22,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use follow_up::Outcome;
-pub use prepare::{Metering, Prepared, no_receiver};
+pub use prepare::{Metering, Prepared};
 
 use crate::claude::client::{self, CannotRun, Client, Handling};
 use crate::claude::mitigations::Mitigation;

@@ -30,8 +30,9 @@ pub fn learn(client: &Client, setup: &Setup) -> Option<Layer> {
     if !may_matter(setup) || copy.metadata().is_ok_and(|file| is_current(file.len())) {
         return None;
     }
-    if !Mark::PolicyUnknown.is_recent() {
-        if Mark::NothingFetched.is_recent() {
+    let is_recent = |mark: Mark| mark.time().is_some_and(|t| t.elapsed().is_ok_and(|a| a < PAUSE));
+    if !is_recent(Mark::PolicyUnknown) {
+        if is_recent(Mark::NothingFetched) {
             return None;
         }
         let can_fetch = config.login != Login::NotSetUp || config.first_of(&CREDENTIALS).is_some();
@@ -87,10 +88,6 @@ pub enum Mark {
 impl Mark {
     fn time(self) -> Option<SystemTime> {
         self.path().and_then(|path| path.metadata()?.modified()).ok()
-    }
-
-    fn is_recent(self) -> bool {
-        self.time().is_some_and(|time| time.elapsed().is_ok_and(|age| age < PAUSE))
     }
 
     pub fn set(self) {

@@ -194,7 +194,7 @@ impl Port {
         match senders {
             Senders::Client => Some(false),
             Senders::PerhapsService if Self::held().iter().any(has_proof) => Some(false),
-            _ => service.map(|_| service == running),
+            _ => service.is_some().then_some(service == running),
         }
     }
 

@@ -1,7 +1,6 @@
 //! All that a launch needs before the client starts: the plan, the port and the files.
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
@@ -16,12 +15,11 @@ use super::rows::{self, Own};
 use super::sessions::Sessions;
 use super::{files, log, organisation};
 use crate::analysis::Ledger;
+use crate::claude::client::{self, Client};
 use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::variables::ENV_FILE;
-use crate::claude::{
-    Arguments, Client, Kind, Mode, Plan, Program, Service, Setup, client, settings,
-};
+use crate::claude::{Arguments, Kind, Mode, Plan, Program, Service, Setup, settings};
 use crate::model::{Code, Launch, LaunchKind, Note};
 use crate::otlp::Server;
 
@@ -63,10 +61,9 @@ impl Prepared {
             Metering::Demo => Config::new([].into(), Vec::new()),
             _ => settings::load(client, &arguments, &env::current_dir().unwrap_or_default()),
         };
-        let server = match metering {
-            Metering::Off => Err(Code::Off.into()),
-            Metering::On | Metering::Demo => Server::bind().map_err(no_receiver),
-        };
+        let failed = |e| Note::new(Code::NoReceiver, format!("the receiver could not start: {e}."));
+        let is_off = metering == Metering::Off;
+        let server = if is_off { Err(Code::Off.into()) } else { Server::bind().map_err(failed) };
         let ports = if service.is_some() { Port::held() } else { Vec::new() };
         let in_service = ports.iter().find(|port| port.meters(service));
         let mut setup = Setup {
@@ -96,12 +93,6 @@ impl Prepared {
         Self { setup, plan, started_ms, address_file: None, server, port, env_file_lock: None }
     }
 
-    fn write_env_file(&mut self) -> io::Result<()> {
-        let path = self.server.as_ref().and(self.plan.get(ENV_FILE));
-        self.env_file_lock = path.map(files::write_env_file).transpose()?;
-        Ok(())
-    }
-
     /// Returns the arguments that hand them to the client.
     fn write_settings(&mut self) -> io::Result<Vec<OsString>> {
         let Self { plan, setup, .. } = &*self;
@@ -123,10 +114,15 @@ impl Prepared {
     /// Writes the files that the plan names, and plans again without any that can't be written.
     pub(super) fn command(&mut self, client: &Client) -> Command {
         let added = loop {
-            match self.write_env_file().map(|()| self.write_settings()) {
-                Ok(Ok(added)) => break added,
-                Ok(Err(error)) => self.setup.settings_error = Some(error.kind()),
-                Err(_) => self.setup.env_file = None,
+            let env_file = self.server.as_ref().and(self.plan.get(ENV_FILE));
+            self.env_file_lock = env_file.and_then(|path| files::write_env_file(path).ok());
+            if env_file.is_some() && self.env_file_lock.is_none() {
+                self.setup.env_file = None;
+            } else {
+                match self.write_settings() {
+                    Ok(added) => break added,
+                    Err(error) => self.setup.settings_error = Some(error.kind()),
+                }
             }
             self.plan = Plan::new(&self.setup);
         };
@@ -183,8 +179,4 @@ fn port_to_share(setup: &Setup, plan: &Plan) -> Option<Port> {
             && port.is_of_our_config()
             && port.relay == port::fingerprint(plan.relay.as_ref())
     })
-}
-
-pub fn no_receiver(error: impl Display) -> Note {
-    Note::new(Code::NoReceiver, format!("the receiver could not start: {error}."))
 }

@@ -77,8 +77,8 @@ impl Own {
 
     /// `None` for a mere look at the service's sessions, which is no launch to remember.
     pub fn for_history(&self, progress: Progress) -> Option<Launch> {
-        Some(self.standing(progress))
-            .filter(|row| self.mode != Mode::Service || !row.is_uneventful())
+        let row = self.standing(progress);
+        if self.mode == Mode::Service && row.is_uneventful() { None } else { Some(row) }
     }
 }
 

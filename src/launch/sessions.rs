@@ -62,13 +62,12 @@ impl Sessions {
 
     /// Returns when the journal has the events.
     pub fn count(&mut self, delivery: Delivery<Batch>, listing: &[Listed]) {
-        let batches = delivery.unwrap_or_else(|cause| {
+        if let Err(cause) = delivery {
             log::write(format_args!("refused an export: {cause}"));
             self.open_ledgers().for_each(|ledger| ledger.record_refusal(cause.to_owned()));
-            Vec::new()
-        });
+        }
         let (now_ms, mut news) = (Timestamp::now().as_millisecond(), BTreeMap::new());
-        for Batch { version, events, unreadable } in batches {
+        for Batch { version, events, unreadable } in delivery.unwrap_or_default() {
             log::write(format_args!("export: {} events, {unreadable} unreadable", events.len()));
             for event in events {
                 if self.seen.insert(event.fingerprint) {
@@ -157,13 +156,16 @@ impl Sessions {
             if goes_on {
                 self.accounts.push(account.split_off_unsent());
             }
-            let (to, lost @ 1..) = (&account.collector, account.missing.len()) else { continue };
+            if account.missing.is_empty() {
+                continue;
+            }
+            let (to, lost) = (&account.collector, account.missing.len());
             let all = counted(account.exports, "export");
             let cause = account.last_failure.as_deref().unwrap_or("it did not answer in time");
             let text = format!("Your collector at {to} did not take {lost} of {all}: {cause}.");
-            let own = self.own.iter_mut().filter(|_| self.collector.as_ref() == Some(to));
+            let own = if self.collector.as_ref() == Some(to) { self.own.as_mut() } else { None };
             let workers = self.workers.values_mut().filter(|w| w.collector.as_ref() == Some(to));
-            for ledger in own.map(|own| &mut own.ledger).chain(workers.map(|w| &mut w.ledger)) {
+            for ledger in workers.map(|w| &mut w.ledger).chain(own.map(|own| &mut own.ledger)) {
                 ledger.launch.add_note(Note::new(Code::Collector, &text));
             }
         }
@@ -204,7 +206,7 @@ pub struct Journal {
 impl Journal {
     /// Writes what is news, and gives the work back.
     fn add(&mut self, row: Option<Launch>, work: Work) -> Work {
-        let (Some(launch), true) = (row, self.is_on) else { return work };
+        let Some(launch) = (if self.is_on { row } else { None }) else { return work };
         let before = self.rows.insert(launch.id.clone(), launch.clone());
         let is_news = !work.is_empty() || before.as_ref() != Some(&launch);
         let (entry, start) = (Entry { launch, work }, || Ok(Recorder::start(&history::path()?)?));

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use prost::{DecodeError, Message};
 
-use super::record::{Attributes, Builder, Content, Document, Value};
+use super::{Attributes, Builder, Content, Document, Value};
 
 pub fn decode<B: Builder>(body: Bytes) -> Result<Vec<B::Batch>, DecodeError> {
     let resources = Export::decode(body)?.resource_logs;
@@ -39,9 +39,7 @@ fn batch<B: Builder>(ResourceLogs { resource, scope_logs }: ResourceLogs) -> Opt
 
 fn add_record<B: Builder>(builder: &mut B, record: Bytes) {
     let Ok(record) = Record::decode(record) else {
-        let mut nothing = Attributes::default();
-        nothing.is_damaged = true;
-        return builder.add(&nothing, "", 0);
+        return builder.add(&Attributes { is_damaged: true, ..Attributes::default() }, "", 0);
     };
     let own_name = record.event_name.or_else(|| record.body?.string_value).unwrap_or_default();
     let own_name = String::from_utf8_lossy(&own_name);

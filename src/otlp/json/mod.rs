@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use serde::de::IgnoredAny;
 
-use super::record::{Attributes, Builder, Content, Document, Value};
+use super::{Attributes, Builder, Content, Document, Value};
 
 const MAX_DEPTH: usize = 200;
 
