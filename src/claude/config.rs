@@ -110,13 +110,8 @@ pub struct Config {
 
 impl Config {
     pub fn new(shell: Variables, files: Vec<Layer>) -> Self {
-        Self {
-            folder: PathBuf::new(),
-            login: Login::None,
-            shell: Layer::new(Origin::Shell, "the environment", shell),
-            files,
-            projects_can_export: false,
-        }
+        let (folder, shell) = (PathBuf::new(), Layer::new(Origin::Shell, "the environment", shell));
+        Self { folder, login: Login::None, shell, files, projects_can_export: false }
     }
 
     /// The configuration of a client that we start with `variables` in its environment.

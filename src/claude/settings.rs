@@ -83,11 +83,9 @@ pub fn doctor_report(client: &Client, arguments: &Arguments, config: &Config) ->
 
 fn shell() -> Variables {
     let text = |os: &OsStr| os.to_string_lossy().into_owned();
-    let mut variables: Variables = env::vars_os().map(|(k, v)| (text(&k), text(&v))).collect();
-    for name in client::from_outer_launch() {
-        variables.remove(name);
-    }
-    variables
+    let not_the_users = client::from_outer_launch();
+    let all = env::vars_os().map(|(name, value)| (text(&name), text(&value)));
+    all.filter(|(name, _)| !not_the_users.contains(&name.as_str())).collect()
 }
 
 fn project_files(here: &Path, loads: impl Fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {

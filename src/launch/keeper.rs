@@ -20,7 +20,7 @@ use super::port::{self, Port};
 use super::rows::Own;
 use super::sessions::Sessions;
 use crate::claude::variables::{CONFIG_DIR, INTERNAL, is_telemetry};
-use crate::claude::{Client, Mode, Service, service};
+use crate::claude::{Client, Mode, Service, service::has_live_session};
 use crate::history::History;
 use crate::model::{Code, Note, Progress, Work};
 use crate::otlp::Collector;
@@ -112,8 +112,7 @@ pub fn run(client: PathBuf) -> Result<()> {
         thread::sleep(CHECK_INTERVAL);
         let has_own_work = meter.sessions().own.as_ref().is_some_and(Own::is_alive);
         let by_files = meter.sessions().is_needed();
-        is_needed =
-            has_own_work || by_files.unwrap_or_else(|| service::has_live_session(&meter.client));
+        is_needed = has_own_work || by_files.unwrap_or_else(|| has_live_session(&meter.client));
         if !is_needed {
             meter.sessions().port.iter().for_each(Port::release);
             meter.stop();
@@ -165,13 +164,12 @@ fn await_launcher(meter: &Arc<Meter>, mut link: Link) -> Option<()> {
 fn end_own_work(sessions: &mut Sessions) {
     let has_file = sessions.port.as_ref().is_some_and(|port| port.access.is_in_settings);
     let has_moved = sessions.workers.values().any(|w| w.for_history(Progress::Ended).is_some());
-    if let Some(Own { ledger, .. }) = &mut sessions.own {
-        ledger.launch.remove_notes(|note| note.code == Code::Background);
-        // Only this launch's client has the port's settings file, so any session with it is its.
-        if has_file && has_moved {
-            let text = "Work went on in background sessions. `claude-metered meter list` has them.";
-            ledger.launch.add_note(Note::new(Code::Background, text));
-        }
+    let Some(Own { ledger, .. }) = &mut sessions.own else { return };
+    ledger.launch.remove_notes(|note| note.code == Code::Background);
+    // Only this launch's client has the port's settings file, so any session with it is its.
+    if has_file && has_moved {
+        let text = "Work went on in background sessions. `claude-metered meter list` has them.";
+        ledger.launch.add_note(Note::new(Code::Background, text));
     }
     sessions.save_own(Progress::Ended);
     sessions.own = None;

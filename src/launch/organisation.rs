@@ -4,8 +4,8 @@
 //! administrator's collector. So without the copy, we ask the client first.
 
 use std::io;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::files;
 use crate::claude::config::{Layer, Origin};
@@ -24,13 +24,14 @@ const PAUSE: Duration = Duration::from_secs(60 * 60);
 /// The settings that `setup` lacks, or a doubt in their place.
 pub fn learn(client: &Client, setup: &Setup) -> Option<Layer> {
     let (Setup { config, arguments, .. }, copy) = (setup, organisation_copy());
-    let saved = || copy.metadata().and_then(|file| file.modified()).ok();
+    let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let (saved, marked) = (|| written(&copy), |mark: Mark| written(&mark.path().ok()?));
     // A silent launch is the only sign of settings that are newer than an empty copy.
-    let is_current = |size| size > "{}".len() as u64 || saved() >= Mark::NoEvents.time();
+    let is_current = |size| size > "{}".len() as u64 || saved() >= marked(Mark::NoEvents);
     if !may_matter(setup) || copy.metadata().is_ok_and(|file| is_current(file.len())) {
         return None;
     }
-    let is_recent = |mark: Mark| mark.time().is_some_and(|t| t.elapsed().is_ok_and(|a| a < PAUSE));
+    let is_recent = |mark| marked(mark).is_some_and(|t| t.elapsed().is_ok_and(|age| age < PAUSE));
     if !is_recent(Mark::PolicyUnknown) {
         if is_recent(Mark::NothingFetched) {
             return None;
@@ -86,10 +87,6 @@ pub enum Mark {
 }
 
 impl Mark {
-    fn time(self) -> Option<SystemTime> {
-        self.path().and_then(|path| path.metadata()?.modified()).ok()
-    }
-
     pub fn set(self) {
         let _ = self.path().and_then(|path| files::replace(&path, ""));
     }
