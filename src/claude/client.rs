@@ -151,8 +151,8 @@ pub fn names_the_client(path: &Path) -> bool {
 /// Whether the client calls us to start one of its own processes, which we must leave as it is.
 pub fn is_process_wrapper(first_argument: Option<&str>) -> bool {
     let is_ours = |word: &str| {
-        let path = Path::new(word);
-        path.is_absolute() && (is_a_launcher(path) || Script::read(path).runs_us)
+        let leads_to_us = |path: PathBuf| is_a_launcher(&path) || Script::read(&path).runs_us;
+        word.starts_with('/') && fs::canonicalize(word).is_ok_and(leads_to_us)
     };
     let wrapper = env::var("CLAUDE_CODE_PROCESS_WRAPPER").unwrap_or_default();
     matches!(first_argument, Some("--bg-pty-host" | "--bg-spare"))

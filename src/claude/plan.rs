@@ -78,7 +78,7 @@ impl Setup {
             }
             (Some(_), _) => (rival, "which only --settings can override"),
             _ if self.mode() == Mode::Tmux => (None, "only --settings reaches a tmux session"),
-            // Through the environment, every session of a service could reach us, and look like ours.
+            // In the environment, our address would reach a service's sessions, which look alike.
             (None, hiding @ Some(_)) if self.mode() != Mode::Print => {
                 (hiding, "so only --settings tells this session from those in the background")
             }

@@ -55,11 +55,11 @@ pub struct Script {
     /// The first thing that may change where telemetry goes, in words such as "sets HOME".
     pub sign: Option<String>,
     pub text: String,
-    /// The files that were read, with their links resolved. The client is not among them.
-    pub paths: Vec<PathBuf>,
+    paths: Vec<PathBuf>,
 }
 
 impl Script {
+    /// `path` has no link in it.
     pub fn read(path: &Path) -> Self {
         let mut script = Self::default();
         script.follow(path);
@@ -67,19 +67,18 @@ impl Script {
     }
 
     fn follow(&mut self, path: &Path) {
-        let Ok(path) = path.canonicalize() else { return };
-        if is_client(&path) {
+        if is_client(path) {
             self.runs_client = true;
-        } else if !self.paths.contains(&path) && self.paths.len() < MAX_SCRIPTS {
+        } else if !self.paths.iter().any(|old| old == path) && self.paths.len() < MAX_SCRIPTS {
             // A compiled program has no text.
-            let bytes = read(&path, MAX_BYTES).filter(|bytes| !bytes.contains(&0));
+            let bytes = read(path, MAX_BYTES).filter(|bytes| !bytes.contains(&0));
             let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
             self.text += &text;
-            self.paths.push(path.clone());
-            if is_shell(&text, &path) {
-                self.read_shell(&text, &path)
+            self.paths.push(path.to_owned());
+            if is_shell(&text, path) {
+                self.read_shell(&text, path)
             } else {
-                self.read_statements(&text, &path)
+                self.read_statements(&text, path)
             }
         }
     }
@@ -147,9 +146,8 @@ impl Script {
     /// The file that a word of the script at `script` stands for, if that is plain.
     fn find(&self, word: &str, script: &Path) -> Option<PathBuf> {
         let Some((start, rest)) = word.rsplit_once(")/").or(word.split_once('/')) else {
-            let is_new =
-                |path: &PathBuf| path.canonicalize().is_ok_and(|p| !self.paths.contains(&p));
-            return which::which_all(word).ok()?.find(is_new);
+            let mut on_path = which::which_all(word).ok()?.flat_map(|path| path.canonicalize());
+            return on_path.find(|path| !self.paths.contains(path));
         };
         let folder = match start {
             "" => "/".into(),
@@ -157,7 +155,7 @@ impl Script {
             "$(dirname \"$0\"" | "$(dirname $0" => script.parent()?.to_owned(),
             _ => return None,
         };
-        Some(folder.join(rest)).filter(|path| path.exists())
+        folder.join(rest).canonicalize().ok()
     }
 }
 
@@ -196,7 +194,7 @@ fn has_client_after_dashes(words: &[&str]) -> bool {
     words.windows(2).any(|pair| pair[0] == "--" && names_client(pair[1]))
 }
 
-/// Whether the word is the client's command or package, as in `npx claude` or `nixpkgs#claude-code`.
+/// Whether the word is the client's command or package, such as `nixpkgs#claude-code`.
 fn names_client(word: &str) -> bool {
     let name = word.rsplit(['/', '#']).next().and_then(|name| name.split('@').next());
     is_among(CLIENT_NAMES, name.unwrap_or(word).trim_end_matches(')'))

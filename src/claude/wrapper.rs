@@ -42,12 +42,13 @@ pub struct Program {
 
 impl Program {
     pub fn of(client: &Client) -> Self {
-        let script = Script::read(&client.path);
-        let path = script.paths.first().cloned().unwrap_or_default();
+        let path = client.path.canonicalize().unwrap_or_default();
+        let is_mise = path.ends_with("mise");
+        let script = if is_mise { Script::default() } else { Script::read(&path) };
         let is_marked = SHIM_MARKS.iter().any(|mark| script.text.contains(mark));
         let mut kind = match script.sign {
-            _ if script.runs_client && script.paths.is_empty() => Kind::Client,
-            _ if path.ends_with("mise") => mise_kind(&path),
+            _ if script.runs_client && script.text.is_empty() => Kind::Client,
+            _ if is_mise => mise_kind(&path),
             _ if script.runs_us => Kind::CallsUs,
             Some(sign) => Kind::Unsafe(sign),
             None if is_marked || SHIMS.iter().any(|shim| path.ends_with(shim)) => Kind::Shim,

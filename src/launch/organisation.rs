@@ -61,8 +61,8 @@ pub fn may_matter(setup: &Setup) -> bool {
     if config.exports_logs() || config.files.iter().any(|file| file.doubt.is_some()) {
         return false;
     }
-    let (has_key, is_print) =
-        (config.first_of(&CREDENTIALS).is_some(), setup.mode() == Mode::Print);
+    let has_key = config.first_of(&CREDENTIALS).is_some();
+    let is_print = setup.mode() == Mode::Print;
     let has_organisation = match config.login {
         Login::Organisation => true,
         // An interactive session uses a key only if the user has agreed, and then has the copy.
