@@ -155,16 +155,20 @@ fn the_service_starts_with_us_as_its_process_wrapper() {
 #[test]
 fn tmux_sees_claude_in_the_pane_after_the_shell_set_up() {
     sealed(|| {
-        let rig = Rig::new(NEW);
-        rig.write(".bashrc", "eval \"$(claude-metered meter init bash)\"");
-        let tmux = |words: &[&str]| rig.command("tmux").args(words).run().stdout;
-        tmux(&["new-session", "-d", "bash"]);
-        tmux(&["send-keys", "claude", "Enter"]);
-        eventually("the prompt", || {
-            tmux(&["capture-pane", "-p"]).contains("for shortcuts").then_some(())
-        });
-        assert_eq!(tmux(&["display", "-p", "#{pane_current_command}"]), "claude\n");
-        let launches = || rig.meter("report --format json").json["launches"]["total"].as_u64();
-        eventually("its row", || (launches() == Some(1)).then_some(()));
+        ["bash", "zsh"].into_iter().for_each(launch_in_tmux);
     });
+}
+
+fn launch_in_tmux(shell: &str) {
+    let rig = Rig::new(NEW);
+    rig.write(&format!(".{shell}rc"), format!("eval \"$(claude-metered meter init {shell})\""));
+    let tmux = |words: &[&str]| rig.command("tmux").args(words).run().stdout;
+    tmux(&["new-session", "-d", shell]);
+    tmux(&["send-keys", "claude", "Enter"]);
+    eventually("the prompt", || {
+        tmux(&["capture-pane", "-p"]).contains("for shortcuts").then_some(())
+    });
+    assert_eq!(tmux(&["display", "-p", "#{pane_current_command}"]), "claude\n");
+    let launches = || rig.meter("report --format json").json["launches"]["total"].as_u64();
+    eventually("its row", || (launches() == Some(1)).then_some(()));
 }
