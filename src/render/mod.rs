@@ -3,7 +3,6 @@
 
 pub mod advice;
 mod bill;
-pub mod doctor;
 pub mod json;
 pub mod last;
 pub mod list;
