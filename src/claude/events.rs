@@ -15,71 +15,49 @@ const MAX_TOKENS: f64 = 1e12;
 const MAX_DOLLARS: f64 = 1e6;
 const MAX_NAME_BYTES: usize = 256;
 
-/// The attributes that we read. No other is ever copied out of an export.
-#[derive(Clone, Copy)]
-enum Field {
-    Name,
-    Timestamp,
-    Sequence,
-    Session,
-    RequestId,
-    Source,
-    Model,
-    Agent,
-    Cost,
-    CostMicros,
-    InputTokens,
-    OutputTokens,
-    CacheReadTokens,
-    CacheCreationTokens,
-    Duration,
-    Command,
-    ShortTokens,
-    HourTokens,
-    Effort,
-    Speed,
-    CacheOutcome,
-    MissCause,
-    Prompt,
-    Success,
-    Status,
-    Verdict,
-    Version,
+/// Defines `Field` from a table of the attributes that we read. No other is copied out of an export.
+macro_rules! fields {
+    ($($field:ident => $name:literal;)*) => {
+        #[derive(Clone, Copy)]
+        enum Field { $($field,)* }
+
+        fn field_named(name: &[u8]) -> Option<Field> {
+            match name {
+                $($name => Some(Field::$field),)*
+                _ => None,
+            }
+        }
+    };
 }
 
-impl Field {
-    fn named(name: &[u8]) -> Option<Self> {
-        Some(match name {
-            b"event.name" => Self::Name,
-            b"event.timestamp" => Self::Timestamp,
-            b"event.sequence" => Self::Sequence,
-            b"session.id" => Self::Session,
-            b"request_id" => Self::RequestId,
-            b"query_source" => Self::Source,
-            b"model" => Self::Model,
-            b"agent_id" => Self::Agent,
-            b"cost_usd" => Self::Cost,
-            b"cost_usd_micros" => Self::CostMicros,
-            b"input_tokens" => Self::InputTokens,
-            b"output_tokens" => Self::OutputTokens,
-            b"cache_read_tokens" => Self::CacheReadTokens,
-            b"cache_creation_tokens" => Self::CacheCreationTokens,
-            b"duration_ms" => Self::Duration,
-            b"command_name" => Self::Command,
-            b"cache_creation_5m_tokens" => Self::ShortTokens,
-            b"cache_creation_1h_tokens" => Self::HourTokens,
-            b"effort" => Self::Effort,
-            b"speed" => Self::Speed,
-            b"cache_outcome" => Self::CacheOutcome,
-            b"cache_miss_cause" => Self::MissCause,
-            b"prompt.id" => Self::Prompt,
-            b"success" => Self::Success,
-            b"request_status" => Self::Status,
-            b"classifier_verdict" => Self::Verdict,
-            b"service.version" => Self::Version,
-            _ => return None,
-        })
-    }
+fields! {
+    Name => b"event.name";
+    Timestamp => b"event.timestamp";
+    Sequence => b"event.sequence";
+    Session => b"session.id";
+    RequestId => b"request_id";
+    Source => b"query_source";
+    Model => b"model";
+    Agent => b"agent_id";
+    Cost => b"cost_usd";
+    CostMicros => b"cost_usd_micros";
+    InputTokens => b"input_tokens";
+    OutputTokens => b"output_tokens";
+    CacheReadTokens => b"cache_read_tokens";
+    CacheCreationTokens => b"cache_creation_tokens";
+    Duration => b"duration_ms";
+    Command => b"command_name";
+    ShortTokens => b"cache_creation_5m_tokens";
+    HourTokens => b"cache_creation_1h_tokens";
+    Effort => b"effort";
+    Speed => b"speed";
+    CacheOutcome => b"cache_outcome";
+    MissCause => b"cache_miss_cause";
+    Prompt => b"prompt.id";
+    Success => b"success";
+    Status => b"request_status";
+    Verdict => b"classifier_verdict";
+    Version => b"service.version";
 }
 
 /// Attributes, by the keys above.
@@ -173,7 +151,7 @@ impl Builder for BatchBuilder {
     const LOOKALIKE_KEY: &[u8] = b"sessionId";
 
     fn slot(name: &[u8]) -> Option<usize> {
-        Field::named(name).map(|key| key as usize)
+        field_named(name).map(|key| key as usize)
     }
 
     fn add(&mut self, attributes: &Attributes, own_name: &str, time_nanos: u64) {
