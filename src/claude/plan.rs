@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::arguments::{Arguments, Mode};
-use super::config::{Config, Obstacle, Origin, Setting, Variables};
+use super::config::{Config, Obstacle, Origin, Variables};
 use super::mitigations::Mitigation;
 use super::telemetry;
 use super::undocumented::Service;
@@ -17,8 +17,9 @@ use super::wrapper::{Kind, Program};
 use crate::model::{Choice, Code, Note};
 use crate::otlp::Collector;
 
-/// The variables that decide whether and where a client exports its logs.
-const DIRECTING: [&str; 4] = [ENABLE_TELEMETRY, LOGS_EXPORTER, LOGS_ENDPOINT, LOGS_PROTOCOL];
+/// With these reasons, our variables would do harm wherever they came from.
+const HARMFUL: [Code; 4] =
+    [Code::DormantExporter, Code::ManagedSettings, Code::CannotRelay, Code::UnclearSettings];
 
 /// All that a plan depends on.
 #[derive(Clone)]
@@ -38,7 +39,7 @@ pub struct Setup {
     pub env_file: Option<String>,
     /// The background service that runs already.
     pub service: Option<Service>,
-    /// Those of `DIRECTING` that it has from an earlier launch of ours.
+    /// The variables that direct logs, and that it has from an earlier launch of ours.
     pub in_service: Vec<String>,
 }
 
@@ -65,6 +66,31 @@ impl Setup {
             None => Some(format!("its file could not be written: {}", self.settings_error?)),
         }
     }
+
+    /// Whether the environment can't carry these variables. It is an obstacle if nothing can.
+    fn needs_settings(&self, ours: &Variables) -> Result<bool, Obstacle> {
+        let with_ours = self.config.with_environment(ours);
+        let winners = ours.keys().filter_map(|name| with_ours.winner(name));
+        let rivals = winners.filter(|setting| setting.value != ours[setting.name]);
+        let rival = rivals.max_by_key(|s| s.layer.origin).or(telemetry::idle_helper(&self.config));
+        let (setting, need) = match (rival, with_ours.hides_session_ids()) {
+            (Some(rival), _) if rival.layer.origin == Origin::Managed => {
+                return Err(Obstacle::managed(rival.layer, rival.name));
+            }
+            (Some(_), _) => (rival, "which only --settings can override"),
+            _ if self.mode() == Mode::Tmux => (None, "only --settings reaches a tmux session"),
+            // In the environment, our address would reach a service's sessions, which look alike.
+            (None, hiding @ Some(_)) if self.mode() != Mode::Print => {
+                (hiding, "so only --settings tells this session from those in the background")
+            }
+            _ => return Ok(false),
+        };
+        let Some(reason) = self.why_no_settings() else { return Ok(true) };
+        let code = Code::NeedsSettings;
+        let why = format!("{need}, and we can't add it because {reason}");
+        let Some(setting) = setting else { return Err(Obstacle::new(code, why + ".")) };
+        Err(Obstacle::removable(code, setting, &why))
+    }
 }
 
 #[derive(Default)]
@@ -80,21 +106,17 @@ pub struct Plan {
     /// Whether the service would give our variables to a session that must not have them.
     pub is_stuck_in_service: bool,
     pub choices: Vec<Choice>,
-    pub model_pin: Option<String>,
 }
 
 impl Plan {
     pub fn new(setup: &Setup) -> Self {
-        let model_pin = setup.config.model_pin().map(|pin| pin.name.to_owned());
-        let mut plan = Self { model_pin, ..Self::default() };
+        let mut plan = Self::default();
         for mitigation in &setup.mitigations {
             plan.add_mitigation(setup, mitigation);
         }
-        plan.unmetered = match &setup.endpoint {
-            Ok(url) => plan.add_telemetry(setup, url).err().map(|first| explain(first, setup, url)),
-            Err(reason) => Some(reason.clone()),
-        };
-        if plan.unmetered.as_ref().is_some_and(comes_from_settings) && setup.mode() != Mode::Print {
+        plan.unmetered = plan.add_telemetry(setup).err().map(|first| explain(first, setup));
+        let is_harmful = plan.unmetered.as_ref().is_some_and(|why| HARMFUL.contains(&why.code));
+        if is_harmful && setup.mode() != Mode::Print {
             plan.cancel_service_variables(setup);
         }
         plan
@@ -107,12 +129,6 @@ impl Plan {
 
     pub fn has_endpoint_in_settings(&self) -> bool {
         self.unmetered.is_none() && self.settings.contains_key(LOGS_ENDPOINT)
-    }
-
-    /// What a service that this launch starts would have from us, of `DIRECTING`.
-    pub fn for_service(&self) -> Vec<String> {
-        let names = DIRECTING.into_iter().filter(|name| self.environment.contains_key(*name));
-        names.map(Into::into).collect()
     }
 
     pub fn settings_json(&self) -> serde_json::Value {
@@ -144,24 +160,31 @@ impl Plan {
         self.choices.push(Choice { name: name.into(), overridden_by });
     }
 
-    fn add_telemetry(&mut self, setup: &Setup, endpoint: &str) -> Result<(), Obstacle> {
+    fn add_telemetry(&mut self, setup: &Setup) -> Result<(), Obstacle> {
         let Setup { config, program, env_file, .. } = setup;
-        let (mode, yes, env_file) = (setup.mode(), program.word_for_yes(), env_file.as_deref());
-        let (mut variables, relay) = telemetry::arrange(config, mode, endpoint, yes, env_file)?;
+        let endpoint = setup.endpoint.clone().map_err(|note| Obstacle { note, setting: None })?;
+        let relay = telemetry::relay(config)?;
+        let mut variables = match &relay {
+            Some(collector) => telemetry::for_relay(config, collector, setup.mode()),
+            None => telemetry::for_us(config, program.word_for_yes(), env_file.as_deref())?,
+        };
+        if relay.is_none() && setup.mode() != Mode::Print {
+            telemetry::check_later_sessions(&config.with_environment(&variables))?;
+        }
         check_wrapper(program, relay.is_some())?;
         // A relay leaves the client's pace alone, but an alert can't wait for its five seconds.
         if setup.has_alert && relay.is_some() && config.get(EXPORT_INTERVAL).is_none() {
             variables.insert(EXPORT_INTERVAL.into(), "1000".into());
         }
+        variables.insert(LOGS_ENDPOINT.into(), endpoint);
         variables.insert(LAUNCH.into(), setup.launch_id.clone());
-        let helper = telemetry::idle_helper(config);
-        if needs_settings(setup, &variables, helper)? {
+        if setup.needs_settings(&variables)? {
             // Not in both: a service would mix ours with the settings of its later sessions.
             self.settings.extend(variables);
         } else {
             self.environment.extend(variables);
         }
-        (self.relay, self.silences_helper) = (relay, helper.is_some());
+        (self.relay, self.silences_helper) = (relay, telemetry::idle_helper(config).is_some());
         Ok(())
     }
 
@@ -185,10 +208,10 @@ impl Plan {
 }
 
 /// Clears one obstacle after another in thought, so that the note names all there is to change.
-fn explain(first: Obstacle, setup: &Setup, endpoint: &str) -> Note {
-    let (mut setup, mut note) = (setup.clone(), Note::new(first.code.clone(), &first.text));
+fn explain(first: Obstacle, setup: &Setup) -> Note {
+    let (mut setup, mut note) = (setup.clone(), first.note.clone());
     let (mut removals, mut next) = (BTreeMap::<String, Vec<String>>::new(), Some(first));
-    while let Some(Obstacle { code, text, setting }) = next {
+    while let Some(Obstacle { note: Note { code, text }, setting }) = next {
         if let Some((place, name)) = setting {
             let shown = setup.config.remove(&place, &name);
             removals.entry(place).or_default().push(shown);
@@ -201,12 +224,11 @@ fn explain(first: Obstacle, setup: &Setup, endpoint: &str) -> Note {
             }
             setup.program.kind = Kind::Client;
         }
-        next = Plan::default().add_telemetry(&setup, endpoint).err();
+        next = Plan::default().add_telemetry(&setup).err();
     }
-    let each =
-        removals.iter().map(|(place, names)| format!("{} from {place}", names.join(" and ")));
-    if let Some(all) = each.reduce(|one, other| format!("{one}, and {other}")) {
-        note.text += &format!(" To be metered, remove {all}.");
+    let each = removals.iter().map(|(at, names)| format!("{} from {at}", names.join(" and ")));
+    if !removals.is_empty() {
+        note.text += &format!(" To be metered, remove {}.", Vec::from_iter(each).join(", and "));
     }
     note
 }
@@ -223,41 +245,4 @@ fn check_wrapper(Program { kind, name, .. }: &Program, has_relay: bool) -> Resul
          leaves telemetry alone, set {OVERRIDE} to its path."
     );
     Err(Obstacle::new(Code::Wrapper, text))
-}
-
-/// Whether our variables would do harm under these settings, wherever they come from.
-fn comes_from_settings(reason: &Note) -> bool {
-    use Code::*;
-    matches!(reason.code, DormantExporter | ManagedSettings | CannotRelay | UnclearSettings)
-}
-
-/// Whether the environment can't carry these variables. It is an obstacle if nothing can.
-fn needs_settings(
-    setup: &Setup,
-    variables: &Variables,
-    helper: Option<Setting>,
-) -> Result<bool, Obstacle> {
-    let with_ours = setup.config.with_environment(variables);
-    let rivals = variables
-        .iter()
-        .filter_map(|(name, ours)| with_ours.winner(name).filter(|setting| setting.value != ours));
-    let rival = rivals.max_by_key(|setting| setting.layer.origin).or(helper);
-    let (setting, need) = match (rival, with_ours.hides_session_ids()) {
-        (Some(rival), _) if rival.layer.origin == Origin::Managed => {
-            return Err(Obstacle::managed(rival.layer, rival.name));
-        }
-        (Some(_), _) => (rival, "which only --settings can override"),
-        _ if setup.mode() == Mode::Tmux => (None, "only --settings reaches a tmux session"),
-        // Through the environment, every session of a service could reach us, and look like ours.
-        (None, hiding @ Some(_)) if setup.mode() != Mode::Print => {
-            (hiding, "so only --settings tells this session from those in the background")
-        }
-        _ => return Ok(false),
-    };
-    let Some(reason) = setup.why_no_settings() else { return Ok(true) };
-    let why = format!("{need}, and we can't add it because {reason}");
-    Err(match setting {
-        Some(setting) => Obstacle::removable(Code::NeedsSettings, setting, &why),
-        None => Obstacle::new(Code::NeedsSettings, why + "."),
-    })
 }

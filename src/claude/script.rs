@@ -2,10 +2,10 @@
 //! whether it leads to the client or to us.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use super::undocumented::is_client;
+use super::undocumented::{is_client, read};
 use super::variables::{BETA_TRACING_ENDPOINT, CONFIG_DIR, ENABLE_TELEMETRY};
 use super::words;
 
@@ -21,7 +21,7 @@ pub const CLIENT_NAMES: &str = "claude claude.exe claude-real claude.real claude
 const OPENERS: &str =
     "if elif then else while until do { ! exec command builtin time nice nohup env";
 /// Programs that run another and give it no variable. Any other might, so this lists the good ones.
-const RUNNERS: &str = "set,sh,bash,node,npx,python,python3,ruby,perl,timeout,ionice,stdbuf,\
+const RUNNERS: &str = "set,sh,bash,node,npx,python,ruby,perl,timeout,ionice,stdbuf,\
     caffeinate,npm exec,pnpm exec,pnpm dlx,nix run,asdf exec,volta run";
 /// Commands whose arguments are only text.
 const READERS: &str = "echo printf printenv grep egrep sed awk cat test [ [[ case for";
@@ -36,14 +36,6 @@ const LANGUAGES: [&str; 7] = ["python", "uv", "node", "bun", "deno", "ruby", "pe
 const ENDINGS: &str = "py js cjs mjs ts rb pl";
 const STARTS_PROGRAM: [&str; 9] =
     ["exec(", "exec ", "execl", "execv", "execSync", "execFile", "spawn", "subprocess", "system("];
-const LOADS_DOTENV: [&str; 6] = [
-    "load_dotenv(",
-    "loadEnvFile(",
-    "dotenv/config",
-    "dotenv.config(",
-    "dotenv\").config(",
-    "dotenv').config(",
-];
 const STARTS_VARIABLES: [&str; 6] = [
     "environ.update(",
     "env.update(",
@@ -52,15 +44,8 @@ const STARTS_VARIABLES: [&str; 6] = [
     "...process.env",
     "Object.assign(process.env",
 ];
-const CHANGES_VARIABLE: [&str; 7] = [
-    "putenv(",
-    "unsetenv(",
-    "environ.setdefault(",
-    "env.setdefault(",
-    "environ.pop(",
-    "del os.environ[",
-    "delete process.env.",
-];
+const CHANGES_VARIABLE: [&str; 6] =
+    ["putenv(", "unsetenv(", ".setdefault(", ".pop(", "del os.environ[", "delete process.env."];
 
 /// What a script does, together with those that it hands on to.
 #[derive(Default)]
@@ -74,6 +59,7 @@ pub struct Script {
 }
 
 impl Script {
+    /// `path` has no link in it.
     pub fn read(path: &Path) -> Self {
         let mut script = Self::default();
         script.follow(path);
@@ -81,17 +67,18 @@ impl Script {
     }
 
     fn follow(&mut self, path: &Path) {
-        let Ok(path) = path.canonicalize() else { return };
-        if is_client(&path) {
+        if is_client(path) {
             self.runs_client = true;
-        } else if !self.paths.contains(&path) && self.paths.len() < MAX_SCRIPTS {
-            let text = text_of(&path);
+        } else if !self.paths.iter().any(|old| old == path) && self.paths.len() < MAX_SCRIPTS {
+            // A compiled program has no text.
+            let bytes = read(path, MAX_BYTES).filter(|bytes| !bytes.contains(&0));
+            let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
             self.text += &text;
-            self.paths.push(path.clone());
-            if is_shell(&text, &path) {
-                self.read_shell(&text, &path)
+            self.paths.push(path.to_owned());
+            if is_shell(&text, path) {
+                self.read_shell(&text, path)
             } else {
-                self.read_statements(&text, &path)
+                self.read_statements(&text, path)
             }
         }
     }
@@ -130,7 +117,7 @@ impl Script {
 
     /// `hands_on` says whether the call looks like the one that the script is there for.
     fn read_call(&mut self, words: &[&str], hands_on: bool, script: &Path) {
-        let [program, arguments @ ..] = without_runners(words) else { return };
+        let call @ [program, arguments @ ..] = without_runners(words) else { return };
         if program.trim_end_matches([')', '}']).ends_with("claude-metered") {
             self.runs_us |= arguments.first() != Some(&"meter");
             return;
@@ -146,7 +133,6 @@ impl Script {
             self.find(word, script).inspect(|path| next.follow(path));
             next.runs_client
         };
-        let call = without_runners(words);
         if !is_named && (has_client_as_argument(call) || arguments.iter().any(leads_to_client)) {
             let name = file_name(program.split(' ').next().unwrap_or(program));
             self.sign.get_or_insert(format!("runs Claude Code through `{name}`"));
@@ -160,9 +146,8 @@ impl Script {
     /// The file that a word of the script at `script` stands for, if that is plain.
     fn find(&self, word: &str, script: &Path) -> Option<PathBuf> {
         let Some((start, rest)) = word.rsplit_once(")/").or(word.split_once('/')) else {
-            let is_new =
-                |path: &PathBuf| path.canonicalize().is_ok_and(|p| !self.paths.contains(&p));
-            return which::which_all(word).ok()?.find(is_new);
+            let mut on_path = which::which_all(word).ok()?.flat_map(|path| path.canonicalize());
+            return on_path.find(|path| !self.paths.contains(path));
         };
         let folder = match start {
             "" => "/".into(),
@@ -170,15 +155,8 @@ impl Script {
             "$(dirname \"$0\"" | "$(dirname $0" => script.parent()?.to_owned(),
             _ => return None,
         };
-        Some(folder.join(rest)).filter(|path| path.exists())
+        folder.join(rest).canonicalize().ok()
     }
-}
-
-/// Nothing for a compiled program.
-fn text_of(path: &Path) -> String {
-    let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES);
-    let bytes = if is_small { fs::read(path).unwrap_or_default() } else { Vec::new() };
-    if bytes.contains(&0) { String::new() } else { String::from_utf8_lossy(&bytes).into_owned() }
 }
 
 fn is_shell(text: &str, path: &Path) -> bool {
@@ -216,7 +194,7 @@ fn has_client_after_dashes(words: &[&str]) -> bool {
     words.windows(2).any(|pair| pair[0] == "--" && names_client(pair[1]))
 }
 
-/// Whether the word is the client's command or package, as in `npx claude` or `nixpkgs#claude-code`.
+/// Whether the word is the client's command or package, such as `nixpkgs#claude-code`.
 fn names_client(word: &str) -> bool {
     let name = word.rsplit(['/', '#']).next().and_then(|name| name.split('@').next());
     is_among(CLIENT_NAMES, name.unwrap_or(word).trim_end_matches(')'))
@@ -255,16 +233,13 @@ fn word_sign(word: &str) -> Option<String> {
         return loads("--env-file");
     }
     let mut defaults = mentions(word).filter(|(b, _, a)| b.ends_with("${") && a.starts_with(":="));
-    let flag = if name.is_empty() {
-        settings_sign(word)
-    } else {
-        value.split(' ').find_map(settings_sign)
-    };
+    // Only a variable is split into words again.
+    let flag = value.split(|c| c == ' ' && !name.is_empty()).find_map(settings_sign);
     flag.or_else(|| sets(defaults.next()?.1))
 }
 
 fn statement_sign(line: &str) -> Option<String> {
-    if LOADS_DOTENV.iter().any(|loader| line.contains(loader)) {
+    if line.contains("dotenv") || line.contains("loadEnvFile(") {
         return loads("dotenv");
     }
     let is_in_list = STARTS_VARIABLES.iter().any(|start| line.contains(start));
@@ -281,11 +256,8 @@ fn statement_sign(line: &str) -> Option<String> {
         }
     }
     let (_, merged) = line.split_once("environ.update(")?;
-    if merged.starts_with(|c: char| c.is_ascii_lowercase()) {
-        loads("environ.update")
-    } else {
-        None
-    }
+    let is_opaque = merged.starts_with(|c: char| c.is_ascii_lowercase());
+    if is_opaque { loads("environ.update") } else { None }
 }
 
 fn settings_sign(word: &str) -> Option<String> {
@@ -318,10 +290,9 @@ fn mentions(text: &str) -> impl Iterator<Item = (&str, &str, &str)> {
 
 /// The entry of the list, a program with or without a verb, that the command starts with.
 fn listed(list: &'static str, command: &[&str]) -> Option<&'static str> {
-    let (program, verb) = (file_name(command.first()?), command.get(1).copied());
-    list.split(',').find(|entry| {
-        *entry == program || entry.split_once(' ') == Some((program, verb.unwrap_or("")))
-    })
+    let (name, verb) = (file_name(command.first()?), command.get(1).copied().unwrap_or(""));
+    let program = if name.starts_with("python") { "python" } else { name };
+    list.split(',').find(|item| *item == program || item.split_once(' ') == Some((program, verb)))
 }
 
 fn is_among(list: &str, word: &str) -> bool {

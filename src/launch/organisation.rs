@@ -4,8 +4,8 @@
 //! administrator's collector. So without the copy, we ask the client first.
 
 use std::io;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::files;
 use crate::claude::config::{Layer, Origin};
@@ -24,14 +24,16 @@ const PAUSE: Duration = Duration::from_secs(60 * 60);
 /// The settings that `setup` lacks, or a doubt in their place.
 pub fn learn(client: &Client, setup: &Setup) -> Option<Layer> {
     let (Setup { config, arguments, .. }, copy) = (setup, organisation_copy());
-    let saved = || copy.metadata().and_then(|file| file.modified()).ok();
+    let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let (saved, marked) = (|| written(&copy), |mark: Mark| written(&mark.path().ok()?));
     // A silent launch is the only sign of settings that are newer than an empty copy.
-    let is_current = |size| size > "{}".len() as u64 || saved() >= Mark::NoEvents.time();
+    let is_current = |size| size > "{}".len() as u64 || saved() >= marked(Mark::NoEvents);
     if !may_matter(setup) || copy.metadata().is_ok_and(|file| is_current(file.len())) {
         return None;
     }
-    if !Mark::PolicyUnknown.is_recent() {
-        if Mark::NothingFetched.is_recent() {
+    let is_recent = |mark| marked(mark).is_some_and(|t| t.elapsed().is_ok_and(|age| age < PAUSE));
+    if !is_recent(Mark::PolicyUnknown) {
+        if is_recent(Mark::NothingFetched) {
             return None;
         }
         let can_fetch = config.login != Login::NotSetUp || config.first_of(&CREDENTIALS).is_some();
@@ -59,8 +61,8 @@ pub fn may_matter(setup: &Setup) -> bool {
     if config.exports_logs() || config.files.iter().any(|file| file.doubt.is_some()) {
         return false;
     }
-    let (has_key, is_print) =
-        (config.first_of(&CREDENTIALS).is_some(), setup.mode() == Mode::Print);
+    let has_key = config.first_of(&CREDENTIALS).is_some();
+    let is_print = setup.mode() == Mode::Print;
     let has_organisation = match config.login {
         Login::Organisation => true,
         // An interactive session uses a key only if the user has agreed, and then has the copy.
@@ -85,14 +87,6 @@ pub enum Mark {
 }
 
 impl Mark {
-    fn time(self) -> Option<SystemTime> {
-        self.path().and_then(|path| path.metadata()?.modified()).ok()
-    }
-
-    fn is_recent(self) -> bool {
-        self.time().is_some_and(|time| time.elapsed().is_ok_and(|age| age < PAUSE))
-    }
-
     pub fn set(self) {
         let _ = self.path().and_then(|path| files::replace(&path, ""));
     }
