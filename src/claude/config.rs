@@ -205,6 +205,18 @@ impl Config {
         (!has_gateway && !self.uses_cloud_provider()).then_some(pin)
     }
 
+    /// The setting that makes each request carry the definitions of all tools.
+    pub fn stops_tool_search(&self) -> Option<Setting<'_>> {
+        let no_betas = self.get("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS");
+        let chosen = self.get("ENABLE_TOOL_SEARCH");
+        let is_off = |value: &str| {
+            let is_no = ["0", "false", "no", "off"].iter().any(|no| value.eq_ignore_ascii_case(no));
+            // With `auto`, it starts only once the tools fill so many percent of the context.
+            is_no || (value.starts_with("auto") && value != "auto:0")
+        };
+        no_betas.filter(|it| is_truthy(it.value)).or(chosen.filter(|it| is_off(it.value.trim())))
+    }
+
     /// Whether the client's version decides what the project's settings mean.
     pub fn depends_on_version(&self) -> bool {
         let projects = self.files.iter().filter(|layer| layer.origin == Origin::Project);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{print, write_stdout};
 use crate::analysis::steps::transcript_cause;
-use crate::claude::config::Variables;
+use crate::claude::config::{Setting, Variables};
 use crate::claude::events::BatchBuilder;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::sources::AGENT_SUMMARY;
@@ -116,6 +116,7 @@ impl Diagnosis {
             "relay": relay,
             "mitigations": Value::from_iter(mitigations::ALL.iter().map(switch)),
             "transcript_summaries": self.why_transcripts(),
+            "tool_search_off_by": self.setup.config.stops_tool_search().map(|setting| setting.name),
             "history": {"enabled": history::is_on(), "path": path, "error": error},
             "receiver": {"ok": receiver_error.is_none(), "error": receiver_error},
             "keepers": Value::from_iter(Port::held().iter().map(keeper)),
@@ -156,7 +157,7 @@ impl Diagnosis {
         }
     }
 
-    fn sections(&self, shows_variables: bool) -> [(&str, Vec<String>); 10] {
+    fn sections(&self, shows_variables: bool) -> [(&str, Vec<String>); 11] {
         let function = "Your own `claude` function or alias runs first. If it names Claude Code by \
             a path, put `claude-metered` before that path.";
         let version = self.version.map_or("unknown".to_owned(), |version| version.to_string());
@@ -168,6 +169,11 @@ impl Diagnosis {
             let proxy = if to.proxy.is_some() { ", through your proxy" } else { "" };
             format!("Your collector at {to} keeps getting the logs, over {}{proxy}.", to.protocol())
         });
+        let tool_search =
+            self.setup.config.stops_tool_search().map(|Setting { name, layer, .. }| {
+                let cost = "about 8,000 more tokens, or 25,000 with 60 MCP tools";
+                format!("Off, because {} sets {name}. Each request carries {cost}.", layer.place)
+            });
         let (history_path, history_error) = check_history();
         let history_state = match history_error {
             _ if !history::is_on() => Some("Off, by CLAUDE_METERED_HISTORY.".to_owned()),
@@ -188,7 +194,8 @@ impl Diagnosis {
             ("--settings", assignments(&self.plan.settings)),
             ("relay", relay.collect()),
             ("summaries", vec![self.summaries()]),
-            ("mitigations", self.switches()),
+            ("tool search", Vec::from_iter(tool_search)),
+            ("switches", self.switches()),
             ("history", history_path.into_iter().chain(history_state).collect()),
             ("receiver", vec![round_trip]),
             ("background", keepers.collect()),
@@ -200,12 +207,15 @@ impl Diagnosis {
             let holds = self.choice(switch).is_some_and(|choice| choice.overridden_by.is_none());
             holds && switch.stops() == Some(AGENT_SUMMARY) && switch.is_honoured_by(self.version)
         };
-        match self.why_transcripts() {
-            _ if mitigations::ALL.iter().any(works) => "A chosen mitigation stops them.".into(),
-            Some(cause) => format!("Each re-reads an agent's whole transcript, because {cause}."),
-            None if self.version.is_some() => "Each sends a short note.".into(),
-            None => "Their form depends on the version.".into(),
-        }
+        let verdict = match self.why_transcripts() {
+            _ if mitigations::ALL.iter().any(works) => "are stopped by your switch".into(),
+            Some(cause) => {
+                format!("are costly here: each re-reads all of its agent's work, because {cause}")
+            }
+            None if self.version.is_some() => "are cheap here: each sends only a short note".into(),
+            None => "may be costly, depending on the version".into(),
+        };
+        format!("The status labels of background agents ({AGENT_SUMMARY}) {verdict}.")
     }
 
     fn switches(&self) -> Vec<String> {
@@ -220,8 +230,8 @@ impl Diagnosis {
             lines.extend(overridden_by.iter().map(|by| format!("`{name}` is overridden by {by}.")));
         }
         let list = |names: &[&str]| if names.is_empty() { "none".into() } else { names.join(", ") };
-        lines.insert(0, format!("Chosen: {}.", list(&chosen)));
-        lines.insert(1, format!("Honoured: {}.", list(&honoured)));
+        lines.insert(0, format!("In use: {}.", list(&chosen)));
+        lines.insert(1, format!("This version has: {}.", list(&honoured)));
         lines
     }
 

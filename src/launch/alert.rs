@@ -59,7 +59,8 @@ impl Alert {
             }
             Some((made, serde_json::from_reader(BufReader::new(file)).ok()?))
         };
-        let newest = files::list("alerts", ".json").filter_map(read).max_by_key(|(made, _)| *made);
+        let newest =
+            files::list("alerts", "", ".json").filter_map(read).max_by_key(|(made, _)| *made);
         newest.map(|(_, alert)| alert)
     }
 

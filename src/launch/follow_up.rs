@@ -217,7 +217,7 @@ fn mitigation_notes(launch: &Prepared, own: &Own, has_handed_on: bool) -> Vec<No
     let started_service = own.mode != Mode::Print && Service::running().is_some_and(is_ours);
     let stuck_to = |names: &str, place: &str, remedy: &str| {
         let rest = format!("and applies to its later sessions. To clear it{remedy}");
-        Note::new(Code::MitigationStuck, format!("Mitigation {names} stuck to {place}, {rest}"))
+        Note::new(Code::MitigationStuck, format!("The switch {names} stuck to {place}, {rest}"))
     };
     let (mut notes, mut stuck) = (Vec::new(), Vec::new());
     for mitigation @ &&Mitigation { name, variable, sticks, .. } in &launch.setup.mitigations {

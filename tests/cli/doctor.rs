@@ -75,3 +75,13 @@ fn it_fails_when_a_launch_would_be_unmetered() {
     assert_eq!(run.code(), 1);
     assert_holds(&run.stdout, &["would not be metered", &file, "OTEL_METRICS_EXPORTER"]);
 }
+
+#[test]
+fn it_names_the_setting_that_turns_tool_search_off() {
+    let sandbox = Sandbox::new();
+    assert!(!sandbox.meter("doctor").stdout.contains("tool search"));
+    let file = sandbox.write(".claude/settings.json", r#"{"env":{"ENABLE_TOOL_SEARCH":false}}"#);
+    let run = sandbox.meter("doctor");
+    assert_eq!(run.code(), 0);
+    assert_holds(&run.stdout, &["tool search", &file, "ENABLE_TOOL_SEARCH", "8,000 more tokens"]);
+}

@@ -230,3 +230,26 @@ fn the_hint_on_how_to_resume_keeps_the_users_flags() {
         });
     });
 }
+
+#[test]
+fn doctor_knows_what_turns_tool_search_off() {
+    sealed(|| {
+        let rig = Rig::new(NEW);
+        let tokens_sent = |name: &str, value: &str| {
+            assert_eq!(rig.launcher(&["-p", "hi"]).env(name, value).run().code(), 0);
+            let total = &rig.json("summary")["total"];
+            let kinds = ["input_tokens", "cache_read_tokens", "cache_creation_tokens"];
+            kinds.iter().map(|kind| total[kind].as_u64().unwrap()).sum::<u64>()
+        };
+        let (search, betas) = ("ENABLE_TOOL_SEARCH", "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS");
+        let usual = tokens_sent(search, "");
+        let values = ["true", "false", "0", "auto", "auto:0", "auto:5", "nonsense"];
+        for (name, value) in
+            values.map(|v| (search, v)).into_iter().chain([(betas, "1"), (betas, "0")])
+        {
+            let doctor = rig.metered(&["meter", "doctor", "--format=json"]).env(name, value).run();
+            let is_off = tokens_sent(name, value) > usual + 5_000;
+            assert_eq!(doctor.json["tool_search_off_by"] == name, is_off, "{name}={value}");
+        }
+    });
+}
