@@ -221,7 +221,8 @@ fn log_of(path: &Path) -> PathBuf {
 pub fn create_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // A folder that holds other things is the user's to manage, and so is a read-only one.
-    if fs::read_dir(folder)?.next().is_none() && !folder.metadata()?.permissions().readonly() {
+    let mode = folder.metadata()?.permissions();
+    if mode.mode() & 0o077 != 0 && !mode.readonly() && fs::read_dir(folder)?.next().is_none() {
         let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
     }
     Ok(())
