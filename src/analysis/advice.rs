@@ -4,16 +4,17 @@ use std::cmp::Reverse;
 
 use super::report::Report;
 use super::spending::Spending;
+use super::summary::summaries_matter;
 use crate::claude::mitigations::{self, Effect, Mitigation};
-use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
-use crate::model::{Finding, Launch, LaunchKind, Step, Subject, Totals, Usd, Version};
+use crate::claude::sources::{AGENT_SUMMARY, COMPACT, SHORT_SUMMARIES};
+use crate::model::{Finding, Form, Launch, LaunchKind, Step, Subject, Totals, Usd, Version};
 
 /// How far back advice looks, today included, unless it is told otherwise.
 pub const DAYS: u16 = 30;
 
 /// A longer lifetime often costs more, so it takes this much history, and this net share of cost.
 pub const MIN_REQUESTS: u64 = 100;
-const MIN_SHARE: f64 = 0.02;
+pub(super) const MIN_SHARE: f64 = 0.02;
 /// Summaries are worth a remark from a smaller share on.
 pub const SUMMARIES_MATTER: f64 = 0.01;
 
@@ -22,6 +23,8 @@ pub struct Advice {
     pub report: Report,
     /// The largest saving first.
     pub ratings: Vec<Rating>,
+    /// Why summaries send whole transcripts, if they still do and that matters.
+    pub transcript_cause: Option<TranscriptCause>,
 }
 
 pub struct Rating {
@@ -75,7 +78,10 @@ impl Advice {
             }
         }
         ratings.sort_by_key(|rating| Reverse(rating.saves.unwrap_or_default()));
-        Self { report, ratings }
+        let bill = &report.spending.bill;
+        let matters = summaries_matter(bill) && bill.form() == Some(Form::Transcript);
+        let transcript_cause = if matters { cause_in(&past.newest) } else { None };
+        Self { report, ratings, transcript_cause }
     }
 
     /// As a list that `--mitigate` accepts.
@@ -86,13 +92,18 @@ impl Advice {
         mitigations::names(mitigations::ALL.iter().filter(is_good))
     }
 
-    /// An update, each switch to take up, and the largest hidden cost that none of them would stop.
+    /// An update, each switch to take up, and a habit against the largest hidden cost that none of
+    /// them would stop. What saves most comes first.
     pub fn steps(&self) -> Vec<Step> {
-        let helps = self.ratings.iter().any(|r| r.objection == Some(Objection::UpdateInstead));
-        let mut steps = Vec::from_iter(helps.then_some(Step::Update));
-        let new = self.ratings.iter().filter(|r| r.objection.is_none() && !r.is_in_use);
+        let update = self.ratings.iter().find(|r| r.objection == Some(Objection::UpdateInstead));
+        let mut steps = Vec::from_iter(update.and_then(|rating| rating.saves).map(Step::Update));
+        let good = self.ratings.iter().filter(|rating| rating.objection.is_none());
+        let new = good.clone().filter(|rating| !rating.is_in_use);
         for Rating { switch, saves, .. } in new.clone() {
-            let (saves, list) = (saves.unwrap_or_default(), Some(self.recommended()));
+            // The flag replaces the variable, so it repeats what is in use.
+            let wanted = good.clone().filter(|other| other.is_in_use || other.switch == *switch);
+            let list = Some(mitigations::names(wanted.map(|rating| rating.switch)));
+            let saves = saves.unwrap_or_default();
             steps.push(Step::Switch { mitigation: switch.name, saves, days: None, list });
         }
         let has_switch = |Finding { subject, .. }: &Finding| match subject {
@@ -100,9 +111,15 @@ impl Advice {
             Subject::Rebuilds(..) => new.clone().any(|rating| rating.switch.acts_on(subject)),
         };
         let spending = &self.report.spending;
-        let share = |finding: &Finding| finding.cost?.share_of(spending.bill.total.cost);
-        let mut large = spending.findings().into_iter().filter(|f| share(f) >= Some(MIN_SHARE));
-        steps.extend(large.find(|finding| !has_switch(finding)).map(Step::Habit));
+        let findings = spending.findings().into_iter().filter(|finding| !has_switch(finding));
+        let mut habits = findings.filter_map(|finding| spending.habit(&finding));
+        let total = spending.bill.total.cost;
+        steps.extend(habits.find(|habit| habit.worth().share_of(total) >= Some(MIN_SHARE)));
+        steps.sort_by_key(|step| {
+            let is_idle =
+                matches!(step, Step::Habit(Finding { subject: Subject::Requests(_), .. }));
+            (is_idle, Reverse(step.worth()))
+        });
         steps
     }
 }
@@ -119,6 +136,7 @@ impl Past<'_> {
         let (saves, has_saved, drawback) = match switch.effect {
             Effect::Stops(source) => self.weigh_requests(switch, source),
             Effect::Lengthens(thread) => self.weigh_hour_cache(switch, thread as usize),
+            Effect::Compacts => self.weigh_compacting(switch),
         };
         let is_needless = matches!(drawback, Some(Objection::HasAnHour | Objection::CostsMore));
         let fault = self.failure(switch).or(if is_needless { drawback } else { None });
@@ -145,6 +163,7 @@ impl Past<'_> {
             _ if launch.has_failed(switch.name) => true,
             Effect::Stops(_) => spending.is_interactive(),
             Effect::Lengthens(thread) => spending.hour_cache[thread as usize].priced > 0,
+            Effect::Compacts => launch.has_worked(switch.name),
         };
         let (test, _) =
             self.uses(switch).filter(is_test).max_by_key(|(launch, _)| launch.started_ms)?;
@@ -154,25 +173,20 @@ impl Past<'_> {
     }
 
     fn weigh_requests(&self, switch: &Mitigation, source: &str) -> Weight {
-        let cost_in =
-            |spending: &Spending| spending.by_source.get(source).map_or(0, |totals| totals.cost.0);
-        let cause = |launch: &Launch| {
-            transcript_cause(launch.client_version(), launch.model_pin.as_deref())
-        };
         let is_summary = source == AGENT_SUMMARY;
-        let now = cause(&self.newest);
+        let now = cause_in(&self.newest);
         // In launches like the newest: the cost of those with the switch, and of those without it
         // the cost of the source and of the rest. So an update is not taken for a saving.
         let (mut with_switch, mut stoppable, mut rest, mut outdated) = (None, 0, 0, 0);
         for (launch, spending) in self.launches {
-            let (cost, total) = (cost_in(spending), spending.bill.total.cost.0);
+            let (cost, total) = (spending.net_cost_of(source).0, spending.bill.total.cost.0);
             let stops_it =
                 |other: &Mitigation| other.effect == switch.effect && other.works_in(launch);
-            if is_summary && cause(launch).is_some() != now.is_some() {
+            if is_summary && cause_in(launch).is_some() != now.is_some() {
                 outdated += cost;
             } else if switch.works_in(launch) && spending.is_interactive() {
                 *with_switch.get_or_insert(0) += total - cost;
-            } else if (cost > 0 || spending.is_interactive())
+            } else if (cost != 0 || spending.is_interactive())
                 && !mitigations::ALL.iter().any(stops_it)
             {
                 (stoppable, rest) = (stoppable + cost, rest + total - cost);
@@ -180,19 +194,31 @@ impl Past<'_> {
         }
         let estimate = with_switch.zip(Usd(stoppable).share_of(Usd(rest)));
         let has_saved = estimate.map(|(cost, rate)| Usd((cost as f64 * rate) as i128));
-        let saves = cost_in(self.all) + has_saved.unwrap_or_default().0;
+        let saves = self.all.net_cost_of(source).0 + has_saved.unwrap_or_default().0;
         let least = if is_summary { SUMMARIES_MATTER } else { MIN_SHARE };
         let is_little = |cost: i128| Usd(cost).share_of(self.all.bill.total.cost) < Some(least);
         let objection = match now {
             _ if with_switch.is_some() && has_saved.is_none() && saves == 0 => {
                 return (None, None, Some(Objection::Unpriced));
             }
+            _ if saves < 0 => Some(Objection::CostsMore),
             _ if is_little(saves) => Some(Objection::SavesLittle),
             _ if is_little(saves - outdated) => Some(Objection::Outdated),
             Some(TranscriptCause::OldClient(_)) if is_summary => Some(Objection::UpdateInstead),
             _ => None,
         };
         (Some(Usd(saves)), has_saved, objection)
+    }
+
+    /// Nothing shows how long a conversation that was compacted would have grown.
+    fn weigh_compacting(&self, switch: &Mitigation) -> Weight {
+        let without = self.launches.iter().filter(|(launch, _)| !switch.works_in(launch));
+        let saves = Usd(without.map(|(_, spending)| spending.saving(COMPACT).0).sum());
+        if saves.0 == 0 && self.uses(switch).any(|(launch, _)| launch.has_worked(switch.name)) {
+            return (None, None, Some(Objection::Unpriced));
+        }
+        let is_little = saves.share_of(self.all.bill.total.cost) < Some(MIN_SHARE);
+        (Some(saves), None, is_little.then_some(Objection::SavesLittle))
     }
 
     fn weigh_hour_cache(&self, switch: &Mitigation, thread: usize) -> Weight {
@@ -233,6 +259,10 @@ pub(super) fn against_an_hour(saves: Usd, examined: &Totals) -> Option<Objection
 pub enum TranscriptCause {
     OldClient(Version),
     ModelPin(String),
+}
+
+pub fn cause_in(launch: &Launch) -> Option<TranscriptCause> {
+    transcript_cause(launch.client_version(), launch.model_pin.as_deref())
 }
 
 /// Why this client, with this model variable set, would send whole transcripts.

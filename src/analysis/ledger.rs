@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, HashSet, btree_map};
 use std::mem;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::rates;
-use crate::claude::mitigations::{self, Effect};
+use crate::claude::mitigations::{self, COMPACT_WINDOW, Effect};
 use crate::claude::sources::{self, AGENT_SUMMARY, AWAY_SUMMARY, REPORTS_CLASSIFIER};
 use crate::model::figures::{counted, tokens};
 use crate::model::{
-    Choice, Code, Coverage, Event, Judgement, Kind, Launch, LaunchKind, Note, Progress, Verdict,
+    Choice, Code, Coverage, Event, Judgement, Kind, Launch, LaunchKind, Note, Progress, Thread,
+    Verdict,
 };
 
 /// An agent gets its first summary after this long.
 const SUMMARY_INTERVAL_MS: u64 = 30_000;
+/// By itself the client compacts below these sizes with a small model, and above with a large one.
+const EARLY_COMPACTION: Range<u64> = 250_000..350_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -31,6 +35,11 @@ pub struct Ledger {
     requests_by_source: BTreeMap<String, u64>,
     /// By `Thread`, the tokens that were written for five minutes and for an hour.
     writes: [(u64, u64); 2],
+    /// The size of the last turn of the main conversation, and the most that two in a row reached.
+    /// One alone may be the sum of several calls.
+    last_context: u64,
+    peak_context: u64,
+    has_compacted_early: bool,
     longest_agent_ms: u64,
     typed_recaps: u64,
 }
@@ -68,6 +77,14 @@ impl Ledger {
                     let sums = &mut self.writes[thread as usize];
                     *sums = (sums.0.saturating_add(short), sums.1.saturating_add(hour));
                 }
+                if sources::thread(source) == Some(Thread::Main) {
+                    let size = request.totals.sent_tokens();
+                    self.peak_context = self.peak_context.max(size.min(self.last_context));
+                    self.last_context = size;
+                }
+            }
+            Kind::Compacted { automatic_at: Some(size), .. } => {
+                self.has_compacted_early |= EARLY_COMPACTION.contains(size);
             }
             Kind::AgentFinished { duration_ms } => {
                 self.longest_agent_ms = self.longest_agent_ms.max(*duration_ms);
@@ -153,14 +170,14 @@ impl Ledger {
         });
         let why = match (self.failure(switch.effect), too_old) {
             (None, Some(why)) => {
-                let text = format!("Mitigation `{name}` had no effect: {why}");
+                let text = format!("Switch `{name}` had no effect: {why}");
                 return (Verdict::Untested, Some(Note::new(Code::MitigationIgnored, text)));
             }
             (None, None) if self.proves(switch.effect, launch) => return (Verdict::Held, None),
             (None, None) => return (Verdict::Untested, None),
             (Some(_), Some(why)) | (Some(why), None) => why,
         };
-        let mut text = format!("Mitigation `{name}` failed: {why}");
+        let mut text = format!("Switch `{name}` failed: {why}");
         let mut others = mitigations::with_effect(switch.effect, version);
         if let Some(other) = others.find(|other| !launch.has_chosen(other.name)) {
             let kept = launch.mitigations.split(',').filter(|chosen| *chosen != name);
@@ -179,11 +196,15 @@ impl Ledger {
                 (requests > 0).then(|| format!("Claude Code still made {made}."))
             }
             Effect::Lengthens(thread) => {
-                let (short, _) = self.writes[thread as usize];
+                // The advisor tool writes for five minutes whatever the switch says.
+                let (short, hour) = self.writes[thread as usize];
                 let cached = tokens(short);
-                (short > 0)
+                (short > 0 && hour == 0)
                     .then(|| format!("Claude Code still cached {cached} tokens for five minutes."))
             }
+            Effect::Compacts => (self.peak_context > COMPACT_WINDOW).then(|| {
+                format!("the conversation still grew to {} tokens.", tokens(self.peak_context))
+            }),
         }
     }
 
@@ -191,6 +212,7 @@ impl Ledger {
     fn proves(&self, effect: Effect, launch: &Launch) -> bool {
         match effect {
             Effect::Lengthens(thread) => self.writes[thread as usize].1 > 0,
+            Effect::Compacts => self.has_compacted_early,
             Effect::Stops(source) => {
                 source == AGENT_SUMMARY
                     && launch.coverage == Coverage::Complete

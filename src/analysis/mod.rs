@@ -1,6 +1,7 @@
 //! Totals, cache rebuilds, rates, findings, verdicts and advice. No I/O.
 
 pub mod advice;
+mod compaction;
 mod ledger;
 pub mod rates;
 pub mod rebuilds;
@@ -9,4 +10,5 @@ pub mod spending;
 pub mod summary;
 
 pub use advice as steps;
+pub use compaction::WORTH_COMPACTING;
 pub use ledger::{Ledger, Seen};

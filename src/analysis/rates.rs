@@ -6,7 +6,7 @@
 use std::array::from_fn;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Request, Usd};
+use crate::model::{Request, Split, Usd};
 
 /// A kind of token.
 #[derive(Clone, Copy, Debug)]
@@ -54,15 +54,38 @@ impl Rates {
 
     /// What the tokens cost more as the first kind than as the second.
     pub fn difference(&self, dearer: Token, cheaper: Token, count: u64) -> Option<Usd> {
-        Some(Usd(self.price(dearer, count)?.0 - self.price(cheaper, count)?.0))
+        Some(self.price(dearer, count)? - self.price(cheaper, count)?)
     }
 
     /// What a request's writes to the cache cost.
     pub fn price_of_writes(&self, request: &Request) -> Option<Usd> {
         let (short, hour) = writes(request);
-        let (short, hour) =
-            (self.price(Token::ShortWrite, short)?, self.price(Token::HourWrite, hour)?);
-        Some(Usd(short.0 + hour.0))
+        Some(self.price(Token::ShortWrite, short)? + self.price(Token::HourWrite, hour)?)
+    }
+
+    /// A request's cost, less that of its rebuild. The `lost` tokens count as read, since the
+    /// rebuild is only the price above that. Without a `prefix`, reads are left out.
+    pub fn split(
+        &self,
+        request: &Request,
+        prefix: Option<u64>,
+        (lost, rebuild): (u64, Usd),
+    ) -> Option<Split> {
+        let totals = &request.totals;
+        let sent = self.price(Token::Input, totals.input_tokens)?
+            + self.price(Token::Read, totals.cache_read_tokens)?
+            + self.price_of_writes(request)?;
+        // Output is the rest, so that the parts add up to the picodollar.
+        let sent = sent.clamp(rebuild, totals.cost);
+        let read_tokens = totals.cache_read_tokens + lost;
+        let reads = self.price(Token::Read, read_tokens)?.min(sent - rebuild);
+        let (new_input, output) = (sent - rebuild - reads, totals.cost - sent);
+        let mut split = Split { new_input, output, ..Split::default() };
+        if let Some(prefix) = prefix {
+            split.prefix = self.price(Token::Read, read_tokens.min(prefix))?.min(reads);
+            split.conversation = reads - split.prefix;
+        }
+        Some(split)
     }
 
     fn from_shape<const N: usize>(
@@ -91,7 +114,10 @@ impl Rates {
     fn is_plausible(&self) -> bool {
         let lowest_write = MIN_WRITE_RATE.max(2.0 * self.of(Token::Read).unwrap_or(0.0));
         let writes = [Token::ShortWrite, Token::HourWrite].map(|token| self.of(token));
-        (0..5).all(|token| !self.is_known[token] || self.values[token] >= 0.0)
+        // A fee would otherwise pass for the price of the one write of its kind.
+        let is_ordered = writes[0].zip(writes[1]).is_none_or(|(short, hour)| short <= hour);
+        is_ordered
+            && (0..5).all(|token| !self.is_known[token] || self.values[token] >= 0.0)
             && writes.into_iter().flatten().all(|rate| rate >= lowest_write)
     }
 }
@@ -155,6 +181,11 @@ impl<'a> SessionRates<'a> {
             }
         }
         Self(solved)
+    }
+
+    /// Whether the session shows any price for the request's model.
+    pub fn knows_model(&self, request: &'a Request) -> bool {
+        self.0.get(&(&*request.tags.model, &*request.tags.speed)).is_some_and(|p| !p.is_empty())
     }
 
     pub fn for_request(&self, request: &'a Request, known: &KnownRates) -> Option<Rates> {

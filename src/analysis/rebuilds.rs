@@ -5,25 +5,39 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::compaction::{Replay, Turn};
 use super::rates::{KnownRates, Rates, SessionRates, Token, writes};
 use crate::claude::cache::{self, HOUR_LIFETIME_MS, MIN_CACHED_TOKENS, SHORT_LIFETIME_MS};
 use crate::claude::sources;
 use crate::model::report::{Cell, quarter_of};
-use crate::model::{Cause, Finding, HourCache, Request, Subject, Tags, Thread, Usd, Work};
+use crate::model::{Cause, Finding, HourCache, Request, Split, Subject, Tags, Thread, Usd, Work};
 
 /// The client moves its cache marks about, which rewrites a few tokens.
 const NOISE_TOKENS: u64 = 1_000;
 
+/// The keys of the savings from minding pauses, by thread and by the lifetime of its cache.
+pub const PAUSES: [(Thread, i64, &str); 4] = [
+    (Thread::Main, SHORT_LIFETIME_MS, "pause_5m"),
+    (Thread::Main, HOUR_LIFETIME_MS, "pause_1h"),
+    (Thread::Subagent, SHORT_LIFETIME_MS, "agent_pause_5m"),
+    (Thread::Subagent, HOUR_LIFETIME_MS, "agent_pause_1h"),
+];
+
 /// What the requests around it say of one request.
 #[derive(Clone, Debug, Default)]
 pub struct Assessment {
-    pub rates: Option<Rates>,
+    pub split: Split,
     /// Whether it may hold a rebuild that can't be found or priced.
     pub is_unknown: bool,
     /// Whether it would be a rebuild if its conversation had begun earlier than we know.
     pub may_be_resumed: bool,
+    /// Whether its tokens are the sum of several calls.
+    pub is_summed: bool,
     pub rebuild: Option<Finding>,
     pub hour_cache: Option<(Thread, HourCache)>,
+    /// What it would have cost less: without the requests of a source, with more of `compact`, or
+    /// with one of the `PAUSES` minded.
+    pub savings: Vec<(&'static str, Usd)>,
 }
 
 impl Assessment {
@@ -33,7 +47,8 @@ impl Assessment {
         let (quarter_ms, totals) = (quarter_of(request.time_ms), request.totals);
         let rebuilds = self.rebuild.as_ref().and_then(|rebuild| rebuild.cost).unwrap_or_default();
         let unknown = u64::from(self.is_unknown);
-        Cell { quarter_ms, session, agent, source, model, totals, rebuilds, unknown }
+        let split = self.split;
+        Cell { quarter_ms, session, agent, source, model, totals, split, rebuilds, unknown }
     }
 }
 
@@ -72,7 +87,9 @@ pub fn assess<'a>(
                 compactions: compactions.get(&(id, agent)).map_or(&[], Vec::as_slice),
                 ..Cache::default()
             });
-            let assessment = cache.take(request, rates.for_request(request, known));
+            let paid = rates.for_request(request, known);
+            let has_fee = paid.is_none() && rates.knows_model(request);
+            let assessment = cache.take(request, paid, has_fee);
             for (index, copy) in copies {
                 visit(*index, copy, assessment.clone());
             }
@@ -84,52 +101,168 @@ pub fn assess<'a>(
 #[derive(Default)]
 struct Cache<'a> {
     compactions: &'a [i64],
+    /// The last turn, and the tokens that it surely left in the cache.
     previous: Option<&'a Request>,
-    last_used_ms: i64,
+    cached: u64,
+    /// The size of the first turn.
+    prefix: Option<u64>,
+    /// The times at which it was used, from the user's last use on, and by which source.
+    uses: Vec<(i64, &'a str)>,
     /// That of the last write.
     lifetime_ms: Option<i64>,
     /// Whether the client has asked for a summary of the conversation since `previous`.
     is_being_compacted: bool,
+    replay: Replay,
+}
+
+/// Tokens that a request paid for again.
+struct Loss {
+    cause: Cause,
+    tokens: u64,
+    /// Whether only time took them, so that a longer lifetime would have kept them.
+    is_idle_only: bool,
 }
 
 impl<'a> Cache<'a> {
-    fn take(&mut self, request: &'a Request, rates: Option<Rates>) -> Assessment {
-        let tags = &request.tags;
-        let mut assessment = Assessment { rates, ..Assessment::default() };
-        let Some(thread) = sources::thread(&tags.source) else {
-            self.take_side_request(request);
-            return assessment;
+    fn take(&mut self, request: &'a Request, rates: Option<Rates>, has_fee: bool) -> Assessment {
+        let (mut assessment, prefix) = match sources::thread(&request.tags.source) {
+            Some(thread) if is_nameless(request, thread) => {
+                (Assessment { is_unknown: true, ..Assessment::default() }, None)
+            }
+            Some(thread) => (self.take_turn(request, thread, rates, has_fee), self.prefix),
+            None => (self.take_side_request(request, rates), self.prefix),
         };
-        // Without these ids, different conversations would look like one.
-        if tags.session.is_empty() || (thread == Thread::Subagent && tags.agent.is_empty()) {
-            return Assessment { is_unknown: true, ..assessment };
+        let rebuild = match &assessment.rebuild {
+            Some(rebuild) => rebuild.cost.map(|cost| (rebuild.tokens, cost)),
+            None => Some((0, Usd(0))),
+        };
+        if let Some((rates, rebuild)) = rates.zip(rebuild)
+            && !sources::is_own(&request.tags.source)
+        {
+            assessment.split = rates.split(request, prefix, rebuild).unwrap_or_default();
         }
-        assessment.is_unknown = tags.miss_cause.is_none();
-        if !assessment.is_unknown {
-            let previous = self.previous.filter(|previous| !self.was_compacted(previous, request));
+        assessment
+    }
+
+    fn take_turn(
+        &mut self,
+        request: &'a Request,
+        thread: Thread,
+        rates: Option<Rates>,
+        has_fee: bool,
+    ) -> Assessment {
+        let totals = &request.totals;
+        let previous = self.previous.filter(|previous| !self.was_compacted(previous, request));
+        if previous.is_none() {
+            self.cached = 0;
+        }
+        let is_summed = is_summed(previous, request, has_fee);
+        let mut assessment = Assessment { is_unknown: true, ..Assessment::default() };
+        // The sum of several calls hides whether the first of them missed.
+        if request.tags.miss_cause.is_some() && !(is_summed && self.has_expired(request)) {
             let loss = previous.and_then(|previous| self.loss(previous, request));
-            let hour_cache = self.hour_cache(previous, request, loss.as_ref(), rates);
-            assessment.hour_cache = Some((thread, hour_cache));
-            assessment.rebuild = loss.map(|loss| priced(loss, thread, request, rates));
-            assessment.is_unknown = assessment.rebuild.as_ref().is_some_and(|r| r.cost.is_none());
+            assessment = self.weigh(request, thread, loss, rates);
         }
-        let is_cold = request.totals.cache_creation_tokens >= NOISE_TOKENS || is_uncached(request);
+        let is_cold = totals.cache_creation_tokens >= NOISE_TOKENS || is_uncached(request);
         assessment.may_be_resumed = self.previous.is_none() && is_cold;
-        self.lifetime_ms = lifetime_of(request).or(self.lifetime_ms);
-        self.last_used_ms = request.started_ms();
+        assessment.is_summed = is_summed;
+        if !is_summed {
+            self.prefix.get_or_insert(totals.sent_tokens());
+            self.cached = totals.cached_tokens();
+            self.lifetime_ms = lifetime_of(request).or(self.lifetime_ms);
+            let lost = assessment.rebuild.as_ref().map_or(0, |rebuild| rebuild.tokens);
+            let saving = self.replay.take(self.turn(request, lost, rates));
+            assessment.savings.extend(saving.map(|saving| (sources::COMPACT, saving)));
+        }
+        self.start_over(request);
         self.previous = Some(request);
         self.is_being_compacted = false;
         assessment
     }
 
-    fn take_side_request(&mut self, request: &Request) {
-        let Some(previous) = self.previous else { return };
-        self.is_being_compacted |= request.tags.source == sources::COMPACT;
-        let reads_it = request.tags.model == previous.tags.model
-            && request.totals.cache_read_tokens * 2 > previous.totals.cached_tokens();
-        if reads_it && cache::shares_cache(&request.tags.source) {
-            self.last_used_ms = self.last_used_ms.max(request.started_ms());
+    fn take_side_request(&mut self, request: &'a Request, rates: Option<Rates>) -> Assessment {
+        let (source, mut assessment) = (&*request.tags.source, Assessment::default());
+        let Some(previous) = self.previous else { return assessment };
+        self.is_being_compacted |= source == sources::COMPACT;
+        let shares_it = request.tags.model == previous.tags.model
+            && request.totals.cached_tokens() * 2 > self.cached;
+        if !shares_it {
+            return assessment;
         }
+        if cache::KEEP_ALIVE.contains(&source) {
+            self.uses.push((request.started_ms(), source));
+        } else if cache::is_aside(source) {
+            // It pays for the rewrite, and the next turn reads that.
+            if let Some(thread) = sources::thread(&previous.tags.source)
+                && request.tags.miss_cause.is_some()
+                && !self
+                    .compactions
+                    .iter()
+                    .any(|t| (previous.time_ms..request.started_ms()).contains(t))
+            {
+                let loss = self.loss(previous, request).filter(|l| l.cause == Cause::Expired);
+                assessment = self.weigh(request, thread, loss, rates);
+            }
+            self.start_over(request);
+        }
+        assessment
+    }
+
+    fn start_over(&mut self, request: &'a Request) {
+        self.uses.clear();
+        self.uses.push((request.started_ms(), &request.tags.source));
+    }
+
+    /// Prices the request's loss, and what would have made it larger or smaller.
+    fn weigh(
+        &self,
+        request: &Request,
+        thread: Thread,
+        loss: Option<Loss>,
+        rates: Option<Rates>,
+    ) -> Assessment {
+        let (lifetime_ms, mut savings) = (self.lifetime_before(request), Vec::new());
+        let hour_cache = Some((thread, self.hour_cache(request, loss.as_ref(), rates)));
+        let rebuild = loss.map(|loss| priced(loss, thread, request, rates));
+        let turn = self.turn(request, 0, rates);
+        if let Some(Finding { subject, cost: Some(cost), .. }) = &rebuild {
+            let saving = match subject {
+                Subject::Rebuilds(Thread::Subagent, Cause::Expired) => Some(*cost),
+                Subject::Rebuilds(..) if request.tags.source == sources::COMPACT => Some(*cost),
+                Subject::Rebuilds(_, Cause::Expired) => turn.saving_before_pause(*cost),
+                _ => None,
+            };
+            let pause = PAUSES.iter().find(|pause| (pause.0, pause.1) == (thread, lifetime_ms));
+            savings.extend(pause.map(|pause| pause.2).zip(saving));
+        }
+        for source in cache::KEEP_ALIVE {
+            if self.was_kept_alive_by(source, request)
+                && let Some(rates) = rates
+            {
+                let kept = request.totals.cache_read_tokens.min(self.cached);
+                let spared = rates.difference(turn.write, Token::Read, kept);
+                savings.extend(spared.map(|spared| (source, Usd(0) - spared)));
+            }
+        }
+        let is_unknown = rebuild.as_ref().is_some_and(|rebuild| rebuild.cost.is_none());
+        Assessment { is_unknown, rebuild, hour_cache, savings, ..Assessment::default() }
+    }
+
+    fn turn(&self, request: &Request, lost: u64, rates: Option<Rates>) -> Turn {
+        let has_an_hour = self.lifetime_before(request) == HOUR_LIFETIME_MS;
+        let write = if has_an_hour { Token::HourWrite } else { Token::ShortWrite };
+        let (size, prefix) = (request.totals.sent_tokens(), self.prefix.unwrap_or(0));
+        Turn { size, prefix, lost, write, rates }
+    }
+
+    /// Whether the cache would have expired before the request, but for those of `source`.
+    fn was_kept_alive_by(&self, source: &str, request: &Request) -> bool {
+        if !self.uses.iter().any(|(_, user)| *user == source) {
+            return false;
+        }
+        let others = self.uses.iter().filter(|(_, user)| *user != source).map(|(time, _)| *time);
+        let next_uses = others.clone().skip(1).chain([request.started_ms()]);
+        others.zip(next_uses).any(|(time, next)| next - time >= self.lifetime_before(request))
     }
 
     /// After a compaction the conversation is new content, and writing it is no waste.
@@ -141,30 +274,37 @@ impl<'a> Cache<'a> {
             || self.compactions.iter().any(is_between)
     }
 
-    fn loss(&self, previous: &Request, request: &Request) -> Option<(Cause, u64)> {
+    fn loss(&self, previous: &Request, request: &Request) -> Option<Loss> {
         let (before, now) = (&previous.totals, &request.totals);
-        if is_uncached(previous) && is_uncached(request) {
-            return Some((Cause::Uncached, before.input_tokens.min(now.input_tokens)));
+        let repeated = before.sent_tokens().saturating_sub(now.cached_tokens());
+        if is_uncached(previous) && is_uncached(request) && repeated >= MIN_CACHED_TOKENS {
+            let tokens = repeated.min(before.input_tokens).min(now.input_tokens);
+            return Some(Loss { cause: Cause::Uncached, tokens, is_idle_only: false });
         }
-        let unread = before.cached_tokens().saturating_sub(now.cache_read_tokens);
+        let unread = self.cached.saturating_sub(now.cache_read_tokens);
         let tokens = unread.min(now.cache_creation_tokens);
-        (tokens >= NOISE_TOKENS).then(|| (self.cause(previous, request), tokens))
-    }
-
-    fn cause(&self, previous: &Request, request: &Request) -> Cause {
-        let (before, now) = (&previous.tags, &request.tags);
-        let knows_effort = !before.effort.is_empty() && !now.effort.is_empty();
-        match now.miss_cause.as_deref().and_then(cache::cause_named) {
-            Some(named) => named,
-            None if before.model != now.model => Cause::Model,
-            None if knows_effort && before.effort != now.effort => Cause::Effort,
-            None if self.idle_ms(request) >= self.lifetime_before(request) => Cause::Expired,
-            None => Cause::Changed,
+        if tokens < NOISE_TOKENS {
+            return None;
         }
+        let change = change(&previous.tags, &request.tags);
+        let is_idle_only = matches!(change, None | Some(Cause::Expired));
+        // The client names a change even if the cache had expired anyway.
+        let is_sure = self.lifetime_ms.is_some() || self.idle_ms(request) >= HOUR_LIFETIME_MS;
+        let cause = match change {
+            _ if self.has_expired(request) && (is_idle_only || is_sure) => Cause::Expired,
+            Some(cause) if cause.code() == cache::REWRITTEN => return None,
+            change => change.unwrap_or(Cause::Changed),
+        };
+        Some(Loss { is_idle_only: is_idle_only && cause == Cause::Expired, cause, tokens })
     }
 
     fn idle_ms(&self, request: &Request) -> i64 {
-        request.started_ms() - self.last_used_ms
+        let last_use = self.uses.iter().map(|(time, _)| *time).max();
+        last_use.map_or(0, |time| request.started_ms() - time)
+    }
+
+    fn has_expired(&self, request: &Request) -> bool {
+        self.idle_ms(request) >= self.lifetime_before(request)
     }
 
     fn lifetime_before(&self, request: &Request) -> i64 {
@@ -174,26 +314,25 @@ impl<'a> Cache<'a> {
     /// An hour makes every write dearer, and spares the rewrite after a pause of up to an hour.
     fn hour_cache(
         &self,
-        previous: Option<&Request>,
         request: &Request,
-        loss: Option<&(Cause, u64)>,
+        loss: Option<&Loss>,
         rates: Option<Rates>,
     ) -> HourCache {
         let (short_writes, hour_writes) = writes(request);
         let idle_ms = self.idle_ms(request);
         let (mut would_keep, mut kept) = (0, 0);
-        match (previous, loss, self.lifetime_before(request)) {
+        match (loss, self.lifetime_before(request)) {
             _ if idle_ms >= HOUR_LIFETIME_MS => {}
-            (_, Some((Cause::Expired, lost)), SHORT_LIFETIME_MS) => would_keep = *lost,
-            (Some(previous), _, HOUR_LIFETIME_MS) if idle_ms >= SHORT_LIFETIME_MS => {
-                kept = request.totals.cache_read_tokens.min(previous.totals.cached_tokens());
+            (Some(loss), SHORT_LIFETIME_MS) if loss.is_idle_only => would_keep = loss.tokens,
+            (_, HOUR_LIFETIME_MS) if idle_ms >= SHORT_LIFETIME_MS => {
+                kept = request.totals.cache_read_tokens.min(self.cached);
             }
             _ => {}
         }
         let net = |rewrite: Token, spared: u64, written: u64| {
             let gain = rates?.difference(rewrite, Token::Read, spared)?;
             let surcharge = rates?.difference(Token::HourWrite, Token::ShortWrite, written)?;
-            Some(Usd(gain.0 - surcharge.0))
+            Some(gain - surcharge)
         };
         let would_save = net(Token::HourWrite, would_keep, short_writes);
         match would_save.zip(net(Token::ShortWrite, kept, hour_writes)) {
@@ -205,6 +344,38 @@ impl<'a> Cache<'a> {
     }
 }
 
+/// What emptied the cache between two requests, by the client's word or by what they differ in.
+fn change(before: &Tags, now: &Tags) -> Option<Cause> {
+    let named = Vec::from_iter(cache::causes_named(now.miss_cause.as_deref().unwrap_or_default()));
+    let (was_fast, is_fast) = (before.speed == cache::FAST, now.speed == cache::FAST);
+    let is_new_model = before.model != now.model;
+    let knows_effort = !before.effort.is_empty() && !now.effort.is_empty();
+    // `/fast` can change the model too, and `/model` can end fast mode.
+    if (named.contains(&Cause::FastMode) || was_fast != is_fast) && !(was_fast && is_new_model) {
+        return Some(Cause::FastMode);
+    }
+    if is_new_model || named.contains(&Cause::Model) {
+        return Some(Cause::Model);
+    }
+    if named.is_empty() && knows_effort && before.effort != now.effort {
+        return Some(Cause::Effort);
+    }
+    named.into_iter().min_by_key(|cause| (cause.code() == cache::REWRITTEN, cause.clone()))
+}
+
+/// Without these ids, different conversations would look like one.
+fn is_nameless(request: &Request, thread: Thread) -> bool {
+    request.tags.session.is_empty() || (thread == Thread::Subagent && request.tags.agent.is_empty())
+}
+
+/// A tool that runs on the server, such as the advisor, makes several calls in one request. Their
+/// tokens come as a sum, which is no measure of the conversation.
+fn is_summed(previous: Option<&Request>, request: &Request, has_fee: bool) -> bool {
+    let twice = previous.map_or(0, |previous| 2 * previous.totals.cached_tokens());
+    let (read, written) = (request.totals.cache_read_tokens, request.totals.cache_creation_tokens);
+    (twice > 0 && read >= twice) || (has_fee && read + written >= twice && 2 * read >= written)
+}
+
 fn lifetime_of(request: &Request) -> Option<i64> {
     match request.hour_tokens? {
         _ if request.totals.cache_creation_tokens == 0 => None,
@@ -214,13 +385,11 @@ fn lifetime_of(request: &Request) -> Option<i64> {
 }
 
 fn is_uncached(request: &Request) -> bool {
-    request.totals.cached_tokens() == 0
-        && request.totals.input_tokens >= MIN_CACHED_TOKENS
-        && cache::is_claude(&request.tags.model)
+    request.totals.input_tokens >= MIN_CACHED_TOKENS && cache::is_claude(&request.tags.model)
 }
 
-fn priced(loss: (Cause, u64), thread: Thread, request: &Request, rates: Option<Rates>) -> Finding {
-    let (cause, tokens) = loss;
+fn priced(loss: Loss, thread: Thread, request: &Request, rates: Option<Rates>) -> Finding {
+    let Loss { cause, tokens, .. } = loss;
     let cost = rates.and_then(|rates| {
         if cause == Cause::Uncached {
             return rates.difference(Token::Input, Token::Read, tokens);

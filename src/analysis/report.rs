@@ -11,7 +11,7 @@ use jiff::{Timestamp, ToSpan};
 use super::spending::Spending;
 use crate::claude::{mitigations, sources};
 use crate::model::report::{Cell, Dimension, QUARTER_MS, Scope};
-use crate::model::{Bill, Coverage, Launch, LaunchKind, Thread, Version};
+use crate::model::{Bill, Coverage, Launch, LaunchKind, Thread, Usd, Version};
 
 pub struct Report {
     pub scope: Scope,
@@ -21,6 +21,10 @@ pub struct Report {
     pub launches: LaunchCount,
     /// The last quarter of an hour that has a request.
     pub newest_ms: Option<i64>,
+    /// On the period of the same length before it, if that has requests.
+    pub previous: Option<Box<Report>>,
+    /// When history starts, if this was compared with the period before.
+    pub first_ms: Option<i64>,
 }
 
 /// How many launches fall in the range, and how many of them the figures do not fully cover.
@@ -30,13 +34,28 @@ pub struct LaunchCount {
     pub partial: u64,
     pub unmeasured: u64,
     pub running: u64,
+    /// Sessions from a collector's files, which are not in the total.
+    pub imported: u64,
 }
 
 impl Report {
     pub fn new(scope: &Scope, dimensions: &[Dimension]) -> Self {
         let groupings = dimensions.iter().map(|&by| Grouping { by, ..Grouping::default() });
-        let (spending, launches, newest_ms) = Default::default();
-        Self { scope: scope.clone(), spending, groupings: groupings.collect(), launches, newest_ms }
+        let (scope, groupings) = (scope.clone(), groupings.collect());
+        let (spending, launches, newest_ms, previous, first_ms) = Default::default();
+        Self { scope, spending, groupings, launches, newest_ms, previous, first_ms }
+    }
+
+    /// The named group whose cost changed most since the period before, and by how much.
+    pub fn largest_change(&self, by: Dimension) -> Option<(&str, Usd)> {
+        let now = &self.groupings.iter().find(|grouping| grouping.by == by)?.groups;
+        let before = &self.previous.as_ref()?.groupings.iter().find(|g| g.by == by)?.groups;
+        let cost = |group: Option<&Group>| group.map_or(Usd(0), |group| group.bill.total.cost);
+        let keys = now.keys().chain(before.keys()).filter(|key| !key.is_empty());
+        let changes = keys.map(|key| (&**key, cost(now.get(key)) - cost(before.get(key))));
+        changes
+            .filter(|(_, change)| change.0 != 0)
+            .max_by_key(|(key, change)| (change.0.abs(), *key))
     }
 
     /// Whether it looks at the session or the agent of a cell.

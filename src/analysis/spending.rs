@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::rebuilds::PAUSES;
 use crate::claude::{cache, sources};
 use crate::model::report::Cell;
-use crate::model::{Bill, Cause, Finding, HourCache, Purpose, Subject, Totals};
+use crate::model::{Bill, Cause, Finding, HourCache, Purpose, Step, Subject, Totals, Usd};
 
 #[derive(Debug, Default)]
 pub struct Spending {
@@ -14,6 +15,8 @@ pub struct Spending {
     pub rebuilds: Vec<Finding>,
     /// By `Thread`.
     pub hour_cache: [HourCache; 2],
+    /// As in an `Assessment`.
+    pub savings: BTreeMap<String, Usd>,
     /// The requests that could be examined for rebuilds.
     pub examined: Totals,
     /// The models whose price the client may have guessed.
@@ -23,15 +26,12 @@ pub struct Spending {
 impl Spending {
     /// Returns what the cell adds to the bill.
     pub fn add(&mut self, cell: &Cell) -> Bill {
-        let Cell { totals, rebuilds, unknown, .. } = *cell;
+        let Cell { totals, split, rebuilds, unknown, .. } = *cell;
         let mut bill = Bill { total: totals, ..Bill::default() };
         match sources::purpose(cell.source) {
             Purpose::AgentSummary => (bill.summaries, bill.own_requests) = (totals, totals.cost),
             Purpose::Unasked => bill.own_requests = totals.cost,
-            Purpose::Conversation | Purpose::Subagent => {
-                (bill.rebuilds, bill.unknown) = (rebuilds, unknown)
-            }
-            Purpose::Other => {}
+            _ => (bill.split, bill.rebuilds, bill.unknown) = (split, rebuilds, unknown),
         }
         if cache::is_guessed(cell.model) {
             bill.guessed = totals.cost;
@@ -57,8 +57,45 @@ impl Spending {
         }
         other.rebuilds.iter().for_each(|rebuilds| rebuilds.clone().add_to(&mut self.rebuilds));
         self.hour_cache.iter_mut().zip(other.hour_cache).for_each(|(sum, more)| *sum += more);
+        other.savings.iter().for_each(|(key, saving)| self.add_saving(key, *saving));
         self.examined += other.examined;
         self.guessed.extend(other.guessed.iter().cloned());
+    }
+
+    pub fn add_saving(&mut self, key: &str, saving: Usd) {
+        *self.savings.entry(key.to_owned()).or_default() += saving;
+    }
+
+    pub fn saving(&self, key: &str) -> Usd {
+        self.savings.get(key).copied().unwrap_or_default()
+    }
+
+    pub fn cost_of(&self, source: &str) -> Usd {
+        self.by_source.get(source).map_or(Usd(0), |totals| totals.cost)
+    }
+
+    /// What these requests cost, less the rebuilds that they prevented.
+    pub fn net_cost_of(&self, source: &str) -> Usd {
+        self.cost_of(source) + self.saving(source)
+    }
+
+    /// What the user can do about a rebuild, if we know its cause and that would have paid.
+    pub fn habit(&self, finding: &Finding) -> Option<Step> {
+        match &finding.subject {
+            Subject::Rebuilds(thread, Cause::Expired) => {
+                let pauses = PAUSES.into_iter().filter(|pause| pause.0 == *thread);
+                let (thread, lifetime_ms, key) = pauses.max_by_key(|pause| self.saving(pause.2))?;
+                let saves = self.saving(key);
+                (saves.0 > 0).then_some(Step::Pauses { thread, lifetime_ms, saves })
+            }
+            Subject::Rebuilds(_, Cause::Changed) => None,
+            Subject::Rebuilds(_, Cause::Other(name))
+                if !cache::SET_UP_CHANGES.contains(&&**name) =>
+            {
+                None
+            }
+            _ => Some(Step::Habit(finding.clone())),
+        }
     }
 
     /// Only an interactive session makes the requests that a switch stops.
@@ -70,7 +107,7 @@ impl Spending {
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.rebuilds.clone();
         for (source, totals) in &self.by_source {
-            if matches!(sources::purpose(source), Purpose::AgentSummary | Purpose::Unasked) {
+            if sources::is_own(source) {
                 let subject = Subject::Requests(source.clone());
                 let (count, tokens, cost) = (totals.requests, totals.tokens(), Some(totals.cost));
                 findings.push(Finding { subject, count, tokens, cost, unpriced: 0 });

@@ -1,20 +1,24 @@
 //! Sums up one launch from its requests, and says what would help.
 
 use std::cell::LazyCell;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::advice::{DAYS, SUMMARIES_MATTER, TranscriptCause, against_an_hour, transcript_cause};
-use super::rates::{KnownRates, Rates, Token};
+use super::advice::{DAYS, MIN_SHARE, SUMMARIES_MATTER, against_an_hour};
+use super::advice::{TranscriptCause, cause_in};
+use super::rates::KnownRates;
 use super::rebuilds::{Assessment, assess};
 use super::spending::Spending;
-use crate::claude::mitigations::{self, Effect};
+use crate::claude::mitigations::{self, Effect, Mitigation};
 use crate::claude::sources::{self, AGENT_SUMMARY};
 use crate::model::report::Detail;
-use crate::model::{Bill, Finding, Form, Launch, Request, Step, Subject, Summary};
-use crate::model::{HourCache, Thread, Totals, Usd, Work};
+use crate::model::{Agent, Bill, Finding, Form, Launch, Request, Step, Subject, Summary};
+use crate::model::{HourCache, Totals, Usd, Work};
 
-/// From this share of the cost on, hidden cost is worth a table and advice.
+/// From this share of the cost on, hidden cost is worth advice.
 const HIDDEN_COST_MATTERS: f64 = 0.05;
+/// Less than this is not worth a word at exit, unless a switch would stop it for good.
+pub const WORTH_A_WORD: Usd = Usd(1_000_000_000_000);
 
 /// What history adds to the requests of a launch.
 #[derive(Default)]
@@ -29,7 +33,11 @@ pub struct Context {
 impl Context {
     fn assess<'a>(&'a self, own: &'a Work, mut visit: impl FnMut(&'a Request, &Assessment)) {
         assess(&[own, &self.work], &mut self.rates.clone(), |index, request, mut assessment| {
-            assessment.is_unknown |= self.is_missing && assessment.may_be_resumed;
+            if self.is_missing {
+                assessment.is_unknown |= assessment.may_be_resumed;
+                // The prefix is the size of the first request, which we may not have.
+                (assessment.split.prefix, assessment.split.conversation) = (Usd(0), Usd(0));
+            }
             if index == 0 {
                 visit(request, &assessment);
             }
@@ -45,11 +53,16 @@ pub fn summarise(
     recent: impl FnOnce() -> Option<Spending>,
 ) -> Summary {
     let (mut spending, mut rows) = (Spending::default(), BTreeMap::<_, Totals>::new());
+    let mut agents = BTreeMap::<&str, Agent>::new();
     context.assess(work, |request, assessment| {
         *rows.entry([&request.tags.source, &request.tags.model]).or_default() += request.totals;
         spending.add(&assessment.cell(request));
         if let Some(rebuild) = assessment.rebuild.clone() {
             rebuild.add_to(&mut spending.rebuilds);
+        }
+        assessment.savings.iter().for_each(|(key, saving)| spending.add_saving(key, *saving));
+        if !request.tags.agent.is_empty() {
+            add_to_agent(agents.entry(&request.tags.agent).or_default(), request);
         }
     });
     let (bill, findings) = (spending.bill, spending.findings());
@@ -59,20 +72,53 @@ pub fn summarise(
         if is_small || !matters(&bill, &findings) {
             continue;
         }
-        let step = remedy(finding, &launch, &bill, || recent.as_ref());
+        let step = remedy(finding, &launch, &spending, || recent.as_ref());
         let helps = matches!(step, Some(Step::Switch { list: Some(_), .. }));
         if matches!(subject, Subject::Rebuilds(..)) && !helps {
-            steps.push(Step::Habit(finding.clone()));
+            steps.extend(spending.habit(finding));
         }
         steps.extend(step);
     }
+    steps.extend(compacting(&launch, &spending));
     let rows = rows.into_iter().map(|(names, totals)| (names.map(String::clone), totals)).collect();
-    Summary { launch, bill, rows, findings, steps }
+    let mut agents = Vec::from_iter(agents.into_values());
+    agents.sort_by_key(|agent| Reverse(agent.totals.cost));
+    Summary { launch, bill, rows, findings, steps, agents }
 }
 
-/// Whether hidden cost is worth a table and advice. Any that can't be priced is.
-pub fn matters(bill: &Bill, findings: &[Finding]) -> bool {
+fn add_to_agent(agent: &mut Agent, request: &Request) {
+    let tags = &request.tags;
+    if agent.id.is_empty() {
+        (agent.id, agent.session) = (tags.agent.clone(), tags.session.clone());
+        agent.span_ms = request.started_ms()..request.time_ms;
+    }
+    if agent.source.is_empty() && sources::thread(&tags.source).is_some() {
+        agent.source = tags.source.clone();
+    }
+    agent.totals += request.totals;
+    agent.span_ms.end = agent.span_ms.end.max(request.time_ms);
+}
+
+/// Whether the exit shows a table.
+pub fn needs_table(Summary { bill, findings, steps, .. }: &Summary) -> bool {
+    let stops_requests = |step: &Step| match step {
+        Step::Switch { mitigation, list: Some(_), .. } => {
+            mitigations::named(mitigation).is_some_and(|switch| switch.stops().is_some())
+        }
+        _ => false,
+    };
+    let is_large = bill.hidden() >= Some(WORTH_A_WORD) || findings.iter().any(|f| f.cost.is_none());
+    summaries_matter(bill)
+        || (matters(bill, findings) && (is_large || steps.iter().any(stops_requests)))
+}
+
+pub fn summaries_matter(bill: &Bill) -> bool {
     bill.share().cost >= Some(SUMMARIES_MATTER)
+}
+
+/// Whether hidden cost is worth advice. Any that can't be priced is.
+pub fn matters(bill: &Bill, findings: &[Finding]) -> bool {
+    summaries_matter(bill)
         || bill.hidden_share() >= Some(HIDDEN_COST_MATTERS)
         || findings.iter().any(|finding| finding.cost.is_none())
 }
@@ -81,68 +127,65 @@ pub fn matters(bill: &Bill, findings: &[Finding]) -> bool {
 fn remedy<'a>(
     finding: &Finding,
     launch: &Launch,
-    bill: &Bill,
+    spending: &Spending,
     recent: impl FnOnce() -> Option<&'a Spending>,
 ) -> Option<Step> {
     let version = launch.client_version();
     let mut switches = mitigations::ALL.iter().filter(|switch| switch.acts_on(&finding.subject));
-    let cause = transcript_cause(version, launch.model_pin.as_deref());
     if switches.clone().any(|switch| switch.stops() == Some(AGENT_SUMMARY))
-        && bill.form() == Some(Form::Transcript)
-        && matches!(cause, Some(TranscriptCause::OldClient(_)))
+        && spending.bill.form() == Some(Form::Transcript)
+        && matches!(cause_in(launch), Some(TranscriptCause::OldClient(_)))
     {
-        return Some(Step::Update);
+        return Some(Step::Update(finding.cost?));
     }
     // The note on a switch that was tried says what to try next.
     if switches.clone().any(|switch| launch.has_chosen(switch.name)) {
         return None;
     }
     let switch = switches.find(|switch| switch.is_honoured_by(version))?;
-    // The flag replaces the variable, so it repeats what is chosen.
-    let wanted = mitigations::ALL.iter().filter(|m| *m == switch || launch.has_chosen(m.name));
-    let (mitigation, list) = (switch.name, Some(mitigations::names(wanted)));
     let Effect::Lengthens(thread) = switch.effect else {
-        return Some(Step::Switch { mitigation, saves: finding.cost?, days: None, list });
+        let saves = spending.net_cost_of(switch.stops()?);
+        let pays = saves.share_of(spending.bill.total.cost) >= Some(SUMMARIES_MATTER);
+        return Some(switch_step(switch, launch, saves, None, pays));
     };
     let Spending { hour_cache, examined, .. } = recent()?;
     let HourCache { would_save: saves, priced, .. } = hour_cache[thread as usize];
-    let list = if against_an_hour(saves, examined).is_none() { list } else { None };
-    (priced > 0).then_some(Step::Switch { mitigation, saves, days: Some(DAYS), list })
+    let pays = against_an_hour(saves, examined).is_none();
+    (priced > 0).then(|| switch_step(switch, launch, saves, Some(DAYS), pays))
 }
 
-/// `type_of` names the type of an agent, given its source, its session and its id.
-pub fn detail(
-    work: &Work,
-    context: &Context,
-    type_of: impl Fn(&str, &str, &str) -> String,
-) -> Detail {
+fn compacting(launch: &Launch, spending: &Spending) -> Option<Step> {
+    let switch = mitigations::with_effect(Effect::Compacts, launch.client_version()).next()?;
+    let saves = spending.saving(sources::COMPACT);
+    let pays = saves.share_of(spending.bill.total.cost) >= Some(MIN_SHARE);
+    (pays && !launch.has_chosen(switch.name))
+        .then(|| switch_step(switch, launch, saves, None, true))
+}
+
+fn switch_step(
+    switch: &'static Mitigation,
+    launch: &Launch,
+    saves: Usd,
+    days: Option<u16>,
+    pays: bool,
+) -> Step {
+    // The flag replaces the variable, so it repeats what is chosen.
+    let wanted = mitigations::ALL.iter().filter(|m| *m == switch || launch.has_chosen(m.name));
+    let list = pays.then(|| mitigations::names(wanted));
+    Step::Switch { mitigation: switch.name, saves, days, list }
+}
+
+pub fn detail(work: &Work, context: &Context) -> Detail {
     let mut detail = Detail::default();
     context.assess(work, |request, assessment| {
-        let Request { tags, totals, .. } = request;
-        detail.peak_context = detail.peak_context.max(totals.sent_tokens());
+        if !assessment.is_summed {
+            detail.peak_context = detail.peak_context.max(request.totals.sent_tokens());
+        }
         detail.rebuilds.extend(assessment.rebuild.clone().map(|r| (request.started_ms(), r)));
-        let parts = assessment.rates.and_then(|rates| split(request, rates));
-        let parts = parts.unwrap_or([Usd(0), Usd(0), Usd(0), Usd(0), totals.cost]);
-        detail.split.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
         if let Some(turn) = request.turn {
             let first = (request.started_ms(), Totals::default());
-            detail.turns.entry(turn).or_insert(first).1 += *totals;
-        }
-        if !tags.agent.is_empty() {
-            let (name, sum) = detail.agents.entry(tags.agent.clone()).or_default();
-            *sum += *totals;
-            if name.is_empty() && sources::thread(&tags.source) == Some(Thread::Subagent) {
-                *name = type_of(&tags.source, &tags.session, &tags.agent);
-            }
+            detail.turns.entry(turn).or_insert(first).1 += request.totals;
         }
     });
     detail
-}
-
-fn split(request: &Request, rates: Rates) -> Option<[Usd; 5]> {
-    let reads = rates.price(Token::Read, request.totals.cache_read_tokens)?;
-    let input = rates.price(Token::Input, request.totals.input_tokens)?;
-    let writes = rates.price_of_writes(request)?;
-    // Output is the rest, so that the parts add up to the picodollar.
-    Some([reads, writes, input, Usd(request.totals.cost.0 - reads.0 - writes.0 - input.0), Usd(0)])
 }

@@ -42,6 +42,8 @@ enum Field {
     MissCause,
     Prompt,
     Success,
+    Trigger,
+    TokensBefore,
     Status,
     Verdict,
     Version,
@@ -74,6 +76,8 @@ impl Field {
             b"cache_miss_cause" => Self::MissCause,
             b"prompt.id" => Self::Prompt,
             b"success" => Self::Success,
+            b"trigger" => Self::Trigger,
+            b"pre_tokens" => Self::TokensBefore,
             b"request_status" => Self::Status,
             b"classifier_verdict" => Self::Verdict,
             b"service.version" => Self::Version,
@@ -141,7 +145,10 @@ impl Fields<'_> {
         match name {
             "api_error" if self.text(Field::Status) != "cancelled" => Kind::RequestFailed,
             "compaction" if self.text(Field::Success) != "false" => {
-                Kind::Compacted { agent: self.text(Field::Agent).to_owned() }
+                let is_automatic = self.text(Field::Trigger) == "auto";
+                let automatic_at =
+                    if is_automatic { self.count(Field::TokensBefore) } else { None };
+                Kind::Compacted { agent: self.text(Field::Agent).to_owned(), automatic_at }
             }
             "tool_decision" if !["", "unavailable"].contains(&self.text(Field::Verdict)) => {
                 Kind::Classified

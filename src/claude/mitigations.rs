@@ -1,4 +1,4 @@
-//! The official switches against hidden cost. A new switch is one new row.
+//! The official switches that can lower the bill. A new switch is one new row.
 
 use super::sources::{AGENT_SUMMARY, AWAY_SUMMARY, PROMPT_SUGGESTION, SESSION_TITLE};
 use super::variables::is_truthy;
@@ -8,6 +8,10 @@ use crate::model::{Cause, Code, Launch, Note, Subject, Thread, Version};
 pub const OVERHEAD: &str = "overhead";
 /// Cancels the names before it.
 pub const NONE: &str = "none";
+
+/// The window that `compact` sets, and about where the client then compacts.
+pub const COMPACT_WINDOW: u64 = 300_000;
+pub const COMPACTS_AT: u64 = 267_000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Mitigation {
@@ -30,10 +34,12 @@ pub enum Effect {
     Stops(&'static str),
     /// It makes this thread's cache last an hour.
     Lengthens(Thread),
+    /// It has long conversations summarised sooner.
+    Compacts,
 }
 
 /// Switches against the same source are neighbours, the milder first.
-pub static ALL: [Mitigation; 8] = [
+pub static ALL: [Mitigation; 9] = [
     Mitigation {
         name: "summaries",
         variable: "CLAUDE_CODE_DISABLE_AGENT_PROGRESS_SUMMARIES",
@@ -114,6 +120,16 @@ pub static ALL: [Mitigation; 8] = [
         in_overhead: false,
         sticks: true,
     },
+    Mitigation {
+        name: "compact",
+        variable: "CLAUDE_CODE_AUTO_COMPACT_WINDOW",
+        value: "300000",
+        since: None,
+        effect: Effect::Compacts,
+        price: "you lose detail in long conversations, and your own /autocompact value",
+        in_overhead: false,
+        sticks: true,
+    },
 ];
 
 impl Mitigation {
@@ -121,13 +137,13 @@ impl Mitigation {
     pub fn is_set_by(&self, value: &str) -> bool {
         match self.effect {
             Effect::Stops(_) => !value.is_empty() && is_truthy(value) == is_truthy(self.value),
-            Effect::Lengthens(_) => value.trim() == self.value,
+            Effect::Lengthens(_) | Effect::Compacts => value.trim() == self.value,
         }
     }
 
     pub fn overridden_by(&self, place: &str) -> Note {
         let Self { name, variable, .. } = self;
-        let text = format!("Mitigation `{name}` failed: {place} overrides {variable}.");
+        let text = format!("Switch `{name}` failed: {place} overrides {variable}.");
         Note::new(Code::MitigationFailed, text)
     }
 
@@ -135,7 +151,7 @@ impl Mitigation {
     pub fn stops(&self) -> Option<&'static str> {
         match self.effect {
             Effect::Stops(source) => Some(source),
-            Effect::Lengthens(_) => None,
+            Effect::Lengthens(_) | Effect::Compacts => None,
         }
     }
 

@@ -27,6 +27,11 @@ pub fn purpose(source: &str) -> Purpose {
     }
 }
 
+/// Whether the client makes such a request by itself.
+pub fn is_own(source: &str) -> bool {
+    matches!(purpose(source), Purpose::AgentSummary | Purpose::Unasked)
+}
+
 /// The kind of conversation that such a request is a turn of.
 pub fn thread(source: &str) -> Option<Thread> {
     match purpose(source) {

@@ -1,4 +1,4 @@
-//! An end of a range on the command line: `2027-01-02`, `today`, `7d`, `5h` or `all`.
+//! An end of a range on the command line: `2027-01-02`, `today`, `7d`, `2w`, `5h` or `all`.
 
 use std::str::FromStr;
 
@@ -51,16 +51,17 @@ impl FromStr for When {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let number = |unit: char| text.strip_suffix(unit)?.parse().ok().filter(|n| *n > 0);
+        let number = |unit: char| text.strip_suffix(unit)?.parse::<u16>().ok().filter(|n| *n > 0);
         let date = Date::strptime("%F", text).ok().filter(|d| (1000..9999).contains(&d.year()));
-        match (text, number('d'), number('h'), date) {
+        let days = number('d').or_else(|| number('w')?.checked_mul(7));
+        match (text, days, number('h'), date) {
             ("all", ..) => Ok(Self::Unbounded),
             ("today", ..) => Ok(Self::DaysAgo(0)),
             ("yesterday", ..) => Ok(Self::DaysAgo(1)),
             (_, Some(days), ..) => Ok(Self::LastDays(days)),
             (_, _, Some(hours), _) => Ok(Self::LastHours(hours)),
             (.., Some(date)) => Ok(Self::On(date)),
-            _ => Err("expected a date such as 2027-01-31, today, yesterday, 7d or 5h"),
+            _ => Err("expected a date such as 2027-01-31, today, yesterday, 7d, 2w or 5h"),
         }
     }
 }

@@ -8,8 +8,6 @@ use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 
 use crate::analysis::summary::detail;
-use crate::claude::agents::AgentTypes;
-use crate::claude::settings;
 use crate::claude::variables::LAUNCH;
 use crate::cli::TextOrJson;
 use crate::history;
@@ -33,10 +31,7 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
     match format {
         TextOrJson::Json => super::write_stdout(|out| json::summary(out, &summary)),
         TextOrJson::Text => {
-            let types = AgentTypes::new(settings::config_dir());
-            let detail = detail(&found.work, &found.context, |source, session, id| {
-                types.name(source, session, id)
-            });
+            let detail = detail(&found.work, &found.context);
             let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
             super::print(&last::text(&summary, &detail, found.launches, &time_zone, screen))
         }

@@ -12,11 +12,13 @@ use jiff::ZonedDateTime;
 
 use super::range::{self, WEEK, absence};
 use super::{complain, print, print_prose, read_history, write_stdout};
-use crate::analysis::advice::DAYS;
+use crate::analysis::advice::{Advice, DAYS};
+use crate::analysis::report::Report;
 use crate::claude::agents::AgentTypes;
 use crate::claude::{settings, sources};
 use crate::cli::{RangeOptions, ReportFormat, ReportOptions, TextOrJson, When};
-use crate::model::report::Dimension;
+use crate::history::History;
+use crate::model::report::{Dimension, Scope};
 use crate::render::page::{Page, SECTIONS};
 use crate::render::text::Screen;
 use crate::render::{advice, json, list, report};
@@ -29,17 +31,23 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     let &ReportOptions { by, format, .. } = options;
     let (now, screen) = (ZonedDateTime::now(), Screen::of(&io::stdout()));
     let scope = range::scope(&options.range, WEEK, &now)?;
-    let dimensions = [&[by][..], if format == Html { &SECTIONS[..] } else { &[] }].concat();
+    let before = if format == Csv { None } else { scope.period_before(&now) };
+    let compared = if before.is_some() && format != Json { &report::COMPARED[..] } else { &[] };
+    let dimensions = [&[by][..], if format == Html { &SECTIONS[..] } else { compared }].concat();
     let history = read_history()?;
-    let (mut report, mut page) = (history.report(&scope, &dimensions)?, None);
-    let (bill, launches) = (report.spending.bill, report::launches(&report));
+    let has_advice = matches!((format, by), (Html | Markdown, _) | (Table, Dimension::Source));
+    let (mut advice, mut plain) = (None, None);
+    let report = if has_advice {
+        &mut advice.insert(history.advice(&scope, &dimensions, chosen)?).report
+    } else {
+        plain.insert(history.report(&scope, &dimensions)?)
+    };
+    if let Some(before) = before {
+        compare(report, &before, compared, &history)?;
+    }
+    let (bill, launches) = (report.spending.bill, report::launches(report));
     let absence =
         (bill.total.requests == 0).then(|| absence(&history, &scope, launches)).transpose()?;
-    if matches!(format, Html | Markdown) {
-        let before = scope.period_before(&now).map(|before| history.report(&before, &[]));
-        let (advice, first_ms) = (history.advice(&scope, chosen)?, history.first_ms()?);
-        page = Some(Page { advice, before: before.transpose()?, first_ms });
-    }
     drop(history);
 
     // Programs get raw names and every group. People get the summary's names, and a screenful.
@@ -51,17 +59,19 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     }
     let is_on_screen = format == Table && screen.columns.is_some() && !by.is_time();
     let top = options.top.map_or(if is_on_screen { ON_A_SCREEN } else { usize::MAX }, usize::from);
-    let printed = match (format, page) {
-        (Html, Some(page)) => print(&page.html(&report, top)),
-        (_, Some(page)) => print(&page.markdown(&report, top)),
-        (Json, _) => write_stdout(|out| json::report(out, &report, top)),
+    let report =
+        advice.as_ref().map(|a: &Advice| &a.report).or(plain.as_ref()).expect("one is set");
+    let printed = match (format, &advice) {
+        (Html, Some(advice)) => print(&Page { advice, top }.html()),
+        (Markdown, Some(advice)) => print(&Page { advice, top }.markdown()),
+        (Json, _) => write_stdout(|out| json::report(out, report, top)),
         (Csv, _) => {
             // CSV has no place for these.
-            report::gaps_and_cautions(&report).iter().for_each(|remark| complain(remark));
+            report::gaps_and_cautions(report).iter().for_each(|remark| complain(remark));
             write_stdout(|out| report::csv(out, &report.groupings[0], top))
         }
         _ if let Some(absence) = &absence => return print_prose(absence),
-        _ => print(&report::text(&report, top, screen)),
+        _ => print(&report::text(report, advice.as_ref(), top, screen)),
     };
     absence.inspect(|absence| complain(absence));
 
@@ -75,10 +85,19 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     printed
 }
 
+fn compare(report: &mut Report, before: &Scope, by: &[Dimension], history: &History) -> Result<()> {
+    let previous = history.report(before, by)?;
+    if previous.spending.bill.total.requests > 0 {
+        (report.previous, report.first_ms) = (Some(Box::new(previous)), history.first_ms()?);
+    }
+    Ok(())
+}
+
 pub fn advice(options: &RangeOptions, format: TextOrJson, chosen: &str) -> Result<ExitCode> {
     let scope = range::scope(options, When::LastDays(DAYS), &ZonedDateTime::now())?;
     let history = read_history()?;
-    let (advice, absence) = (history.advice(&scope, chosen)?, absence(&history, &scope, None)?);
+    let (advice, absence) =
+        (history.advice(&scope, &[], chosen)?, absence(&history, &scope, None)?);
     drop(history);
     match format {
         TextOrJson::Json => write_stdout(|out| json::advice(out, &advice)),

@@ -17,7 +17,13 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE as KEEP_LOG;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
 /// Append only. The file's `user_version` is how many have been applied.
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+];
+/// From this format on, only the sums have changed.
+const SAME_REQUESTS_SINCE: usize = 2;
 
 /// A journal is deleted after the commit that took it in, so a commit must survive a power cut.
 /// On macOS only a full sync reaches the disk.
@@ -82,6 +88,7 @@ pub fn claim_first_notice(path: &Path) -> bool {
 }
 
 /// Begins a transaction that only reads. A file that does not exist yet reads as an empty one.
+/// Those who can't wait may get an older format, which is good for all but its sums.
 pub fn read(path: &Path, wait: Duration) -> Result<Connection> {
     if !has_content(path)? {
         return empty();
@@ -93,6 +100,7 @@ pub fn read(path: &Path, wait: Duration) -> Result<Connection> {
     match pending_migrations(&connection)?.len() {
         0 => Ok(connection),
         all if all == MIGRATIONS.len() => empty(),
+        due if wait < LONG_WAIT && MIGRATIONS.len() - due >= SAME_REQUESTS_SINCE => Ok(connection),
         // To those who can't wait, it is as busy as it will be during its migration.
         _ if wait < LONG_WAIT => {
             Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_BUSY), None).into())
@@ -190,6 +198,10 @@ fn migrate(connection: &Connection) -> Result<()> {
     // Asked again under the lock, because another process may have been quicker.
     connection.execute_batch(&pending_migrations(connection)?.concat())?;
     Ok(connection.execute_batch(&format!("PRAGMA user_version = {}; COMMIT", MIGRATIONS.len()))?)
+}
+
+pub fn is_current(connection: &Connection) -> Result<bool> {
+    Ok(pending_migrations(connection)?.is_empty())
 }
 
 fn pending_migrations(connection: &Connection) -> Result<&'static [&'static str]> {

@@ -108,24 +108,24 @@ impl History {
     /// The work grows with the range, and not with history.
     pub fn report(&self, scope: &Scope, dimensions: &[Dimension]) -> Result<Report> {
         let mut report = Report::new(scope, dimensions);
-        let extra = if report.needs_ids() { Extra::Ids } else { Extra::Nothing };
-        self.add_up(&mut report, extra, |_, _| ()).map(|()| report)
+        self.add_up(&mut report, false, |_, _| ()).map(|()| report)
     }
 
-    /// `chosen` lists the mitigations that a launch would use now.
-    pub fn advice(&self, scope: &Scope, chosen: &str) -> Result<Advice> {
-        let (mut report, mut all) = (Report::new(scope, &[]), Vec::new());
-        self.add_up(&mut report, Extra::HourCache, |launch, spent| all.push((launch, spent)))?;
+    /// With its report. `chosen` lists the mitigations that a launch would use now.
+    pub fn advice(&self, scope: &Scope, dimensions: &[Dimension], chosen: &str) -> Result<Advice> {
+        let (mut report, mut all) = (Report::new(scope, dimensions), Vec::new());
+        self.add_up(&mut report, true, |launch, spent| all.push((launch, spent)))?;
         Ok(Advice::new(report, &all, chosen, Timestamp::now().as_millisecond()))
     }
 
     fn add_up(
         &self,
         report: &mut Report,
-        extra: Extra,
+        savings: bool,
         mut visit: impl FnMut(Launch, Spending),
     ) -> Result<()> {
-        let range = report.scope.range_ms();
+        let (range, extra) = (report.scope.range_ms(), Extra { ids: report.needs_ids(), savings });
+        let mut imported = BTreeSet::new();
         let mut rows = self.0.launches(IN_RANGE, [range.start, range.end])?;
         rows.retain(|row| report.scope.covers_place(&row.launch));
         for row in rows {
@@ -134,9 +134,14 @@ impl History {
             let spending = sums::read(&self.0.file, schema, within, extra, group)?;
             if spending.bill.total.requests > 0 || range.contains(&row.launch.started_ms) {
                 report.add_launch(&row.launch, &spending);
+                if row.launch.kind == LaunchKind::Import {
+                    // A session has a launch for each version of the client that it ran on.
+                    imported.extend(sums::session_of(&self.0.file, schema, row.id)?);
+                }
                 visit(row.launch, spending);
             }
         }
+        report.launches.imported = imported.len() as u64;
         Ok(())
     }
 
@@ -154,7 +159,7 @@ impl History {
                 &self.0.file,
                 schema,
                 [id, i64::MIN, i64::MAX],
-                Extra::Ids,
+                Extra { ids: true, savings: false },
                 |cell, _| {
                     is_in_range |= range.contains(&cell.quarter_ms);
                     if !cell.session.is_empty() && !sessions.contains(cell.session) {
@@ -223,7 +228,7 @@ impl History {
 
     fn recent(&self) -> Result<Spending> {
         let mut report = Report::new(&Scope::last_days(DAYS, &ZonedDateTime::now()), &[]);
-        self.add_up(&mut report, Extra::HourCache, |_, _| ()).map(|()| report.spending)
+        self.add_up(&mut report, true, |_, _| ()).map(|()| report.spending)
     }
 
     fn sessions_of(&self, launch: i64) -> Result<BTreeSet<String>> {
@@ -311,6 +316,9 @@ fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> 
     let (_, context) =
         history.gather(id, &runs.map(|run| run[0].tags.session.clone()).collect())?;
     Ok(summary::summarise(launch.clone(), work, &context, || {
+        if history.0.has_stale_sums().ok()? {
+            return None;
+        }
         history.0.add_work(id, work.clone());
         history.0.renew_sums().and_then(|()| history.recent()).ok()
     }))

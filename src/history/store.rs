@@ -78,10 +78,15 @@ impl Store {
 
     /// Whether a writer would have anything to do.
     pub fn is_behind(&self) -> Result<bool> {
-        let stale = "SELECT 1 FROM stale UNION ALL SELECT 1 FROM unsettled";
         Ok(self.journals.iter().any(|journal| !journal.news.is_empty() || journal.is_spent())
             || !self.changed.is_empty()
-            || self.file.prepare(stale)?.exists([])?)
+            || self.has_stale_sums()?)
+    }
+
+    /// Whether the file's own sums are due to be worked out again, which can take seconds.
+    pub fn has_stale_sums(&self) -> Result<bool> {
+        let stale = "SELECT 1 FROM stale UNION ALL SELECT 1 FROM unsettled";
+        Ok(!file::is_current(&self.file)? || self.file.prepare(stale)?.exists([])?)
     }
 
     /// Adds the journals' lines that hold one of `wanted` and none of `unwanted`. The sums know

@@ -14,13 +14,14 @@ use crate::analysis::rates::KnownRates;
 use crate::analysis::rebuilds::assess;
 use crate::analysis::spending::Spending;
 use crate::model::report::Cell;
-use crate::model::{Bill, Cause, Finding, HourCache, Subject, Thread, Totals, Usd, Work};
+use crate::model::{Bill, Cause, Finding, HourCache, Split, Subject, Thread, Totals, Usd, Work};
 
 /// Every launch with sums is in `usage`, so `SAVE` drops that last.
-pub const TABLES: [&str; 3] = ["rebuilds", "hour_cache", "usage"];
+pub const TABLES: [&str; 4] = ["rebuilds", "hour_cache", "savings", "usage"];
 
 const USAGE_COLUMNS: &str = "quarter_ms, source, model, requests, large_requests, rebuild_picousd, \
-    unknown_rebuilds, input_tokens, output_tokens, cache_read_tokens, cache_creation_tokens, cost_picousd";
+    unknown_rebuilds, input_tokens, output_tokens, cache_read_tokens, cache_creation_tokens, cost_picousd, \
+    conversation_picousd, prefix_picousd, new_input_picousd, output_picousd";
 
 /// The sessions with requests that no rates were known for.
 pub const UNPRICED: &str = "SELECT session, 0 FROM main.rebuilds WHERE unpriced > 0
@@ -55,6 +56,7 @@ struct Quarter<'a> {
     usage: BTreeMap<[&'a str; 3], Cell<'a>>,
     rebuilds: Vec<Finding>,
     hour_cache: BTreeMap<Thread, HourCache>,
+    savings: BTreeMap<&'static str, Usd>,
 }
 
 /// Replaces the session's sums in the temporary tables. `works` is all of it, by launch.
@@ -77,6 +79,9 @@ pub fn renew(
         if let Some((thread, hour_cache)) = assessment.hour_cache {
             *quarter.hour_cache.entry(thread).or_default() += hour_cache;
         }
+        for (difference, saving) in assessment.savings {
+            *quarter.savings.entry(difference).or_default() += saving;
+        }
     });
     for table in TABLES {
         let delete = format!("DELETE FROM temp.{table} WHERE launch = ? AND session = ?");
@@ -93,14 +98,15 @@ impl Quarter<'_> {
     #[rustfmt::skip]
     fn write(self, file: &Connection, launch: i64, time: i64, session: &str) -> Result<()> {
         let insert = format!("INSERT INTO temp.usage (launch, session, agent, {USAGE_COLUMNS})
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
-        for Cell { agent, source, model, totals, rebuilds, unknown, .. } in self.usage.values() {
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+        for Cell { agent, source, model, totals, split, rebuilds, unknown, .. } in self.usage.values() {
             let [input, output, read, written] = totals.token_counts().map(signed);
             let rebuilds = (*unknown < totals.requests).then_some(rebuilds);
             file.prepare_cached(&insert)?.execute(params![
                 launch, session, agent, time, source, model,
                 signed(totals.requests), signed(totals.large_requests), rebuilds, signed(*unknown),
                 input, output, read, written, totals.cost,
+                split.conversation, split.prefix, split.new_input, split.output,
             ])?;
         }
         for Finding { subject, count, tokens, cost, unpriced } in self.rebuilds {
@@ -118,17 +124,27 @@ impl Quarter<'_> {
                 would_save, has_saved, signed(priced), signed(unpriced),
             ])?;
         }
+        for (difference, saving) in self.savings {
+            let insert = "INSERT INTO temp.savings VALUES (?, ?, ?, ?, ?)";
+            file.prepare_cached(insert)?.execute((launch, time, session, difference, saving))?;
+        }
         Ok(())
     }
 }
 
 /// What a reader needs besides the cost. Either takes about a fifth more time.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Extra {
-    Nothing,
+#[derive(Clone, Copy, Default)]
+pub struct Extra {
     /// The session and the agent of each cell, which are otherwise empty.
-    Ids,
-    HourCache,
+    pub ids: bool,
+    /// What the switches would have saved.
+    pub savings: bool,
+}
+
+/// The one session of a launch that was imported.
+pub fn session_of(file: &Connection, schema: &str, launch: i64) -> Result<Option<String>> {
+    let select = format!("SELECT session FROM {schema}.usage WHERE launch = ? LIMIT 1");
+    Ok(all(file, &select, [launch], |row| Ok(row.get(0)?))?.pop())
 }
 
 /// `within` is a launch, a start and an end. `visit` gets each cell with what it adds to the bill.
@@ -143,18 +159,25 @@ pub fn read(
         let condition = "launch = ? AND quarter_ms >= ? AND quarter_ms < ?";
         format!("SELECT {columns} FROM {schema}.{table} WHERE {condition}")
     };
-    let (mut spending, with_ids) = (Spending::default(), extra == Extra::Ids);
+    let (mut spending, with_ids) = (Spending::default(), extra.ids);
     let columns = [USAGE_COLUMNS, if with_ids { ", session, agent" } else { "" }].concat();
     all(file, &select("usage", &columns), within, |row| {
         let (requests, large_requests) = (count(row, 3)?, count(row, 4)?);
+        let cost = |column| anyhow::Ok(Usd(count_if_known(row, column)?.unwrap_or(0).into()));
         let cell = Cell {
             quarter_ms: row.get_ref(0)?.as_i64()?,
-            session: if with_ids { text(row, 12)? } else { "" },
-            agent: if with_ids { text(row, 13)? } else { "" },
+            session: if with_ids { text(row, 16)? } else { "" },
+            agent: if with_ids { text(row, 17)? } else { "" },
             source: text(row, 1)?,
             model: text(row, 2)?,
             totals: Totals { requests, large_requests, ..figures(row, 7)? },
-            rebuilds: Usd(count_if_known(row, 5)?.unwrap_or(0).into()),
+            split: Split {
+                conversation: cost(12)?,
+                prefix: cost(13)?,
+                new_input: cost(14)?,
+                output: cost(15)?,
+            },
+            rebuilds: cost(5)?,
             // Format 1 could not tell.
             unknown: count_if_known(row, 6)?.unwrap_or(requests),
         };
@@ -175,12 +198,16 @@ pub fn read(
             Ok(())
         },
     )?;
-    if extra == Extra::HourCache {
+    if extra.savings {
         let columns = "thread, would_save_picousd, has_saved_picousd, priced, unpriced";
         all(file, &select("hour_cache", columns), within, |row| {
             let sum = &mut spending.hour_cache[Thread::from_code(text(row, 0)?) as usize];
             let (priced, unpriced) = (count(row, 3)?, count(row, 4)?);
             *sum += HourCache { would_save: row.get(1)?, has_saved: row.get(2)?, priced, unpriced };
+            Ok(())
+        })?;
+        all(file, &select("savings", "difference, saving_picousd"), within, |row| {
+            spending.add_saving(text(row, 0)?, row.get(1)?);
             Ok(())
         })?;
     }

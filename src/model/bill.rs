@@ -1,6 +1,6 @@
-//! Exact sums of requests, tokens and money, and the parts of them that are hidden cost.
+//! Exact sums of requests, tokens and money, and the parts that they went on.
 
-use std::ops::AddAssign;
+use std::ops::{Add, AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,22 @@ impl Usd {
 
     pub fn share_of(self, whole: Self) -> Option<f64> {
         (whole.0 > 0).then(|| self.0 as f64 / whole.0 as f64)
+    }
+}
+
+impl Add for Usd {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl Sub for Usd {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
     }
 }
 
@@ -92,11 +108,46 @@ impl AddAssign for Totals {
     }
 }
 
-/// A total, and the parts of it that are hidden cost.
+/// Where money went. Every dollar is in exactly one part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// Cache reads beyond the prefix.
+    Conversation,
+    /// Cache reads up to the size of the thread's first request.
+    Prefix,
+    NewInput,
+    Output,
+    Rebuilds,
+    OwnRequests,
+    /// What no rates explain.
+    Unsplit,
+}
+
+/// The parts that are no hidden cost, as far as rates explain them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Split {
+    pub conversation: Usd,
+    pub prefix: Usd,
+    pub new_input: Usd,
+    pub output: Usd,
+}
+
+impl AddAssign for Split {
+    fn add_assign(&mut self, other: Self) {
+        self.conversation += other.conversation;
+        self.prefix += other.prefix;
+        self.new_input += other.new_input;
+        self.output += other.output;
+    }
+}
+
+/// A total, and its parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bill {
     pub total: Totals,
     pub summaries: Totals,
+    pub split: Split,
     /// All requests that the client made by itself, summaries included.
     pub own_requests: Usd,
     pub rebuilds: Usd,
@@ -107,6 +158,21 @@ pub struct Bill {
 }
 
 impl Bill {
+    /// In the order of `Part`.
+    pub fn parts(&self) -> [(Part, Usd); 7] {
+        let Split { conversation, prefix, new_input, output } = self.split;
+        let known = conversation + prefix + new_input + output + self.rebuilds + self.own_requests;
+        [
+            (Part::Conversation, conversation),
+            (Part::Prefix, prefix),
+            (Part::NewInput, new_input),
+            (Part::Output, output),
+            (Part::Rebuilds, self.rebuilds),
+            (Part::OwnRequests, self.own_requests),
+            (Part::Unsplit, self.total.cost - known),
+        ]
+    }
+
     /// `None` where a zero would only mean that we don't know.
     pub fn known(&self, cost: Usd) -> Option<Usd> {
         (cost.0 > 0 || self.unknown == 0).then_some(cost)
@@ -118,7 +184,7 @@ impl Bill {
     }
 
     pub fn hidden(&self) -> Option<Usd> {
-        self.known(Usd(self.own_requests.0 + self.rebuilds.0))
+        self.known(self.own_requests + self.rebuilds)
     }
 
     pub fn hidden_share(&self) -> Option<f64> {
@@ -146,6 +212,7 @@ impl AddAssign<&Self> for Bill {
     fn add_assign(&mut self, other: &Self) {
         self.total += other.total;
         self.summaries += other.summaries;
+        self.split += other.split;
         self.own_requests += other.own_requests;
         self.rebuilds += other.rebuilds;
         self.unknown += other.unknown;
@@ -194,7 +261,7 @@ impl Finding {
         self.count += other.count;
         self.tokens = self.tokens.saturating_add(other.tokens);
         self.unpriced += other.unpriced;
-        self.cost = self.cost.into_iter().chain(other.cost).reduce(|a, b| Usd(a.0 + b.0));
+        self.cost = self.cost.into_iter().chain(other.cost).reduce(Usd::add);
         self
     }
 }
@@ -212,8 +279,9 @@ pub enum Cause {
     Expired,
     Model,
     Effort,
+    FastMode,
     Changed,
-    /// Nothing is being cached at all.
+    /// The conversation is sent as plain input each time.
     Uncached,
     /// Any other cause that the client names.
     Other(String),
@@ -226,6 +294,7 @@ impl Cause {
             Self::Expired => "expired",
             Self::Model => "model",
             Self::Effort => "effort",
+            Self::FastMode => "fast_mode",
             Self::Changed => "changed",
             Self::Uncached => "uncached",
             Self::Other(code) => code,
@@ -233,7 +302,14 @@ impl Cause {
     }
 
     pub fn from_code(code: &str) -> Self {
-        let known = [Self::Expired, Self::Model, Self::Effort, Self::Changed, Self::Uncached];
+        let known = [
+            Self::Expired,
+            Self::Model,
+            Self::Effort,
+            Self::FastMode,
+            Self::Changed,
+            Self::Uncached,
+        ];
         let found = known.into_iter().find(|cause| cause.code() == code);
         found.unwrap_or_else(|| Self::Other(code.to_owned()))
     }

@@ -109,6 +109,10 @@ impl Launch {
         self.verdicts.iter().any(|j| j.name == mitigation && j.verdict == Verdict::Failed)
     }
 
+    pub fn has_worked(&self, mitigation: &str) -> bool {
+        self.verdicts.iter().any(|j| j.name == mitigation && j.verdict == Verdict::Held)
+    }
+
     /// Notes a hole, if there is one, given how many of its requests history holds.
     pub fn compare_with_history(&mut self, held: u64) {
         if self.counted > held {

@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
-use super::{Bill, Finding, Launch, Totals, Usd};
+use super::{Bill, Finding, Launch, Split, Thread, Totals, Usd};
 
 /// History keeps its sums per quarter of an hour, on which every time zone's hours begin.
 pub const QUARTER_MS: i64 = 15 * 60 * 1000;
@@ -73,6 +73,7 @@ pub struct Cell<'a> {
     pub model: &'a str,
     pub totals: Totals,
     /// As in a `Bill`.
+    pub split: Split,
     pub rebuilds: Usd,
     pub unknown: u64,
 }
@@ -80,6 +81,7 @@ pub struct Cell<'a> {
 impl Cell<'_> {
     pub fn add(&mut self, like: &Self) {
         self.totals += like.totals;
+        self.split += like.split;
         self.rebuilds += like.rebuilds;
         self.unknown += like.unknown;
     }
@@ -121,13 +123,26 @@ pub struct Summary {
     pub findings: Vec<Finding>,
     /// What would help against the findings that matter, in their order.
     pub steps: Vec<Step>,
+    /// The most expensive first.
+    pub agents: Vec<Agent>,
+}
+
+/// A subagent, with all the requests that were made for it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Agent {
+    pub id: String,
+    pub session: String,
+    /// That of its own turns, which tells its type. Empty if none was seen.
+    pub source: String,
+    pub totals: Totals,
+    pub span_ms: Range<i64>,
 }
 
 /// Something that would help.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// A newer client sends shorter summaries.
-    Update,
+    /// A newer client sends shorter summaries than those that cost this much.
+    Update(Usd),
     Switch {
         mitigation: &'static str,
         saves: Usd,
@@ -136,23 +151,35 @@ pub enum Step {
         /// What to give `--mitigate`. `None` if the switch would not pay.
         list: Option<String>,
     },
+    /// Minding the pauses that outlast this thread's cache.
+    Pauses { thread: Thread, lifetime_ms: i64, saves: Usd },
     /// No switch helps against this.
     Habit(Finding),
+}
+
+impl Step {
+    /// The money that is at stake.
+    pub fn worth(&self) -> Usd {
+        match self {
+            Self::Update(saves) | Self::Switch { saves, .. } | Self::Pauses { saves, .. } => *saves,
+            Self::Habit(finding) => finding.cost.unwrap_or_default(),
+        }
+    }
+
+    pub fn has_command(&self) -> bool {
+        matches!(self, Self::Update(_) | Self::Switch { list: Some(_), .. })
+    }
 }
 
 /// Why a launch cost what it did.
 #[derive(Debug, Default)]
 pub struct Detail {
-    /// The cost of cache reads, cache writes, input and output, and of requests with unknown rates.
-    pub split: [Usd; 5],
     /// The most tokens that one request sent.
     pub peak_context: u64,
     /// Each rebuild, with its time.
     pub rebuilds: Vec<(i64, Finding)>,
     /// All the requests that one prompt led to, with the time of the first.
     pub turns: BTreeMap<u32, (i64, Totals)>,
-    /// By id, each with its type, such as `general-purpose`.
-    pub agents: BTreeMap<String, (String, Totals)>,
 }
 
 /// A line of `meter list`.

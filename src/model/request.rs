@@ -33,6 +33,8 @@ pub enum Kind {
     RequestFailed,
     Compacted {
         agent: String,
+        /// The size of the conversation, if the client compacted it unasked.
+        automatic_at: Option<u64>,
     },
     /// Auto mode asked its classifier about a tool.
     Classified,
@@ -135,7 +137,7 @@ impl Work {
         let time_ms = event.time_ms.unwrap_or(now_ms);
         match event.kind {
             Kind::Request(request) => self.requests.push(Request { time_ms, ..request }),
-            Kind::Compacted { agent } => {
+            Kind::Compacted { agent, .. } => {
                 self.compactions.push(Compaction { session: event.session, agent, time_ms });
             }
             _ => {}

@@ -1,28 +1,34 @@
 //! The switches and what would help, in the same words for every output. Backticks mark commands.
 
-use super::bill::{caution, summaries_lead};
-use super::figures::{counted, money, money_if_known, percent, tokens};
+use super::bill::{caution, largest_part};
+use super::figures::{counted, duration, money, money_if_known, percent, tokens};
 use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{names, report};
+use crate::analysis::WORTH_COMPACTING;
 use crate::analysis::advice::{Advice, MIN_REQUESTS, Objection, Rating};
-use crate::analysis::advice::{TranscriptCause, transcript_cause};
-use crate::claude::mitigations::{self, Effect, Mitigation, NONE};
-use crate::claude::sources::SHORT_SUMMARIES;
-use crate::model::{Cause, Finding, Form, Step, Subject, Summary, Thread, Usd};
+use crate::analysis::advice::{TranscriptCause, cause_in};
+use crate::analysis::summary::summaries_matter;
+use crate::claude::mitigations::{self, COMPACT_WINDOW, Effect, Mitigation, NONE};
+use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
+use crate::model::{Cause, Finding, Form, Part, Step, Subject, Summary, Thread, Usd};
 
 const NAME_WIDTH: usize = 13;
 const LEAVE_THEM: &str = "Leave the switches as they are.";
 
-/// `meter advice`: every switch, and whether it pays.
+/// `meter advice`: what would save most, and whether each switch pays.
 pub fn text(advice: &Advice, screen: Screen) -> String {
     let (report, total) = (&advice.report, advice.report.spending.bill.total);
     let (requests, cost) =
         (counted(total.requests, "request"), screen.paint(BOLD, money(total.cost)));
     let title = format!("What each switch saves, net, on {requests} and an est. {cost}");
 
-    let amounts = advice.ratings.iter().map(|rating| money_if_known(rating.saves));
+    let (idle, ratings): (Vec<_>, Vec<_>) = advice.ratings.iter().partition(|rating| {
+        let is_little = rating.objection == Some(Objection::SavesLittle);
+        !rating.is_in_use && (is_little || rating.saves == Some(Usd(0)))
+    });
+    let amounts = ratings.iter().map(|rating| money_if_known(figure(rating)));
     let width = amounts.clone().map(|amount| amount.len()).max().unwrap_or(0);
-    let items = advice.ratings.iter().zip(amounts).map(|(rating, amount)| {
+    let items = ratings.iter().zip(amounts).map(|(rating, amount)| {
         let style = match rating.objection {
             None => GOOD.bold(),
             Some(_) if rating.is_in_use => BAD,
@@ -32,8 +38,11 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
         let words = screen.prose(&verdict(rating, total.cost));
         screen.wrap(&words, &screen.paint(style, &start), &" ".repeat(start.len()))
     });
-    // The switches have their lines above.
-    let others = advice.steps().into_iter().filter(|step| !matches!(step, Step::Switch { .. }));
+    let idle = mitigations::names(idle.iter().map(|rating| rating.switch)).replace(',', ", ");
+    let idle = (!idle.is_empty()).then(|| format!("Little or nothing to save: {idle}."));
+    let items = items.chain(idle.map(|text| screen.paragraph(&text)));
+    // The first step leads, and the switches have their lines above.
+    let others = advice.steps().into_iter().skip(1).filter(|s| !matches!(s, Step::Switch { .. }));
     let others = others.map(|step| screen.paragraph(&screen.prose(&with_cost(&step, total.cost))));
     let cautions = report::gaps_and_cautions(report).into_iter();
     let remarks = others.chain(cautions.map(|text| caution(&text, OVERHEAD, screen)));
@@ -45,7 +54,35 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
         }
         None => screen.headline(LEAVE_THEM),
     };
-    sections([report::title(&title, report, screen), items.collect(), remarks.collect(), ending])
+    let lead = lead(advice).iter().map(|text| screen.headline(&screen.prose(text))).collect();
+    sections([
+        lead,
+        report::title(&title, report, screen),
+        items.collect(),
+        remarks.collect(),
+        ending,
+    ])
+}
+
+/// Of a switch that is in use, what it has saved. Of any other, what it would.
+fn figure(rating: &Rating) -> Option<Usd> {
+    if rating.is_in_use { rating.has_saved.or(rating.saves) } else { rating.saves }
+}
+
+/// The one action that saves most, and why summaries are expensive if they are.
+pub(super) fn lead(advice: &Advice) -> Vec<String> {
+    let bill = &advice.report.spending.bill;
+    let step = advice.steps().first().map(|step| with_cost(step, bill.total.cost));
+    let action = step.or_else(|| match largest_part(bill)? {
+        (Part::Conversation, text) => Some(text + " `/clear` between tasks keeps that down."),
+        (Part::Prefix, text) => Some(text + " `/context` shows what is in them."),
+        (_, text) => Some(text),
+    });
+    let cause = advice
+        .transcript_cause
+        .as_ref()
+        .map(|cause| format!("Summaries re-read whole transcripts, because {}.", because(cause)));
+    action.into_iter().chain(cause).collect()
 }
 
 /// `None` if no switch is in use and none should be.
@@ -59,24 +96,28 @@ pub(super) fn export_line(advice: &Advice) -> Option<String> {
 /// What would help most, for a page or a message.
 pub(super) fn best(advice: &Advice) -> Vec<String> {
     let total = advice.report.spending.bill.total.cost;
-    let first = advice.steps().first().map(|step| with_cost(step, total));
     let to_drop =
         advice.ratings.iter().filter(|rating| rating.is_in_use && rating.objection.is_some());
     let to_drop = to_drop
         .map(|rating| format!("`{}` is in use. {}", rating.switch.name, verdict(rating, total)));
     let line = export_line(advice).map(|line| format!("The line to keep: `{line}`"));
     let ending = line.unwrap_or_else(|| LEAVE_THEM.to_owned());
-    first.into_iter().chain(to_drop).chain([ending]).collect()
+    lead(advice).into_iter().chain(to_drop).chain([ending]).collect()
 }
 
 fn with_cost(step: &Step, total: Usd) -> String {
-    let Step::Habit(Finding { subject, cost, .. }) = step else { return sentence(step) };
-    let share = percent(cost.and_then(|cost| cost.share_of(total)));
-    format!("{share} went on {}. {}", inert(&names::subject(subject)), sentence(step))
+    let subject = match step {
+        Step::Habit(Finding { subject, .. }) => names::subject(subject),
+        Step::Update(_) => AGENT_SUMMARY.to_owned(),
+        _ => return sentence(step),
+    };
+    let (cost, share) = (money(step.worth()), percent(step.worth().share_of(total)));
+    format!("{cost} ({share}) went on {}. {}", inert(&subject), sentence(step))
 }
 
 pub(super) fn verdict(rating: &Rating, total: Usd) -> String {
-    let &Rating { switch: Mitigation { price, .. }, saves, is_in_use, objection, .. } = rating;
+    let &Rating { switch, saves, is_in_use, objection, .. } = rating;
+    let price = switch.price;
     let share = percent(saves.and_then(|saves| saves.share_of(total)));
     let reason = match objection {
         None if is_in_use => format!("although {price}"),
@@ -84,6 +125,9 @@ pub(super) fn verdict(rating: &Rating, total: Usd) -> String {
         Some(objection) => match objection {
             Objection::SavesLittle if saves == Some(Usd(0)) => "there is nothing to save".into(),
             Objection::SavesLittle => format!("it saves {share}, and {price}"),
+            Objection::CostsMore if switch.stops().is_some() => {
+                "those requests keep the cache alive, which saves more than they cost".into()
+            }
             Objection::CostsMore if is_in_use => "it now costs more than it saves".into(),
             Objection::CostsMore => format!("it costs more than it saves, as {price}"),
             Objection::TooFewRequests => {
@@ -105,38 +149,45 @@ pub(super) fn verdict(rating: &Rating, total: Usd) -> String {
         (true, Some(Objection::NeedsVersion(_))) => "Update, or drop it:",
         (true, Some(_)) => "Drop it:",
     };
-    let is_kept = is_in_use && objection.is_none();
     let past = match rating.has_saved {
-        Some(Usd(loss @ ..0)) => &format!(" It has lost you an estimated {}.", money(Usd(-loss))),
-        Some(saved) if saved.0 > 0 || is_kept => {
-            &format!(" It has saved an estimated {}.", money(saved))
-        }
-        None if is_kept => " No like launches show yet what it saves.",
+        _ if !is_in_use => "",
+        Some(saved) if saved.0 < 0 => " The figure is what it has lost you, as an estimate.",
+        Some(saved) if saved.0 > 0 => " The figure is what it has saved, as an estimate.",
+        None if objection.is_none() => " History can't tell what it has saved.",
         _ => "",
     };
     format!("{action} {reason}.{past}")
 }
 
-/// The best step after a launch. If that is only a habit, the best switch follows it.
+/// The first step after a launch, the first with a command, and any on summaries or compacting.
 pub(super) fn for_launch(summary: &Summary, screen: Screen) -> String {
-    let Summary { bill, findings, steps, .. } = summary;
+    let Summary { bill, steps, .. } = summary;
+    let first_command = steps.iter().position(Step::has_command);
+    let is_always_shown = |step: &Step| match step {
+        Step::Switch { mitigation, .. } => mitigations::named(mitigation).is_some_and(|switch| {
+            matches!(switch.effect, Effect::Stops(AGENT_SUMMARY) | Effect::Compacts)
+        }),
+        step => matches!(step, Step::Update(_)),
+    };
     let mut out = String::new();
-    if summaries_lead(bill, findings) {
+    if summaries_matter(bill) {
         out += &screen.paragraph(&about_summaries(summary));
     }
-    let has_command =
-        |step: &&Step| matches!(step, Step::Update | Step::Switch { list: Some(_), .. });
-    let habit = steps.first().filter(|step| !has_command(step));
-    for step in habit.into_iter().chain(steps.iter().find(has_command)) {
-        out += &screen.paragraph(&screen.prose(&sentence(step)));
+    for (place, step) in steps.iter().enumerate() {
+        if place == 0 || Some(place) == first_command || is_always_shown(step) {
+            out += &screen.paragraph(&screen.prose(&sentence(step)));
+        }
     }
     out
 }
 
 pub(super) fn sentence(step: &Step) -> String {
     let (mitigation, saves, days, list) = match step {
-        Step::Update => {
+        Step::Update(_) => {
             return "An update would shrink summaries: `claude update` (you lose nothing)".into();
+        }
+        Step::Pauses { thread, lifetime_ms, saves } => {
+            return pauses(*thread, *lifetime_ms, *saves);
         }
         Step::Habit(finding) => return habit(&finding.subject).to_owned(),
         Step::Switch { mitigation, saves, days, list } => (mitigation, saves, days, list),
@@ -146,9 +197,11 @@ pub(super) fn sentence(step: &Step) -> String {
         Effect::Stops(source) => &format!("Stopping {source}"),
         Effect::Lengthens(Thread::Main) => "A one-hour cache",
         Effect::Lengthens(Thread::Subagent) => "A one-hour cache for subagents",
+        Effect::Compacts => &format!("Compacting at {} tokens", tokens(COMPACT_WINDOW)),
     };
     let outcome = match saves.0 {
         ..0 => format!("cost {} more", money(Usd(-saves.0))),
+        _ if switch.effect == Effect::Compacts => format!("saved about {}", money(*saves)),
         _ => format!("saved {}", money(*saves)),
     };
     let period = days.map(|days| format!(" in the last {days} days")).unwrap_or_default();
@@ -157,30 +210,40 @@ pub(super) fn sentence(step: &Step) -> String {
     format!("{change} would have {outcome}{period}{}", command.as_deref().unwrap_or("."))
 }
 
+fn pauses(thread: Thread, lifetime_ms: i64, saves: Usd) -> String {
+    let (lifetime, saves, size) = (duration(lifetime_ms), money(saves), tokens(WORTH_COMPACTING));
+    match thread {
+        Thread::Main => format!(
+            "Your cache lasts {lifetime}. Run `/compact` before a longer pause if you are past \
+             {size} tokens, or would run it afterwards: that would have saved about {saves} (you \
+             lose detail)."
+        ),
+        Thread::Subagent => format!(
+            "An agent's cache lasts {lifetime}, and longer waits cost {saves}. Answer its \
+             questions promptly, and keep longer commands out of agents."
+        ),
+    }
+}
+
 fn habit(subject: &Subject) -> &'static str {
-    let Subject::Rebuilds(thread, cause) = subject else {
+    let Subject::Rebuilds(_, cause) = subject else {
         return "No switch stops these requests.";
     };
     match cause {
-        Cause::Expired if *thread == Thread::Subagent => {
-            "An agent's cache expires while it waits, so answer its questions promptly, and keep \
-             commands of over five minutes out of agents."
-        }
-        Cause::Expired => {
-            "The cache expires during a pause, so run `/compact` before a long one, or `/clear` \
-             after it."
-        }
         Cause::Model => {
-            "Each model has its own cache, so switch with `/model` right after `/clear`."
+            "Each model has its own cache, so choose with `/model` right after `/clear`."
         }
         Cause::Effort => "A new effort level empties the cache, so set `/effort` before you start.",
-        Cause::Changed | Cause::Other(_) => {
-            "A change early in the prompt empties the cache, so set up MCP servers, plugins and \
-             settings before you start."
+        Cause::FastMode => {
+            "Fast mode has its own cache, at twice the price, so set `/fast` before you start."
         }
         Cause::Uncached => {
-            "Nothing is being cached, so have your gateway pass `cache_control` on, and check \
-             that DISABLE_PROMPT_CACHING is not set."
+            "The conversation is not being cached, so have your gateway pass every \
+             `cache_control` on, and check that DISABLE_PROMPT_CACHING is not set."
+        }
+        _ => {
+            "A change of tools or instructions empties the cache, so set up MCP servers, plugins \
+             and settings before you start."
         }
     }
 }
@@ -188,7 +251,7 @@ fn habit(subject: &Subject) -> &'static str {
 /// What summaries sent, and why. There must be some.
 fn about_summaries(Summary { launch, bill, .. }: &Summary) -> String {
     let size = tokens(bill.summaries.sent_tokens() / bill.summaries.requests);
-    let cause = transcript_cause(launch.client_version(), launch.model_pin.as_deref());
+    let cause = cause_in(launch);
     let (sent, cause) = match bill.form() {
         Some(Form::Short) => ("sent a short note", None),
         _ => ("re-read an agent's whole transcript", cause),
@@ -215,6 +278,7 @@ pub fn describe(Mitigation { effect, price, .. }: &Mitigation) -> String {
         Effect::Lengthens(Thread::Subagent) => {
             format!("Keeps subagents' caches for an hour; {price}")
         }
+        Effect::Compacts => format!("Compacts at {} tokens; {price}", tokens(COMPACT_WINDOW)),
     }
 }
 

@@ -1,17 +1,18 @@
 //! The sentences and tables about a bill, which summaries and reports share.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anstyle::Style;
 
-use super::figures::{counted, grouped, money, money_if_known, percent, tokens};
+use super::figures::{counted, grouped, money, money_change, money_if_known, percent, tokens};
 use super::names;
 use super::table::Table;
 use super::text::{BOLD, FOCUS, OVERHEAD, PLAIN, Screen, unbroken};
-use crate::analysis::{advice::SUMMARIES_MATTER, summary::matters};
+use crate::analysis::summary::{matters, summaries_matter};
 use crate::claude::cache::is_guessed;
 use crate::claude::sources::{self, AGENT_SUMMARY};
-use crate::model::{Bill, Code, Finding, Note, Purpose, Subject, Totals, Usd};
+use crate::model::{Bill, Code, Finding, Note, Part, Purpose, Subject, Totals, Usd};
 
 /// Past this many lines of hidden cost, the small ones share one.
 const MAX_LINES: usize = 6;
@@ -57,8 +58,7 @@ pub fn what_is_unknown(bill: &Bill) -> Option<String> {
 /// Whether summaries matter, and are the largest hidden cost.
 pub fn summaries_lead(bill: &Bill, findings: &[Finding]) -> bool {
     let first = findings.first().map(|finding| &finding.subject);
-    bill.share().cost >= Some(SUMMARIES_MATTER)
-        && first == Some(&Subject::Requests(AGENT_SUMMARY.into()))
+    summaries_matter(bill) && first == Some(&Subject::Requests(AGENT_SUMMARY.into()))
 }
 
 pub fn guessed_price<'a>(models: impl Iterator<Item = &'a String>) -> Option<Note> {
@@ -89,6 +89,39 @@ pub fn source_style(source: &str) -> Style {
 pub fn figure_cells(part: &Totals, whole: &Totals) -> [String; 4] {
     let share = percent(part.cost.share_of(whole.cost));
     [grouped(part.requests), tokens(part.tokens()), money(part.cost), share]
+}
+
+/// `None` if what we can't break down could be the largest.
+pub fn largest_part(bill: &Bill) -> Option<(Part, String)> {
+    let [known @ .., (_, unsplit)] = bill.parts();
+    let (part, cost) = known.into_iter().max_by_key(|(_, cost)| *cost)?;
+    let share = cost.share_of(bill.total.cost)?;
+    let start = if share > 0.5 { "Most" } else { "The largest part" };
+    let text = format!("{start} went on {} ({}).", names::part(part), percent(Some(share)));
+    (cost > unsplit && !bill.is_guess()).then_some((part, text))
+}
+
+/// Where the money went, and how that has changed since `before`. Empty if no rates tell.
+pub fn parts_table(bill: &Bill, before: Option<&Bill>) -> Table {
+    let titles = &["cost", "share", "change"][..2 + usize::from(before.is_some())];
+    let mut table = Table::new(&["where it went"], titles, &["share"]);
+    let mut parts = bill.parts();
+    if parts.contains(&(Part::Unsplit, bill.total.cost)) {
+        return table;
+    }
+    parts.sort_by_key(|(_, cost)| Reverse(*cost));
+    for (part, cost) in parts {
+        let change = before.map(|before| cost - before.parts()[part as usize].1);
+        if cost.0 == 0 && change.unwrap_or_default().0 == 0 {
+            continue;
+        }
+        let share = percent(cost.share_of(bill.total.cost));
+        let mut cells = vec![names::part(part).to_owned(), money(cost), share];
+        cells.extend(change.map(money_change));
+        let is_hidden = matches!(part, Part::Rebuilds | Part::OwnRequests);
+        table.add(cells, if is_hidden { OVERHEAD } else { PLAIN }, cost.dollars());
+    }
+    table
 }
 
 pub fn hidden_table(findings: &[Finding], total: Usd) -> Table {

@@ -11,7 +11,7 @@ use super::{advice, names};
 use crate::analysis::advice::{Advice, Rating};
 use crate::analysis::report::{Group, Report};
 use crate::model::report::{Dimension, Listed, Scope};
-use crate::model::{Bill, Code, Finding, Form, Share, Step, Subject, Summary};
+use crate::model::{Bill, Code, Finding, Form, Part, Share, Step, Subject, Summary};
 use crate::model::{Totals, Usd};
 
 const SCHEMA: u32 = 1;
@@ -68,6 +68,15 @@ struct BillFigures {
     total: Figures,
     agent_summary: SummaryFigures,
     hidden: HiddenFigures,
+    parts: Parts,
+}
+
+struct Parts([(Part, Usd); 7]);
+
+impl Serialize for Parts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.map(|(part, cost)| (part, cost.dollars())))
+    }
 }
 
 impl From<&Bill> for BillFigures {
@@ -81,13 +90,14 @@ impl From<&Bill> for BillFigures {
                 share: bill.hidden_share(),
                 unknown_requests: bill.unknown,
             },
+            parts: Parts(bill.parts()),
         }
     }
 }
 
 pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
     let Summary { launch, bill, rows, .. } = summary;
-    let BillFigures { total, agent_summary, hidden } = bill.into();
+    let BillFigures { total, agent_summary, hidden, parts } = bill.into();
     let running = launch.is_running().then(|| Code::Running.into());
     let guessed = guessed_price(rows.keys().map(|[_, model]| model));
     let mut rows = Vec::from_iter(rows);
@@ -112,6 +122,7 @@ pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
         "hidden": hidden,
         "rebuilds": rebuilds(&summary.findings, bill),
         "advice": Value::from_iter(summary.steps.iter().map(step)),
+        "parts": parts,
     });
     pretty(out, &document)
 }
@@ -134,7 +145,8 @@ fn rebuilds(findings: &[Finding], bill: &Bill) -> Option<Vec<Value>> {
 
 fn step(step: &Step) -> Value {
     let (mitigation, saves, is_recommended) = match step {
-        Step::Update | Step::Habit(_) => (None, None, true),
+        Step::Update(_) | Step::Habit(_) => (None, None, true),
+        Step::Pauses { saves, .. } => (None, Some(saves.dollars()), true),
         Step::Switch { mitigation, saves, list, .. } => {
             (Some(mitigation), Some(saves.dollars()), list.is_some())
         }
@@ -145,7 +157,11 @@ fn step(step: &Step) -> Value {
 
 pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
     let (grouping, [since, until]) = (&report.groupings[0], names::ends(&report.scope));
-    let BillFigures { total, agent_summary, hidden } = (&report.spending.bill).into();
+    let BillFigures { total, agent_summary, hidden, parts } = (&report.spending.bill).into();
+    let previous = report.previous.as_ref().map(|previous| {
+        let BillFigures { total, parts, .. } = (&previous.spending.bill).into();
+        json!({"total": total, "parts": parts})
+    });
     let head = json!({
         "schema": SCHEMA,
         "by": dimension_name(grouping.by),
@@ -158,6 +174,8 @@ pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
         "hidden": hidden,
         "rebuilds": rebuilds(&report.spending.findings(), &report.spending.bill),
         "cautions": cautions(report),
+        "parts": parts,
+        "previous": previous,
     });
     let [groups, _] = grouping.dearest(top);
     let groups = groups.into_iter().map(|(key, Group { bill, context })| {

@@ -4,18 +4,18 @@ use std::cmp::Reverse;
 
 use jiff::tz::TimeZone;
 
-use super::figures::{counted, money, money_if_known, tokens};
+use super::bill::{hidden_table, parts_table};
+use super::figures::{counted, money_if_known, tokens};
 use super::table::Table;
 use super::text::{DIM, PLAIN, Screen, inert, sections, unbroken};
-use super::{advice, bill::hidden_table, names, summary};
+use super::{advice, names, summary};
 use crate::analysis::summary::matters;
 use crate::model::report::Detail;
-use crate::model::{Finding, Launch, Subject, Summary, Thread, Usd};
+use crate::model::{Agent, Finding, Launch, Subject, Summary, Thread};
 
-const TOKEN_KINDS: [&str; 4] = ["cache reads", "cache writes", "input", "output"];
 const MAX_REBUILDS: usize = 8;
 const LARGE_REBUILD_TOKENS: u64 = 5_000;
-const MAX_DEAREST: usize = 3;
+const MAX_LARGEST: usize = 3;
 
 /// If the summary is that of a session, `launches` is how many it ran in.
 pub fn text(
@@ -39,35 +39,29 @@ pub fn text(
     let peak = screen.paragraph(&format!("Peak context: {} tokens.", tokens(detail.peak_context)));
     sections([
         summary::first_line(summary, screen),
+        parts_table(bill, None).render(screen),
         hidden.unwrap_or_default(),
         summary::source_table(summary).render(screen),
-        by_token(detail.split, screen) + &peak + &failures,
-        dearest(detail, time_zone).render(screen),
+        largest(detail, &summary.agents, time_zone).render(screen),
+        peak + &failures,
         advice::for_launch(summary, screen),
-        summary::held(launch, screen) + &summary::notes(summary, screen),
+        summary::worked(launch, screen) + &summary::notes(summary, screen),
         footer,
     ])
 }
 
-fn by_token([known @ .., unsplit]: [Usd; 5], screen: Screen) -> String {
-    if known.iter().all(|cost| cost.0 == 0) {
-        return String::new();
-    }
-    let mut parts = Vec::from_iter(TOKEN_KINDS.into_iter().zip(known));
-    parts.sort_by_key(|(_, cost)| Reverse(*cost));
-    parts.extend((unsplit.0 > 0).then_some(("not split", unsplit)));
-    let parts = parts.iter().map(|(name, cost)| unbroken(&format!("{name} {}", money(*cost))));
-    screen.paragraph(&format!("Spent on {}.", Vec::from_iter(parts).join(", ")))
-}
-
-/// The large rebuilds, and the dearest turns and agents.
-fn dearest(Detail { rebuilds, turns, agents, .. }: &Detail, time_zone: &TimeZone) -> Table {
+/// The large rebuilds, and the most expensive turns and agents.
+fn largest(
+    Detail { rebuilds, turns, .. }: &Detail,
+    agents: &[Agent],
+    time_zone: &TimeZone,
+) -> Table {
     let times = rebuilds.iter().map(|(time, _)| time).chain(turns.values().map(|(time, _)| time));
     let mut days = times.map(|time| names::local(*time, time_zone).date());
     let is_one_day = days.next().is_none_or(|first| days.all(|day| day == first));
     let format = if is_one_day { "%R" } else { "%b %d %R" };
     let when = |time_ms: &i64| names::local(*time_ms, time_zone).strftime(format);
-    let mut table = Table::new(&["dearest", ""], &["tokens", "cost"], &["tokens"]);
+    let mut table = Table::new(&["largest", ""], &["tokens", "cost"], &["tokens"]);
     let mut add = |kind: &str, what: String, count: u64, cost| {
         table.add(vec![kind.to_owned(), what, tokens(count), money_if_known(cost)], PLAIN, 0.0);
     };
@@ -88,16 +82,13 @@ fn dearest(Detail { rebuilds, turns, agents, .. }: &Detail, time_zone: &TimeZone
     }
     let mut turns = Vec::from_iter(turns.values());
     turns.sort_by_key(|(_, totals)| Reverse(totals.cost));
-    let shown = if turns.len() > 1 { MAX_DEAREST } else { 0 };
+    let shown = if turns.len() > 1 { MAX_LARGEST } else { 0 };
     for (time_ms, totals) in turns.into_iter().take(shown) {
         let what = format!("{} {}", when(time_ms), counted(totals.requests, "request"));
         add("turn", what, totals.tokens(), Some(totals.cost));
     }
-    let mut agents = Vec::from_iter(agents);
-    agents.sort_by_key(|(_, (_, totals))| Reverse(totals.cost));
-    for (id, (kind, totals)) in agents.into_iter().take(MAX_DEAREST) {
-        let what = format!("{kind} {id:.7}").trim_start().to_owned();
-        add("agent", what, totals.tokens(), Some(totals.cost));
+    for agent in agents.iter().take(MAX_LARGEST) {
+        add("agent", names::agent(agent), agent.totals.tokens(), Some(agent.totals.cost));
     }
     table
 }

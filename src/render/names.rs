@@ -7,9 +7,11 @@ use directories::BaseDirs;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
+use crate::claude::agents::AgentTypes;
 use crate::claude::cache::is_guessed;
+use crate::claude::settings;
 use crate::model::report::Scope;
-use crate::model::{Cause, Subject, Thread};
+use crate::model::{Agent, Cause, Part, Subject, Thread};
 
 /// With a star, if its price may be a guess.
 pub fn model(name: &str) -> String {
@@ -41,6 +43,24 @@ pub fn short_id(id: &str) -> &str {
     }
 }
 
+/// Outside text, for the terminal only.
+pub fn agent(Agent { id, session, source, .. }: &Agent) -> String {
+    let kind = AgentTypes::new(settings::config_dir()).name(source, session, id);
+    format!("{kind} {id:.7}").trim_start().to_owned()
+}
+
+pub fn part(part: Part) -> &'static str {
+    match part {
+        Part::Conversation => "re-reading the conversation",
+        Part::Prefix => "re-reading tools and instructions",
+        Part::NewInput => "new input",
+        Part::Output => "output",
+        Part::Rebuilds => "cache rebuilds",
+        Part::OwnRequests => "Claude Code's own requests",
+        Part::Unsplit => "not broken down",
+    }
+}
+
 pub fn subject(subject: &Subject) -> String {
     match subject {
         Subject::Requests(source) => source.clone(),
@@ -56,6 +76,7 @@ pub fn cause(cause: &Cause) -> String {
         Cause::Expired => "after a pause".to_owned(),
         Cause::Model => "after /model".to_owned(),
         Cause::Effort => "after /effort".to_owned(),
+        Cause::FastMode => "after /fast".to_owned(),
         Cause::Changed => "after a change".to_owned(),
         Cause::Uncached => "with no cache".to_owned(),
         Cause::Other(name) => format!("as {}", name.replace('_', " ")),

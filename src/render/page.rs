@@ -1,7 +1,5 @@
 //! A report to hand on: as Markdown, or as one page with no script and nothing to fetch.
 
-use std::cmp::Ordering;
-
 use jiff::ToSpan;
 use jiff::civil::Date;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -14,7 +12,7 @@ use super::{advice, names, report};
 use crate::analysis::advice::Advice;
 use crate::analysis::report::{Grouping, Report};
 use crate::model::report::Dimension;
-use crate::model::{Bill, Usd};
+use crate::model::{Bill, Part, Usd};
 
 /// What a page shows besides the grouping that was asked for.
 pub const SECTIONS: [Dimension; 4] =
@@ -22,22 +20,28 @@ pub const SECTIONS: [Dimension; 4] =
 const GROUPS_IN_A_SECTION: usize = 10;
 
 /// From the axis up, where the hidden parts are easy to compare. `report.css` has their colours.
-const SERIES: [&str; 3] = ["cache rebuilds", "Claude Code's own requests", "the work itself"];
+const SERIES: [Part; 7] = [
+    Part::Rebuilds,
+    Part::OwnRequests,
+    Part::Conversation,
+    Part::Prefix,
+    Part::NewInput,
+    Part::Output,
+    Part::Unsplit,
+];
 
 /// A few days leave room to their right, so that no bar fills the chart.
 const MIN_DAYS: i32 = 7;
 
-/// What a page says besides its report.
-pub struct Page {
-    pub advice: Advice,
-    /// On the period before, if the range has a start.
-    pub before: Option<Report>,
-    /// When history starts.
-    pub first_ms: Option<i64>,
+pub struct Page<'a> {
+    pub advice: &'a Advice,
+    /// How many groups it shows of the grouping that was asked for.
+    pub top: usize,
 }
 
-impl Page {
-    pub fn markdown(&self, report: &Report, top: usize) -> String {
+impl Page<'_> {
+    pub fn markdown(&self) -> String {
+        let (report, top) = (&self.advice.report, self.top);
         let bill = self.bill();
         let scope = escaped(&names::scope(&report.scope));
         if bill.total.requests == 0 {
@@ -49,7 +53,9 @@ impl Page {
         sections([
             format!("**Claude Code cost an est. {total}** {scope}.{comparison}\n"),
             format!("**Hidden cost: {hidden} ({}).** {}\n", hidden_share(bill), hidden_parts(bill)),
-            advice::best(&self.advice).join("\n\n") + "\n",
+            markdown_table(&report::parts(report)),
+            report::largest_changes(report).map(|text| escaped(&text) + "\n").unwrap_or_default(),
+            advice::best(self.advice).join("\n\n") + "\n",
             markdown_table(&hidden_table(&report.spending.findings(), bill.total.cost)),
             markdown_table(&report::table(report, &report.groupings[0], top)),
             remarks.map(|remark| escaped(&remark) + "\n").collect(),
@@ -57,7 +63,8 @@ impl Page {
     }
 
     /// `maud` escapes every value.
-    pub fn html(&self, report: &Report, top: usize) -> String {
+    pub fn html(&self) -> String {
+        let (report, top) = (&self.advice.report, self.top);
         let document = html! {
             (DOCTYPE)
             html lang="en" {
@@ -106,7 +113,7 @@ impl Page {
                 }
                 section.wide {
                     h2 { "Advice" }
-                    @for sentence in advice::best(&self.advice) { p { (prose(&sentence)) } }
+                    @for sentence in advice::best(self.advice) { p { (prose(&sentence)) } }
                 }
             }
         }
@@ -116,7 +123,10 @@ impl Page {
         let findings = report.spending.findings();
         let (asked, standard) = report.groupings.split_first().expect("a report has a grouping");
         let groups = |grouping| html_table(&report::table(report, grouping, GROUPS_IN_A_SECTION));
+        let parts = report::parts(report);
         html! {
+            @if parts.lines.len() > 1 { h2 { "Where the money went" } (html_table(&parts)) }
+            @if let Some(changes) = report::largest_changes(report) { p { (inert(&changes)) } }
             @if !findings.is_empty() {
                 h2 { "Where the hidden cost went" }
                 (html_table(&hidden_table(&findings, self.bill().total.cost)))
@@ -127,7 +137,7 @@ impl Page {
                     by if by == asked.by => {}
                     Dimension::Project => { h2 { "Projects" } (groups(grouping)) }
                     Dimension::Model => { h2 { "Models" } (groups(grouping)) }
-                    _ => { h2 { "The dearest sessions" } (groups(grouping)) }
+                    _ => { h2 { "The most expensive sessions" } (groups(grouping)) }
                 }
             }
             h2 { "By " (report::dimension_name(asked.by).replace('-', " ")) }
@@ -140,21 +150,12 @@ impl Page {
     }
 
     fn comparison(&self) -> Option<String> {
-        let Report { spending, scope, .. } = self.before.as_ref()?;
-        let (now, before) = (self.bill().total.cost, spending.bill.total.cost);
-        let Some(change) = Usd((now.0 - before.0).abs()).share_of(before) else {
-            return Some("Nothing was recorded in the period before.".to_owned());
-        };
-        let (change, earlier) = (percent(Some(change)), money(before));
-        let comparison = match now.cmp(&before) {
-            Ordering::Less => format!("Down {change} from {earlier} in the period before."),
-            Ordering::Equal => "The same as in the period before.".to_owned(),
-            Ordering::Greater => format!("Up {change} from {earlier} in the period before."),
-        };
-        let day = |time_ms: i64| names::local(time_ms, &scope.time_zone).date();
-        let late = self.first_ms.map(day).filter(|first| Some(*first) > scope.since_ms.map(day));
-        let late = late.map(|day| format!(" History starts only on {day}."));
-        Some(comparison + &late.unwrap_or_default())
+        let report = &self.advice.report;
+        report.scope.since_ms?;
+        Some(match report::change(report, "in the period before") {
+            Some(change) => format!("That is {change}."),
+            None => "Nothing was recorded in the period before.".to_owned(),
+        })
     }
 }
 
@@ -228,8 +229,10 @@ fn chart(by_day: &Grouping) -> Markup {
     };
     let width = ((last - first).get_days() + 1).max(MIN_DAYS);
     let top = round_up(days.iter().map(|(_, bill)| bill.total.cost.dollars()).fold(0.01, f64::max));
+    let is_used = |part: Part| days.iter().any(|(_, bill)| bill.parts()[part as usize].1.0 > 0);
+    let series = SERIES.into_iter().enumerate().filter(|(_, part)| is_used(*part));
     html! {
-        ul.legend { @for (index, name) in SERIES.iter().enumerate() { li { i class={ "s" (index) } {} (name) } } }
+        ul.legend { @for (index, part) in series { li { i class={ "s" (index) } {} (names::part(part)) } } }
         div.chart {
             div.values { @for part in [1.0, 0.5, 0.0] { span { (money(Usd::from_dollars(top * part))) } } }
             svg viewBox={ "0 0 " (width) " 100" } preserveAspectRatio="none" role="img" aria-label="Cost by day" {
@@ -242,15 +245,14 @@ fn chart(by_day: &Grouping) -> Markup {
 }
 
 fn bar(date: Date, place: i32, bill: &Bill, top: f64) -> Markup {
-    let work = Usd(bill.total.cost.0 - bill.rebuilds.0 - bill.own_requests.0);
-    let costs = [bill.rebuilds, bill.own_requests, work];
+    let costs = SERIES.map(|part| bill.parts()[part as usize].1);
     let height = |costs: &[Usd]| costs.iter().map(|cost| cost.dollars()).sum::<f64>() / top * 100.0;
     html! {
         @for (index, cost) in costs.iter().enumerate().filter(|(_, cost)| cost.0 > 0) {
             rect class={ "s" (index) } x={ (place) ".12" } width="0.76"
                 y=(format!("{:.2}", 100.0 - height(&costs[..=index])))
                 height=(format!("{:.2}", height(&[*cost]))) {
-                title { (date) ", " (SERIES[index]) ": " (money(*cost)) }
+                title { (date) ", " (names::part(SERIES[index])) ": " (money(*cost)) }
             }
         }
     }

@@ -1,28 +1,34 @@
 //! A report as text and as CSV, and the tables and sentences that its other forms share.
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 
 use clap::ValueEnum;
 use jiff::{Timestamp, ToSpan};
 
 use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
-use super::bill::{hidden_share, source_style, what_is_unknown};
-use super::figures::{counted, percent};
-use super::names;
+use super::bill::{hidden_share, parts_table, source_style, what_is_unknown};
+use super::figures::{counted, money, money_change, percent};
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
+use super::{advice, names};
+use crate::analysis::advice::Advice;
 use crate::analysis::report::{Group, Grouping, LaunchCount, Report};
 use crate::analysis::summary::matters;
-use crate::model::report::Dimension;
-use crate::model::{Bill, Usd};
+use crate::model::report::{Dimension, Scope};
+use crate::model::{Bill, Split, Usd};
 
 const CSV_FIGURES: &str = "requests,cost_usd,input_tokens,output_tokens,cache_read_tokens,\
     cache_creation_tokens,agent_summary_requests,agent_summary_cost_usd,agent_summary_cost_share,\
     agent_summary_token_share,agent_summary_request_share,hidden_cost_usd,hidden_cost_share,\
-    rebuild_cost_usd";
+    rebuild_cost_usd,conversation_cost_usd,prefix_cost_usd,new_input_cost_usd,output_cost_usd,\
+    own_request_cost_usd,unsplit_cost_usd";
+
+/// The groupings in which a report looks for its largest changes.
+pub const COMPARED: [Dimension; 2] = [Dimension::Model, Dimension::Project];
 
 /// `top` is how many groups it shows.
-pub fn text(report: &Report, top: usize, screen: Screen) -> String {
+pub fn text(report: &Report, advice: Option<&Advice>, top: usize, screen: Screen) -> String {
     let (bill, findings, grouping) =
         (&report.spending.bill, report.spending.findings(), &report.groupings[0]);
     let has_hidden = grouping.by == Dimension::Source && matters(bill, &findings);
@@ -30,12 +36,68 @@ pub fn text(report: &Report, top: usize, screen: Screen) -> String {
     let shares = (bill.summaries.requests > 0).then(|| other_shares(bill));
     let facts = shares.into_iter().chain(launches(report)).map(|fact| screen.paragraph(&fact));
     let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
+    let lead = advice.map(advice::lead).unwrap_or_default().into_iter().map(|t| screen.prose(&t));
+    let changes = largest_changes(report).map(|text| inert(&text).into_owned());
     sections([
-        title(&headline(bill, &findings, screen), report, screen),
+        opening(report, screen),
+        parts(report).render(screen),
+        changes.into_iter().chain(lead).map(|text| screen.paragraph(&text)).collect(),
         table(report, grouping, top).render_wide(screen),
         hidden.unwrap_or_default(),
         facts.chain(cautions).collect(),
     ])
+}
+
+fn opening(report: &Report, screen: Screen) -> String {
+    let bill = &report.spending.bill;
+    if bill.is_guess() {
+        return title(&headline(bill, &report.spending.findings(), screen), report, screen);
+    }
+    let (now, before) = periods(&report.scope);
+    let change = change(report, &before).map(|change| format!(", {change}")).unwrap_or_default();
+    let total = format!("An est. {}{now}{change}.", screen.paint(BOLD, money(bill.total.cost)));
+    let hidden = if bill.hidden().is_some() { hidden_share(bill) } else { "unknown".into() };
+    let (hidden, summaries) = (screen.paint(BOLD, hidden), percent(bill.share().cost));
+    screen.headline(&total)
+        + &title(&format!("Hidden cost was {hidden} (agent_summary {summaries})."), report, screen)
+}
+
+/// Words for the range, if it has a short name, and for the period before it.
+fn periods(Scope { since_ms, before_ms, time_zone, .. }: &Scope) -> (String, String) {
+    let start = since_ms.map(|time| names::local(time, time_zone));
+    let start = start.filter(|start| start.start_of_day().is_ok_and(|day| day == *start));
+    let today = time_zone.to_datetime(Timestamp::now()).date();
+    match (start.map(|start| (today - start.date()).get_days() + 1), before_ms) {
+        (Some(1), None) => (" today".into(), "yesterday".into()),
+        (Some(days @ 2..), None) => {
+            (format!(" in the last {days} days"), format!("in the {days} before"))
+        }
+        _ => (String::new(), "in the period before".into()),
+    }
+}
+
+/// How the total compares with that `before`.
+pub(super) fn change(report: &Report, before: &str) -> Option<String> {
+    let (now, then) = (&report.spending.bill.total, &report.previous.as_ref()?.spending.bill.total);
+    Some(match now.cost.cmp(&then.cost) {
+        Ordering::Less => format!("{} less than {before}", money(then.cost - now.cost)),
+        Ordering::Equal => format!("the same as {before}"),
+        Ordering::Greater => format!("{} more than {before}", money(now.cost - then.cost)),
+    })
+}
+
+pub(super) fn parts(report: &Report) -> Table {
+    let before = report.previous.as_ref().map(|previous| &previous.spending.bill);
+    parts_table(&report.spending.bill, before)
+}
+
+pub(super) fn largest_changes(report: &Report) -> Option<String> {
+    let changes = COMPARED.into_iter().filter_map(|by| {
+        let (key, change) = report.largest_change(by)?;
+        Some(format!("{} {}", name(by, key, &Group::default()), money_change(change)))
+    });
+    let changes = Vec::from_iter(changes).join(", ");
+    (!changes.is_empty()).then(|| format!("The largest changes: {changes}."))
 }
 
 /// With the report's range below it.
@@ -58,15 +120,19 @@ pub(super) fn table(report: &Report, grouping: &Grouping, top: usize) -> Table {
     let (by, [groups, others]) = (grouping.by, grouping.dearest(top));
     // By source, the summaries have a line of their own.
     let is_by_source = by == Dimension::Source;
-    let titles = ["requests", "tokens", "cost", "share", "hidden", "summaries"];
-    let titles = &titles[..titles.len() - usize::from(is_by_source)];
+    let whole = &report.spending.bill;
+    let has_hidden = whole.hidden().is_some_and(|hidden| hidden.0 > 0);
+    let has_summaries = !is_by_source && whole.summaries.requests > 0;
+    let mut titles = vec!["requests", "tokens", "cost", "share"];
+    titles.extend(has_hidden.then_some("hidden"));
+    titles.extend(has_summaries.then_some("summaries"));
     let minor = &["tokens", "requests", "summaries"];
-    let mut table = Table::new(&[&dimension_name(by).replace('-', " ")], titles, minor);
+    let mut table = Table::new(&[&dimension_name(by).replace('-', " ")], &titles, minor);
     let cells = |name: String, bill: &Bill| {
         let mut cells = vec![name];
         cells.extend(figure_cells(&bill.total, &report.spending.bill.total));
-        cells.push(hidden_share(bill));
-        cells.extend((!is_by_source).then(|| percent(bill.share().cost)));
+        cells.extend(has_hidden.then(|| hidden_share(bill)));
+        cells.extend(has_summaries.then(|| percent(bill.share().cost)));
         cells
     };
     for (key, group @ Group { bill, .. }) in groups {
@@ -104,18 +170,27 @@ fn name(by: Dimension, key: &str, Group { context, .. }: &Group) -> String {
 }
 
 pub fn launches(report: &Report) -> Option<String> {
-    let LaunchCount { total, partial, unmeasured, running } = report.launches;
-    let running = if running > 0 { format!("{running} running, ") } else { String::new() };
-    let launches = counted(total, "launch");
-    (total > 0)
-        .then(|| format!("{launches}: {running}{partial} partial, {unmeasured} not measured."))
+    let LaunchCount { total, partial, unmeasured, running, imported } = report.launches;
+    let kinds = [(running, "running"), (partial, "partial"), (unmeasured, "not measured")];
+    let kinds = kinds.iter().filter(|(count, _)| *count > 0);
+    let kinds = Vec::from_iter(kinds.map(|(count, kind)| format!("{count} {kind}"))).join(", ");
+    let colon = if kinds.is_empty() { "" } else { ": " };
+    let launches = (total > 0).then(|| format!("{}{colon}{kinds}.", counted(total, "launch")));
+    let imported = (imported > 0).then(|| counted(imported, "imported session") + ".");
+    imported.into_iter().chain(launches).reduce(|first, second| format!("{first} {second}"))
 }
 
 /// What could mislead a reader of the figures.
 pub fn cautions(report: &Report) -> Vec<String> {
     let guessed = guessed_price(report.spending.guessed.iter()).map(|note| note.text);
     let versions = report.groupings.first().and_then(mixed_versions);
-    let cautions = [what_is_unknown(&report.spending.bill), guessed, versions, wrong_clock(report)];
+    let cautions = [
+        what_is_unknown(&report.spending.bill),
+        guessed,
+        versions,
+        late_start(report),
+        wrong_clock(report),
+    ];
     cautions.into_iter().flatten().collect()
 }
 
@@ -124,6 +199,13 @@ pub fn gaps_and_cautions(report: &Report) -> Vec<String> {
     let has_gaps = report.launches.partial + report.launches.unmeasured > 0;
     let gaps = if has_gaps { launches(report) } else { None };
     gaps.into_iter().chain(cautions(report)).collect()
+}
+
+fn late_start(Report { previous, first_ms, scope, .. }: &Report) -> Option<String> {
+    let day = |time_ms: i64| names::local(time_ms, &scope.time_zone).date();
+    let first = day((*first_ms)?);
+    (first > day(previous.as_ref()?.scope.since_ms?))
+        .then(|| format!("History starts only on {first}, so the period before is not whole."))
 }
 
 fn wrong_clock(Report { newest_ms, scope, .. }: &Report) -> Option<String> {
@@ -149,6 +231,8 @@ pub fn csv(mut out: impl Write, grouping: &Grouping, top: usize) -> io::Result<(
         let (name, total, share) = (inert(raw_name(key)), &bill.total, bill.share());
         // A spreadsheet would run a cell that starts like a formula.
         let mark = if name.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        let Split { conversation, prefix, new_input, output } = bill.split;
+        let [.., (_, own_requests), (_, unsplit)] = bill.parts();
         rows.serialize((
             format!("{mark}{name}"),
             (total.requests, total.cost.dollars(), total.input_tokens, total.output_tokens),
@@ -157,6 +241,7 @@ pub fn csv(mut out: impl Write, grouping: &Grouping, top: usize) -> io::Result<(
             (share.cost, share.tokens, share.requests),
             (bill.hidden().map(Usd::dollars), bill.hidden_share()),
             bill.known(bill.rebuilds).map(Usd::dollars),
+            [conversation, prefix, new_input, output, own_requests, unsplit].map(Usd::dollars),
         ))?;
     }
     writeln!(out, "{},{CSV_FIGURES}", dimension_name(grouping.by))?;

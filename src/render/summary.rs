@@ -4,21 +4,39 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::bill::{caution, figure_cells, guessed_price, headline, hidden_share, hidden_table};
-use super::bill::{source_style, summaries_lead, what_is_unknown};
-use super::figures::{money, percent};
+use super::bill::{largest_part, source_style, summaries_lead, what_is_unknown};
+use super::figures::{duration, money, percent};
 use super::table::Table;
 use super::text::{BAD, BOLD, DIM, GOOD, OVERHEAD, Screen, breakable, inert, sections, unbroken};
 use super::{advice, names};
-use crate::analysis::summary::matters;
-use crate::claude::{cache::is_guessed, sources};
+use crate::analysis::summary::{WORTH_A_WORD, matters, needs_table};
+use crate::claude::sources;
 use crate::model::{Code, Coverage, Launch, Note, Summary, Totals, Verdict};
 
-/// A table if hidden cost matters, and otherwise a line.
+/// A table if hidden cost matters, and otherwise a line or three.
 pub fn auto(summary: &Summary, is_stored: bool, screen: Screen) -> String {
-    if matters(&summary.bill, &summary.findings) {
+    if needs_table(summary) {
         return full(summary, is_stored, screen);
     }
-    line(summary, screen) + &held(&summary.launch, screen)
+    opening(summary, screen) + &notes(summary, screen) + &worked(&summary.launch, screen)
+}
+
+/// The first line, and where most of the money went.
+fn opening(summary: &Summary, screen: Screen) -> String {
+    let Summary { bill, agents, .. } = summary;
+    let first = first_line(summary, screen);
+    if bill.total.cost < WORTH_A_WORD || bill.is_guess() {
+        return first;
+    }
+    let agent = agents.first().filter(|a| a.totals.cost.share_of(bill.total.cost) > Some(0.5));
+    let agent = agent.map(|agent| {
+        let (cost, time) = (agent.totals.cost, agent.span_ms.end - agent.span_ms.start);
+        let name = names::agent(agent);
+        format!("One agent, {}, took {} in {}.", inert(&name), money(cost), duration(time))
+    });
+    let sentences =
+        Vec::from_iter(largest_part(bill).map(|(_, text)| text).into_iter().chain(agent));
+    if sentences.is_empty() { first } else { first + &screen.paragraph(&sentences.join(" ")) }
 }
 
 pub fn line(summary: &Summary, screen: Screen) -> String {
@@ -36,13 +54,13 @@ pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
     } else {
         source_table(summary)
     };
-    let remarks = held(launch, screen) + &notes(summary, screen);
+    let remarks = worked(launch, screen) + &notes(summary, screen);
     let mut words = sections([advice::for_launch(summary, screen), remarks]);
     if is_stored {
         let command = unbroken(&format!("claude-metered meter last --launch {}", launch.id));
         words += &screen.paint(DIM, screen.paragraph(&format!("More: {command}")));
     }
-    sections([first_line(summary, screen), table.render(screen), words])
+    sections([opening(summary, screen), table.render(screen), words])
 }
 
 /// One short segment for Claude Code's status line.
@@ -83,22 +101,9 @@ pub(super) fn first_line(summary: &Summary, screen: Screen) -> String {
         _ if rows.is_empty() => "no request was seen.".to_owned(),
         _ => headline(bill, findings, screen),
     };
-    let mut text = format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"));
-    if has_nothing_to_fix(summary) {
-        text += &format!(" {}", unbroken("Nothing to fix."));
-    }
+    let text = format!("{} {label}{statement}", screen.paint(BOLD, "claude-metered:"));
     // In a file or a pipe it stays one line, for `head` and `grep`.
     if screen.columns.is_some() { screen.headline(&text) } else { breakable(&text) + "\n" }
-}
-
-/// Said only of a launch that was seen whole, examined whole and priced.
-fn has_nothing_to_fix(Summary { launch, bill, findings, rows, .. }: &Summary) -> bool {
-    launch.coverage == Coverage::Complete
-        && bill.unknown == 0
-        && bill.total.cost.0 > 0
-        && !matters(bill, findings)
-        && !rows.keys().any(|[_, model]| is_guessed(model))
-        && !launch.verdicts.iter().any(|judgement| launch.has_failed(&judgement.name))
 }
 
 /// Those that the headline has not used up.
@@ -131,12 +136,14 @@ pub(super) fn source_table(summary: &Summary) -> Table {
     table
 }
 
-/// A mitigation that failed has a note, and of an untested one there is nothing to say.
-pub(super) fn held(launch: &Launch, screen: Screen) -> String {
+/// A switch that failed has a note, and of an untested one there is nothing to say.
+pub(super) fn worked(launch: &Launch, screen: Screen) -> String {
     let held = launch.verdicts.iter().filter(|judgement| judgement.verdict == Verdict::Held);
     let names: Vec<_> = held.map(|judgement| inert(&judgement.name)).collect();
-    if names.is_empty() {
-        return String::new();
-    }
-    screen.paragraph(&format!("Mitigations: {} {}.", names.join(", "), screen.paint(GOOD, "held")))
+    let start = match names.len() {
+        0 => return String::new(),
+        1 => "Switch",
+        _ => "Switches",
+    };
+    screen.paragraph(&format!("{start} {} {}.", names.join(", "), screen.paint(GOOD, "worked")))
 }
