@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::common::*;
 use crate::launch::sandbox;
+use crate::support::sandbox::BACK_TO_FORMAT_2;
 use crate::support::{Conversation, Run, Sandbox, install};
 
 const GROUPINGS: &str =
@@ -30,6 +31,19 @@ fn imported(count: u64) -> Sandbox {
         &format!("{:.1} s, {memory:.0} MiB, a file of {size} MiB", elapsed / 1e3),
     ]);
     sandbox
+}
+
+fn migrate(sandbox: &Sandbox) {
+    let before = sandbox.whole_report().json;
+    let file = rusqlite::Connection::open(sandbox.path("data/history.db"));
+    file.unwrap().execute_batch(BACK_TO_FORMAT_2).unwrap();
+    let mut memory = 0.0;
+    let elapsed = milliseconds(|| memory = peak(&mut meter(sandbox, "list")));
+    assert_eq!(sandbox.whole_report().json, before);
+    row(&[
+        &format!("Migration of {} from format 2 to 3", before["total"]["requests"]),
+        &format!("{:.1} s, {memory:.0} MiB", elapsed / 1e3),
+    ]);
 }
 
 fn write_transcripts(sandbox: &Sandbox, count: u64) {
@@ -92,6 +106,7 @@ fn beside(name: &str, rounds: usize, mut commands: [Command; 2]) {
 
 pub fn run() {
     let [small, medium, large] = [100_000, 400_000, 1_000_000].map(imported);
+    migrate(&large);
     let daily = meter(&large, "report --since=all --by day --format json");
     beside("Report by day, 1,000,000 requests", 5, [daily, ccusage(&large, 1_000_000)]);
     let advice = meter(&medium, "advice --since=all");

@@ -139,9 +139,10 @@ fn killed_migrations() {
         report.wait().unwrap();
     }
     let time = milliseconds(|| assert_eq!(stored(&sandbox), 1_000_004));
+    assert!(sandbox.whole_report().json["parts"]["prefix"].as_f64().unwrap() > 0.0);
     assert_intact(&sandbox);
     let result = format!("the next command finishes it in {:.1} s, with every request", time / 1e3);
-    row(&["The migration of 1,000,000 requests from format 1, killed ten times", &result]);
+    row(&["The migration of 1,000,000 requests from format 1 to 3, killed ten times", &result]);
 }
 
 fn idle_connections() {

@@ -62,7 +62,8 @@ pub struct Replay {
 impl Replay {
     /// What the turn would have cost less.
     pub fn take(&mut self, turn: Turn) -> Option<Usd> {
-        if turn.size < self.size {
+        // It was really compacted. A smaller drop, as when old thinking goes, is no new start.
+        if turn.size < self.size / 3 * 2 || turn.size < self.cut + turn.kept_prefix() {
             self.cut = 0;
         }
         self.size = turn.size;

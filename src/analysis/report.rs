@@ -142,8 +142,8 @@ impl Grouping {
         }
     }
 
-    /// So many of the dearest groups, in the order in which they are shown, and then the others.
-    pub fn dearest(&self, count: usize) -> [Vec<(&String, &Group)>; 2] {
+    /// So many of the costliest groups, in the order in which they are shown, and then the others.
+    pub fn costliest(&self, count: usize) -> [Vec<(&String, &Group)>; 2] {
         let mut groups = Vec::from_iter(&self.groups);
         groups.sort_by_key(|(key, group)| (Reverse(group.bill.total.cost), *key));
         let others = groups.split_off(count.min(groups.len()));

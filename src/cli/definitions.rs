@@ -40,7 +40,7 @@ pub struct Cli {
 
 #[derive(Debug, Default, Args)]
 pub struct Flags {
-    /// Set official switches against hidden cost (comma-separated)
+    /// Set official switches that can lower the bill (comma-separated)
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mitigation_names())]
     pub mitigate: Vec<String>,
     /// How much to print when the session ends
@@ -49,7 +49,7 @@ pub struct Flags {
     /// Also write the summary to this file, as JSON; - is standard output
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub meter_json: Option<PathBuf>,
-    /// Run without metering; mitigations still apply
+    /// Run without metering; switches still apply
     #[arg(long)]
     pub meter_off: bool,
 }
@@ -94,27 +94,27 @@ pub enum Command {
         /// Another launch or a session, by its id or the start of it
         #[arg(long, value_name = "ID")]
         launch: Option<String>,
-        #[arg(long, default_value = "text")]
-        format: TextOrJson,
+        #[command(flatten)]
+        output: Output,
     },
     /// List launches, the running ones first (by default the last 7 days)
     List {
         #[command(flatten)]
         range: RangeOptions,
-        /// Only the N dearest
+        /// Only the N costliest
         #[arg(long, value_name = "N")]
         top: Option<NonZeroUsize>,
-        #[arg(long, default_value = "text")]
-        format: TextOrJson,
+        #[command(flatten)]
+        output: Output,
     },
-    /// Show history, grouped (by default the last 7 days)
+    /// Show where the money went, and what has changed (by default the last 7 days)
     Report(ReportOptions),
     /// Rank the switches by what they would have saved (by default in the last 30 days)
     Advice {
         #[command(flatten)]
         range: RangeOptions,
-        #[arg(long, default_value = "text")]
-        format: TextOrJson,
+        #[command(flatten)]
+        output: Output,
     },
     /// Print this launch's figures so far, for the status line of Claude Code
     Status,
@@ -136,7 +136,7 @@ pub enum Command {
     },
     /// Say what a launch here would do and why, and test the receiver
     Doctor(DoctorOptions),
-    /// List the switches against hidden cost
+    /// List the switches that can lower the bill
     Mitigations,
     /// Print the shell code that makes claude run claude-metered
     Init { shell: Shell },
@@ -145,8 +145,17 @@ pub enum Command {
 }
 
 #[derive(Debug, Args)]
+pub struct Output {
+    #[arg(long, default_value = "text", default_value_if("json", "true", "json"))]
+    pub format: TextOrJson,
+    /// Short for --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
 pub struct RangeOptions {
-    /// The start: a date, today, yesterday, 30d for the last 30 days, 5h, or all
+    /// The start: a date, today, yesterday, 30d for the last 30 days, 2w, 5h, or all
     #[arg(long, value_name = "WHEN")]
     pub since: Option<When>,
     /// The last day: a date, today, yesterday, or 7d to leave out the last 7 days
@@ -164,11 +173,14 @@ pub struct ReportOptions {
     pub by: Dimension,
     #[command(flatten)]
     pub range: RangeOptions,
-    /// Only the N dearest groups
+    /// Only the N costliest groups
     #[arg(long, value_name = "N")]
     pub top: Option<NonZeroUsize>,
-    #[arg(long, default_value = "table")]
+    #[arg(long, default_value = "table", default_value_if("json", "true", "json"))]
     pub format: ReportFormat,
+    /// Short for --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
     /// Exit with 1 if agent_summary took more than this share of the cost
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     pub fail_over: Option<f64>,

@@ -39,11 +39,11 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
         Invocation::Help(call) => launch::help(call),
         Invocation::Process(command) => client::exec(command),
         Invocation::Meter(command, options, call) => match command {
-            Command::Last { launch, format } => last::run(launch.as_deref(), format),
-            Command::List { range, top, format } => report::list(&range, top, format),
+            Command::Last { launch, output } => last::run(launch.as_deref(), output.format),
+            Command::List { range, top, output } => report::list(&range, top, output.format),
             Command::Report(report) => report::run(&report, &names(options.mitigations)),
-            Command::Advice { range, format } => {
-                report::advice(&range, format, &names(options.mitigations))
+            Command::Advice { range, output } => {
+                report::advice(&range, output.format, &names(options.mitigations))
             }
             Command::Status => last::status(),
             Command::Import { files } => import::run(&files),

@@ -23,7 +23,8 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
     let title = format!("What each switch saves, net, on {requests} and an est. {cost}");
 
     let (idle, ratings): (Vec<_>, Vec<_>) = advice.ratings.iter().partition(|rating| {
-        let is_little = rating.objection == Some(Objection::SavesLittle);
+        let is_little =
+            matches!(rating.objection, Some(Objection::SavesLittle | Objection::Covered(_)));
         !rating.is_in_use && (is_little || rating.saves == Some(Usd(0)))
     });
     let amounts = ratings.iter().map(|rating| money_if_known(figure(rating)));
@@ -39,7 +40,7 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
         screen.wrap(&words, &screen.paint(style, &start), &" ".repeat(start.len()))
     });
     let idle = mitigations::names(idle.iter().map(|rating| rating.switch)).replace(',', ", ");
-    let idle = (!idle.is_empty()).then(|| format!("Little or nothing to save: {idle}."));
+    let idle = (!idle.is_empty()).then(|| format!("Little or nothing more to save: {idle}."));
     let items = items.chain(idle.map(|text| screen.paragraph(&text)));
     // The first step leads, and the switches have their lines above.
     let others = advice.steps().into_iter().skip(1).filter(|s| !matches!(s, Step::Switch { .. }));

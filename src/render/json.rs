@@ -177,7 +177,7 @@ pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
         "parts": parts,
         "previous": previous,
     });
-    let [groups, _] = grouping.dearest(top);
+    let [groups, _] = grouping.costliest(top);
     let groups = groups.into_iter().map(|(key, Group { bill, context })| {
         let mut names = json!({"key": raw_name(key)});
         if grouping.by == Dimension::Mitigation {

@@ -137,7 +137,7 @@ impl Page<'_> {
                     by if by == asked.by => {}
                     Dimension::Project => { h2 { "Projects" } (groups(grouping)) }
                     Dimension::Model => { h2 { "Models" } (groups(grouping)) }
-                    _ => { h2 { "The most expensive sessions" } (groups(grouping)) }
+                    _ => { h2 { "The costliest sessions" } (groups(grouping)) }
                 }
             }
             h2 { "By " (report::dimension_name(asked.by).replace('-', " ")) }
@@ -221,7 +221,7 @@ fn prose(text: &str) -> Markup {
 
 /// The bars are SVG that stretches, and the labels text that does not, so it reads at any width.
 fn chart(by_day: &Grouping) -> Markup {
-    let [groups, _] = by_day.dearest(usize::MAX);
+    let [groups, _] = by_day.costliest(usize::MAX);
     let dated = groups.iter().filter_map(|(key, group)| Some((key.parse().ok()?, &group.bill)));
     let days: Vec<(Date, &Bill)> = dated.collect();
     let (Some(&(first, _)), Some(&(last, _))) = (days.first(), days.last()) else {

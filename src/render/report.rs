@@ -117,7 +117,7 @@ pub fn dimension_name(by: Dimension) -> String {
 
 /// A line for each group, one for those that were left out, and the total.
 pub(super) fn table(report: &Report, grouping: &Grouping, top: usize) -> Table {
-    let (by, [groups, others]) = (grouping.by, grouping.dearest(top));
+    let (by, [groups, others]) = (grouping.by, grouping.costliest(top));
     // By source, the summaries have a line of their own.
     let is_by_source = by == Dimension::Source;
     let whole = &report.spending.bill;
@@ -220,14 +220,14 @@ fn mixed_versions(grouping: &Grouping) -> Option<String> {
     let text = "These ran on different versions of Claude Code, so a difference may not be a \
                 saving. `claude-metered meter advice` compares like with like.";
     let [groups, _] =
-        (grouping.by == Dimension::Mitigation).then(|| grouping.dearest(usize::MAX))?;
+        (grouping.by == Dimension::Mitigation).then(|| grouping.costliest(usize::MAX))?;
     groups.iter().any(|(_, group)| group.context != groups[0].1.context).then(|| text.to_owned())
 }
 
 pub fn csv(mut out: impl Write, grouping: &Grouping, top: usize) -> io::Result<()> {
     // In memory first, since the errors of `csv` would hide a closed pipe.
     let mut rows = csv::Writer::from_writer(Vec::new());
-    for (key, Group { bill, .. }) in &grouping.dearest(top)[0] {
+    for (key, Group { bill, .. }) in &grouping.costliest(top)[0] {
         let (name, total, share) = (inert(raw_name(key)), &bill.total, bill.share());
         // A spreadsheet would run a cell that starts like a formula.
         let mark = if name.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };

@@ -65,11 +65,12 @@ fn a_longer_lifetime_needs_a_hundred_requests_from_any_launches() {
     for is_taken_in in [false, true] {
         let sandbox = Sandbox::new();
         let first = sandbox.launch(&[], &with_pauses("a", 9, false).export());
-        assert!(!first.stderr.contains("--mitigate") && first.stderr.contains("`/compact`"));
+        assert!(!first.stderr.contains("--mitigate"));
         if is_taken_in {
             assert_eq!(rating(&sandbox, "cache")["recommended"], false);
         }
-        let second = sandbox.launch(&[], &with_pauses("b", 1, false).export());
+        let second =
+            sandbox.launch(&["--meter-summary=full"], &with_pauses("b", 1, false).export());
         assert_holds(&second.stderr, &["claude --mitigate cache"]);
         assert_eq!(second.json["advice"][0]["saves_usd"], rating(&sandbox, "cache")["saves_usd"]);
     }
@@ -118,7 +119,7 @@ fn the_mildest_switch_that_the_client_has_is_advised() {
         sandbox.launch(&[], &with_summaries("s", 0.2).export_as(version));
         let advice = sandbox.meter("advice --format json").json;
         assert_eq!(advice["export"], format!("export CLAUDE_METERED_MITIGATE={expected}"));
-        assert_eq!(advice["advice"].as_array().unwrap().len(), 8);
+        assert_eq!(advice["advice"].as_array().unwrap().len(), 9);
         assert_dollars(&rating(&sandbox, expected)["saves_usd"], 2.0);
     }
 }
@@ -168,7 +169,7 @@ fn on_an_old_client_the_update_comes_before_any_switch() {
     for command in ["advice", "report --format markdown"] {
         assert_holds(
             &sandbox.meter(command).stdout,
-            &["An update would shrink summaries: `claude update`"],
+            &["An update would shrink summaries:", "`claude update`", "2.1.312 is older"],
         );
     }
 }
@@ -218,5 +219,97 @@ fn cost_that_no_switch_stops_is_named() {
     let sandbox = Sandbox::new();
     let mut conversation = with_summaries("s", 0.0);
     sandbox.launch(&[], &conversation.aside("extract_memories").with("cost_usd", 10.0).export());
-    assert_holds(&sandbox.meter("advice").stdout, &["50.0% went on extract_memories. No switch"]);
+    assert_holds(
+        &sandbox.meter("advice").stdout,
+        &["$10.00 (50.0%) went on extract_memories. No switch"],
+    );
+}
+
+#[test]
+fn a_recap_that_keeps_the_cache_alive_is_worth_keeping() {
+    let session = |has_recap: bool, minutes: i64| {
+        let mut conversation = Conversation::recent("s", 60);
+        conversation.hit(50_000).hits(2, 1_000).pause(3);
+        if has_recap {
+            conversation.aside("away_summary");
+        }
+        conversation.pause(minutes - 3);
+        let is_alive = has_recap || minutes < 5;
+        if is_alive { conversation.hit(100) } else { conversation.miss(100) }.export()
+    };
+    for (minutes, pays) in [(6, false), (4, true)] {
+        let sandbox = Sandbox::new();
+        let with = sandbox.launch(&[], &session(true, minutes));
+        let without = Sandbox::new().launch(&[], &session(false, minutes));
+        let cost = |run: &Finished| run.json["total"]["cost_usd"].as_f64().unwrap();
+        let recaps = rating(&sandbox, "recaps");
+        assert_dollars(&recaps["saves_usd"], cost(&with) - cost(&without));
+        assert_dollars(&with.json["advice"][0]["saves_usd"], cost(&with) - cost(&without));
+        assert_eq!(recaps["recommended"], pays);
+        assert_eq!(with.stderr.contains("--mitigate recaps"), pays);
+    }
+}
+
+#[test]
+fn an_hour_would_not_have_kept_a_cache_that_a_new_model_emptied() {
+    let (sandbox, mut conversation) = (Sandbox::new(), Conversation::recent("s", 60));
+    conversation.hits(3, 10_000).pause(10).switch_to("claude-sonnet-5-6").miss(0).hits(2, 0);
+    sandbox.launch(&[], &conversation.export());
+    assert_dollars(&rating(&sandbox, "cache")["saves_usd"], -30_000.0 * 0.75 * (5e-6 + 2e-6));
+}
+
+#[test]
+fn advice_on_pauses_has_the_lifetime_and_comes_only_where_it_would_have_paid() {
+    for (size, writes_for_an_hour, expected) in [
+        (100_000, false, None),
+        (240_000, false, Some("Your cache lasts 5 minutes.")),
+        (240_000, true, Some("Your cache lasts 60 minutes.")),
+    ] {
+        let sandbox = Sandbox::new();
+        let mut work = Conversation { writes_for_an_hour, ..Conversation::recent("s", 200) };
+        work.hit(20_000).hit(size - 20_000).hit(0).pause(90).miss(0);
+        let run = sandbox.launch(&["--meter-summary=full"], &work.export());
+        for text in [&run.stderr, &sandbox.meter("advice").stdout] {
+            assert_eq!(text.contains("`/compact`"), expected.is_some(), "{text}");
+            assert_holds(text, expected.as_slice());
+        }
+        if expected.is_some() && !writes_for_an_hour {
+            // Written after the pause: 105k in place of 240k. Before it: a read and a summary.
+            let saving = 134_997.0 * 6.25e-6 - 240_000.0 * 0.5e-6 - 15_000.0 * 25e-6;
+            assert_dollars(&run.json["advice"][0]["saves_usd"], saving);
+        }
+    }
+}
+
+#[test]
+fn compacting_is_weighed_by_a_replay_and_is_no_hidden_cost() {
+    let (sandbox, mut conversation) = (Sandbox::new(), Conversation::recent("s", 60));
+    conversation.hit(20_000).hit(240_000).hit(20_000).hits(100, 0);
+    // After a real compaction nothing is left to save.
+    conversation.context = 0;
+    let run =
+        sandbox.launch(&[], &conversation.event("compaction").miss(50_000).hits(9, 0).export());
+    let once = 15_000.0 * 25e-6 + 20_003.0 * 0.5e-6 + 85_000.0 * 6.25e-6;
+    let saving = 100.0 * (280_000.0 - 105_000.0) * 0.5e-6 - once;
+    assert_dollars(&rating(&sandbox, "compact")["saves_usd"], saving);
+    assert_dollars(&run.json["advice"][0]["saves_usd"], saving);
+    assert_eq!(run.json["hidden"]["cost_usd"], 0.0);
+
+    let advice = sandbox.meter("advice").stdout;
+    assert!(advice.starts_with("Compacting at 300k tokens would have saved about $7.83:"));
+    assert_holds(&advice, &["you lose detail", "Little or nothing more to save: summaries, fork,"]);
+    for command in ["last", "report", "report --format markdown", "report --format html"] {
+        assert_holds(&sandbox.meter(command).stdout, &["--mitigate compact", "you lose detail"]);
+    }
+}
+
+#[test]
+fn a_switch_in_use_has_one_figure() {
+    let mut sandbox = Sandbox::new();
+    sandbox.launch(&[], &with_summaries("before", 0.3).export());
+    sandbox.set("CLAUDE_METERED_MITIGATE", "summaries");
+    sandbox.launch(&[], &with_summaries("after", 0.0).export());
+    let advice = sandbox.meter("advice").stdout;
+    assert_holds(&advice, &["$3.00  Keep it"]);
+    assert!(!advice.contains("$6.00") && advice.matches("$3.00").count() == 1, "{advice}");
 }

@@ -111,7 +111,7 @@ fn work_that_goes_to_an_unmetered_service_is_named_with_the_way_out() {
             "Work went to background session moved, which is not metered: the background service \
              started without claude-metered. To meter later sessions, end it and all of its \
              sessions: `command claude daemon stop --any`",
-            "Mitigation `fork` failed: the background service overrides CLAUDE_CODE_FORK_SUBAGENT.",
+            "Switch `fork` failed: the background service overrides CLAUDE_CODE_FORK_SUBAGENT.",
         ]
     );
     assert!(sandbox.keepers().is_empty());

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use rusqlite::Connection;
 
 use crate::support::events::{self, event, recording};
+use crate::support::sandbox::BACK_TO_FORMAT_2;
 use crate::support::*;
 
 const FILE: &str = "data/history.db";
@@ -191,6 +192,7 @@ fn history_of_format_1_opens_whole_and_what_it_lacks_is_unknown() {
     assert_eq!((report.requests(), &report.json["groups"][1]["key"]), (53, &"2.1.358".into()));
     assert_eq!(report.json["agent_summary"]["requests"], 6);
     assert!(report.json["rebuilds"].is_null() && report.json["hidden"]["unknown_requests"] == 45);
+    assert!(report.json["parts"]["prefix"].as_f64().unwrap() > 0.0);
     sandbox.assert_screens("last_of_format_1", "last");
 
     // Fingerprints are part of the format.
@@ -220,15 +222,71 @@ fn a_launch_leaves_the_migration_to_a_command_and_a_locked_file_is_still_read() 
     assert_eq!(sandbox.whole_report().json, locked.json);
 }
 
-#[test]
-fn history_of_format_2_opens_whole() {
+/// The file, and a journal that waits beside it.
+fn with_fixture(format: u32) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write(FILE, include_bytes!("../fixtures/history-2.db"));
-    sandbox.write("data/launch-2.journal", include_bytes!("../fixtures/history-2.journal"));
-    let report = sandbox.whole_report();
-    assert_eq!((report.requests(), &report.json["launches"]["partial"]), (49, &0.into()));
-    let last = sandbox.meter("last --format json");
-    assert_eq!((last.requests(), last.json["rebuilds"].as_array().unwrap().len()), (22, 4));
+    for (ending, name) in [("db", FILE), ("journal", "data/launch-1.journal")] {
+        let folder = env!("CARGO_MANIFEST_DIR");
+        let fixture = fs::read(format!("{folder}/tests/fixtures/history-{format}.{ending}"));
+        sandbox.write(name, fixture.unwrap());
+    }
+    sandbox
+}
+
+fn format_of(sandbox: &Sandbox) -> u32 {
+    let file = Connection::open(sandbox.path(FILE)).unwrap();
+    file.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn history_of_formats_2_and_3_opens_whole_with_the_sums_of_a_new_one() {
+    let fresh = Sandbox::new();
+    fresh.import(&(recording(events::NEW_CLIENT) + &recording(events::CACHE)));
+    for format in [2, 3] {
+        let sandbox = with_fixture(format);
+        assert_eq!(format_of(&sandbox), format);
+        let report = sandbox.whole_report();
+        assert_eq!((report.requests(), &report.json["launches"]["partial"]), (49, &0.into()));
+        for field in ["parts", "rebuilds"] {
+            assert_eq!(report.json[field], fresh.whole_report().json[field]);
+        }
+        let last = sandbox.meter("last --format json");
+        assert_eq!((last.requests(), last.json["rebuilds"].as_array().unwrap().len()), (22, 4));
+        assert_eq!(format_of(&sandbox), 3);
+        assert!(!sandbox.path("data/launch-1.journal").exists());
+    }
+}
+
+#[test]
+fn the_exit_neither_waits_for_a_migration_nor_is_wrong_before_it() {
+    let cut_short = "INSERT INTO stale VALUES ('s', 0); UPDATE usage SET prefix_picousd = NULL";
+    for state in [BACK_TO_FORMAT_2, cut_short] {
+        let (sandbox, mut session) = (Sandbox::new(), Conversation::new("s"));
+        sandbox.import(&session.hit(10_000).hits(2, 20_000).export());
+        let other = Connection::open(sandbox.path(FILE)).unwrap();
+        // As if a migration were running.
+        other.execute_batch(&format!("{state}; BEGIN IMMEDIATE")).unwrap();
+        let resumed = sandbox.launch(&[], &session.pause(90).miss(0).hit(0).export());
+        assert_eq!(resumed.standing(), "complete");
+        assert_dollars(&resumed.json["parts"]["prefix"], 20_006.0 * 0.5e-6);
+        let locked = sandbox.whole_report().json;
+        drop(other);
+        let last = sandbox.meter("last --format json").json;
+        for field in ["parts", "hidden", "rebuilds"] {
+            assert_eq!(last[field], resumed.json[field]);
+        }
+        assert_dollars(&locked["parts"]["prefix"], 40_009.0 * 0.5e-6);
+        assert_eq!(sandbox.whole_report().json, locked);
+    }
+}
+
+#[test]
+fn beside_format_1_the_exit_does_not_guess_how_a_conversation_began() {
+    let sandbox = Sandbox::new();
+    sandbox.write(FILE, include_bytes!("../fixtures/history-1.db"));
+    let run = sandbox.launch(&[], &Conversation::new("s").hit(90_000).hits(40, 0).export());
+    assert_dollars(&run.json["parts"]["unsplit"], 40.0 * 90_000.0 * 0.5e-6);
+    assert!(!run.stderr.contains("went on") && run.stderr.contains("may be higher"));
 }
 
 #[test]

@@ -126,7 +126,7 @@ fn a_locked_file_reads_as_it_will_once_the_journals_are_in() {
     assert_dollars(&locked[0]["hidden"]["cost_usd"], 30_000.0 * 5.75e-6);
     assert_eq!(
         locked[0]["launches"],
-        json!({"total": 4, "partial": 1, "unmeasured": 0, "running": 1})
+        json!({"total": 4, "partial": 1, "unmeasured": 0, "running": 1, "imported": 0})
     );
     drop(other);
     assert_eq!(read(), locked);
@@ -326,7 +326,7 @@ fn the_lock_and_not_the_process_id_says_whether_it_runs() {
     assert!(sandbox.meter("last").stdout.starts_with("claude-metered: running: "));
     assert_eq!(
         sandbox.whole_report().json["launches"],
-        json!({"total": 1, "partial": 0, "unmeasured": 0, "running": 1})
+        json!({"total": 1, "partial": 0, "unmeasured": 0, "running": 1, "imported": 0})
     );
 
     claim_pid(std::process::id());

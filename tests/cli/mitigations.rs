@@ -21,6 +21,7 @@ fn each_name_sets_its_official_variable() {
         switches(&[], "cache,agent-cache"),
         "PROMPT_CACHE_TTL=1h SUBAGENT_PROMPT_CACHE_TTL=1h"
     );
+    assert_eq!(switches(&[], "compact"), "AUTO_COMPACT_WINDOW=300000");
     assert_eq!(switches(&["--mitigate", "overhead"], ""), overhead);
     assert_eq!(
         switches(&["--mitigate=fork", "--mitigate", "background"], ""),
@@ -60,7 +61,16 @@ fn a_verdict_needs_cause() {
     let main = || request("repl_main_thread:outputStyle:x", 1.0);
     let recap = || request("away_summary", 0.1);
     let typed = || event("user_prompt").with("command_name", "recap");
+    let sized = |tokens: u64| main().with("cache_read_tokens", tokens);
+    let compacted = |trigger: &str, tokens: u64| {
+        event("compaction").with("trigger", trigger).with("pre_tokens", tokens)
+    };
     let cases = [
+        ("compact", "2.1.358", vec![sized(260_000), compacted("auto", 270_000)], "held"),
+        ("compact", "2.1.358", vec![sized(260_000), compacted("manual", 270_000)], "untested"),
+        ("compact", "2.1.358", vec![sized(160_000), compacted("auto", 168_000)], "untested"),
+        ("compact", "2.1.358", vec![sized(200_000), sized(400_000), sized(200_000)], "untested"),
+        ("compact", "2.1.358", vec![sized(310_000), sized(320_000)], "failed"),
         ("summaries", "2.1.358", vec![main(), agent(35_000)], "held"),
         ("fork", "2.1.312", vec![main(), agent(35_000)], "held"),
         ("summaries", "2.1.317", vec![main(), agent(35_000)], "untested"),
@@ -77,7 +87,8 @@ fn a_verdict_needs_cause() {
         let run = Sandbox::new()
             .launch(&["--mitigate", name, "--meter-summary=full"], &export(version, &records));
         assert_eq!(run.json["mitigations"][0]["verdict"], verdict, "{name} on {version}");
-        assert_eq!(run.stderr.contains(verdict), verdict != "untested");
+        let said = ["worked", "failed"].map(|word| run.stderr.contains(word));
+        assert_eq!(said, [verdict == "held", verdict == "failed"]);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Seeded properties of rates and of hidden cost.
+//! Seeded properties of rates, of the parts and of hidden cost.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -50,19 +50,19 @@ proptest! {
 
     #[test]
     fn free_rates_are_recovered_from_a_mix_that_determines_them(
-        mix in vec(tokens(), 10..20), cents in [1..900u32, 1..9000u32, 1..50u32, 100..900u32, 100..900u32],
+        mix in vec(tokens(), 10..20), cents in [1..900u32, 1..9000u32, 1..50u32, 100..500u32, 500..900u32],
     ) {
         let rates = cents.map(|cents| f64::from(cents) / 100.0);
         prop_assert!((price_of_a_rebuild(&mix, rates) - 0.05 * (rates[3] - rates[2])).abs() < 1e-6);
     }
 
     #[test]
-    fn hidden_cost_never_passes_the_total_whatever_the_costs_and_the_order(
-        rows in vec((tokens(), 0..4usize, prop::option::weighted(0.2, 0.0..2.0)), 1..30),
+    fn the_parts_add_up_and_hidden_cost_never_passes_the_total_in_any_order(
+        rows in vec((tokens(), 0..6usize, prop::option::weighted(0.2, 0.0..2.0)), 1..30),
     ) {
         let record = |(number, (tokens, source, odd_cost)): (usize, &(Tokens, usize, Option<f64>))| {
             let units: f64 = tokens.iter().zip([1.0, 5.0, 0.1, 1.25, 2.0]).map(|(n, f)| *n as f64 * f).sum();
-            let source = ["sdk", "sdk", "prompt_suggestion", "agent_summary"][*source];
+            let source = ["sdk", "sdk", "prompt_suggestion", "agent_summary", "compact", "side_question"][*source];
             let record = record(number, *tokens, odd_cost.unwrap_or(units * 3e-6));
             record.with("query_source", source).with("event.sequence", number)
         };
@@ -71,6 +71,9 @@ proptest! {
         prop_assert!((0..=summary.bill.total.cost.0).contains(&summary.bill.hidden().unwrap_or_default().0));
         let findings = summary.findings.iter().filter_map(|finding| finding.cost);
         prop_assert_eq!(findings.map(|cost| cost.0).sum::<i128>(), summary.bill.hidden().unwrap_or_default().0);
+        let parts = summary.bill.parts().map(|(_, cost)| cost.0);
+        prop_assert!(parts.iter().all(|cost| *cost >= 0), "{:?}", parts);
+        prop_assert_eq!(parts.iter().sum::<i128>(), summary.bill.total.cost.0);
         records.reverse();
         prop_assert_eq!(summarise(&records), summary);
     }

@@ -8,6 +8,8 @@ use crate::support::*;
 /// What a token of Opus costs more to write for five minutes than to read.
 const OPUS: f64 = 6.25e-6 - 0.5e-6;
 
+const CAUSE: &str = "cache_miss_cause";
+
 /// "cause thread count tokens" for each kind.
 fn kinds(json: &Value) -> String {
     let kind = |r: &Value| format!("{} {} {} {}", r["cause"], r["thread"], r["count"], r["tokens"]);
@@ -20,20 +22,46 @@ fn begun() -> Conversation {
     Conversation::new("s").hit(50_000).hits(2, 1_000).clone()
 }
 
+fn rewind(conversation: &mut Conversation) -> &mut Conversation {
+    conversation.request("repl_main_thread", [3, 15_000, 30_000]).with(CAUSE, "messages_rewritten")
+}
+
+fn compact(conversation: &mut Conversation) -> &mut Conversation {
+    conversation.event("compaction").request("repl_main_thread", [3, 0, 20_000])
+}
+
+/// Two calls in one request, a write for five minutes and a fee.
+fn ask_the_advisor(conversation: &mut Conversation) -> &mut Conversation {
+    let read = 2 * conversation.context;
+    conversation
+        .request("repl_main_thread", [6, read, 200])
+        .with("cache_creation_5m_tokens", 200)
+        .with("cache_creation_1h_tokens", 0)
+        .with("cost_usd", 0.2)
+}
+
 #[test]
 fn each_cause_live_in_history_and_imported() {
     type Story = fn(&mut Conversation) -> &mut Conversation;
-    let cases: [(Story, &str); 14] = [
+    let cases: [(Story, &str); 25] = [
         (|c| c.pause(6).miss(500), "expired main 1 52000"),
         (|c| c.pause(4).miss(500), "changed main 1 52000"),
         (|c| c.pause(6).hit(500), ""),
-        (|c| c.pause(6).switch_to("claude-sonnet-5-6").miss(500).hit(9), "model main 1 52000"),
+        (|c| c.switch_to("claude-sonnet-5-6").miss(500).hit(9), "model main 1 52000"),
+        (|c| c.pause(6).switch_to("claude-sonnet-5-6").miss(500).hit(9), "expired main 1 52000"),
+        (|c| c.pause(6).miss(5).with(CAUSE, "effort_changed"), "expired main 1 52000"),
+        (|c| c.miss(5).with(CAUSE, "model_changed,fast_mode_changed"), "fast_mode main 1 52000"),
+        (|c| c.miss(5).with("speed", "fast"), "fast_mode main 1 52000"),
+        (|c| rewind(c), ""),
+        (|c| rewind(c.pause(6)), "expired main 1 30000"),
+        (|c| c.pause(6).request("side_question", [9, 0, 52_000]).hit(5), "expired main 1 52000"),
+        (|c| compact(c.pause(6).request("compact", [9, 0, 52_000])), "expired main 1 52000"),
+        (|c| compact(c.aside("compact")), ""),
+        (|c| c.pause(3).aside("side_question").pause(3).miss(5), "changed main 1 52000"),
+        (|c| ask_the_advisor(c).hit(3_000), ""),
         (|c| c.miss(500).with("effort", "high"), "effort main 1 52000"),
-        (|c| c.miss(500).with("cache_miss_cause", "ttl_expired_5m"), "expired main 1 52000"),
-        (
-            |c| c.pause(6).miss(500).with("cache_miss_cause", "tools_changed"),
-            "tools_changed main 1 52000",
-        ),
+        (|c| c.miss(500).with(CAUSE, "ttl_expired_5m"), "expired main 1 52000"),
+        (|c| c.miss(500).with(CAUSE, "tools_changed"), "tools_changed main 1 52000"),
         (|c| c.pause(3).aside("prompt_suggestion").pause(3).miss(500), "changed main 1 52000"),
         (
             |c| c.pause(3).request("generate_session_title", [900, 0, 0]).pause(3).miss(5),
@@ -89,7 +117,7 @@ fn each_agent_is_a_thread_and_without_ids_none_is_examined() {
         (&run.json["rebuilds"], &run.json["hidden"]["unknown_requests"]),
         (&json!(null), &json!(4))
     );
-    assert!(!run.stderr.contains("Nothing to fix"));
+    assert_holds(&run.stderr, &["Hidden cost may be higher"]);
 }
 
 #[test]
@@ -191,4 +219,61 @@ fn a_gateway_that_drops_the_cache_is_flagged_for_claude_models_only() {
         assert_eq!(kinds(&run.json), expected);
         assert_eq!(run.stderr.contains("gateway"), !expected.is_empty());
     }
+}
+
+#[test]
+fn a_gateway_that_caches_only_the_system_prompt_is_flagged() {
+    let mut conversation = Conversation::new("s");
+    conversation.request("sdk", [30_000, 0, 10_000]);
+    for input in [31_000, 33_000, 36_000] {
+        conversation.request("sdk", [input, 10_000, 0]);
+    }
+    let run = Sandbox::new().launch(&["--meter-summary=full"], &conversation.export());
+    assert_eq!(kinds(&run.json), "uncached main 3 94000");
+    assert_dollars(&run.json["hidden"]["cost_usd"], 94_000.0 * 4.5e-6);
+    assert_holds(&run.stderr, &["gateway"]);
+}
+
+#[test]
+fn a_compaction_after_a_pause_pays_for_one_rebuild() {
+    let body = compact(begun().pause(6).request("compact", [9, 0, 52_000])).export();
+    let run = Sandbox::new().launch(&[], &body);
+    assert_dollars(&run.json["hidden"]["cost_usd"], 52_000.0 * OPUS);
+    assert_dollars(&run.json["advice"][0]["saves_usd"], 52_000.0 * OPUS);
+}
+
+#[test]
+fn only_a_cause_that_we_know_gets_advice() {
+    for (cause, advice) in [
+        ("model_changed,fast_mode_changed", Some("set `/fast` before you start")),
+        ("tools_changed", Some("set up MCP servers")),
+        ("something_new", None),
+        ("", None),
+    ] {
+        let run = Sandbox::new().launch(&[], &begun().miss(5).with(CAUSE, cause).export());
+        assert_dollars(&run.json["hidden"]["cost_usd"], 52_000.0 * OPUS);
+        let text = run.json["advice"][0]["text"].as_str();
+        assert_eq!(text.is_some(), advice.is_some(), "{cause}");
+        assert_holds(text.unwrap_or_default(), advice.as_slice());
+    }
+}
+
+#[test]
+fn the_advisor_is_no_rebuild_no_failure_and_no_saving() {
+    let sandbox = Sandbox::new();
+    let mut work = Conversation { writes_for_an_hour: true, ..Conversation::recent("s", 60) };
+    // Requests so varied that the fee could pass for the price of the one short write.
+    for input in [10, 700, 90, 2_000] {
+        work.hit(5_000).request("other", [input, 0, 0]);
+    }
+    ask_the_advisor(&mut work).hit(3_000).pause(10).hit(1_000);
+    let run = sandbox.launch(&["--mitigate=cache"], &work.export());
+    assert_eq!((&*kinds(&run.json), &*run.standing()), ("", "complete"));
+    assert_eq!(run.json["mitigations"][0]["verdict"], "held");
+    assert_dollars(&run.json["parts"]["unsplit"], 0.2);
+    assert_holds(&sandbox.meter("last").stdout, &["Peak context: 24.0k"]);
+
+    let advice = sandbox.meter("advice --format json").json["advice"].take();
+    let cache = advice.as_array().unwrap().iter().find(|rating| rating["mitigation"] == "cache");
+    assert_dollars(&cache.unwrap()["has_saved_usd"], 23_000.0 * OPUS - 24_000.0 * 3.75e-6);
 }

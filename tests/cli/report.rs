@@ -82,6 +82,8 @@ fn ranges_and_projects() {
         "--since tomorrow",
         "--since 2026-02-30",
         "--since 0d",
+        "--since 9999w",
+        "--json --format csv",
         "--top 0",
         "--fail-over x",
         "--since 2026-01-02 --until 2026-01-01",
@@ -277,4 +279,60 @@ fn a_wrong_clock_and_guessed_prices_are_pointed_out() {
         &["all hidden cost 0.0% of 909 tokens", "a wrong clock"],
     );
     assert_holds(&sandbox.meter("list").stdout, &["? Claude Code may have guessed"]);
+}
+
+#[test]
+fn the_parts_are_the_same_at_exit_and_in_every_form() {
+    let (sandbox, mut conversation) = (Sandbox::new(), Conversation::recent("s", 60));
+    conversation.hit(10_000).hit(30_000).hit(0).aside("prompt_suggestion").aside("side_question");
+    conversation.pause(6).miss(0).request("web_search_tool", [9, 0, 0]).with("cost_usd", 0.5);
+    let run = sandbox.launch(&[], &conversation.export());
+    let expected = [
+        ("conversation", 3.0 * 29_997.0 * 0.5e-6),
+        ("prefix", (10_000.0 + 3.0 * 10_003.0) * 0.5e-6),
+        ("new_input", 40_000.0 * 6.25e-6 + 412.0 * 5e-6),
+        ("output", 500.0 * 25e-6),
+        ("rebuilds", 40_000.0 * 5.75e-6),
+        ("own_requests", 40_000.0 * 0.5e-6 + 900.0 * 5e-6),
+        ("unsplit", 0.5),
+    ];
+    expected.iter().for_each(|(part, cost)| assert_dollars(&run.json["parts"][part], *cost));
+    assert_dollars(&run.json["total"]["cost_usd"], expected.iter().map(|part| part.1).sum());
+
+    let report = sandbox.meter("report --by model --json").json;
+    assert_eq!([&report["parts"], &report["groups"][0]["parts"]], [&run.json["parts"]; 2]);
+    assert_eq!(sandbox.meter("last --json").json, run.json);
+    assert!(report["previous"].is_null());
+    let csv = sandbox.meter("report --by model --format csv").stdout;
+    assert!(csv.ends_with(",0.23,0.0449955,0.0200045,0.25206,0.0125,0.0245,0.5\n"), "{csv}");
+    for words in
+        ["last", "report", "report --by day", "report --format markdown", "report --format html"]
+    {
+        assert_holds(&sandbox.meter(words).stdout, &["re-reading the conversation", "$0.25"]);
+    }
+}
+
+#[test]
+fn it_leads_with_the_change_from_the_period_before() {
+    let sandbox = Sandbox::new();
+    let days_ago = |days: i64| Conversation::recent(&days.to_string(), days * 1440);
+    sandbox.import(&days_ago(30).hits(3, 1_000).export());
+    sandbox.import(&days_ago(9).switch_to("claude-sonnet-5-6").hits(3, 100_000).export());
+    let mut resumed = days_ago(3);
+    sandbox.import(&resumed.hit(0).export_as("2.1.312"));
+    sandbox.import(&resumed.hits(2, 0).export());
+    sandbox.launch(&[], &days_ago(1).hits(3, 100_000).export());
+
+    let text = sandbox.meter("report").stdout;
+    assert!(
+        text.starts_with("An est. $2.04 in the last 7 days, $1.26 more than in the 7 before.\n"),
+        "{text}"
+    );
+    assert_holds(
+        &text,
+        &["+$1.13", "changes: opus-5-5 +$2.04, ~/project +$2.03.", "1 imported session. 1 launch."],
+    );
+    assert!(!text.contains("rebuilds") && !text.contains("  hidden"), "{text}");
+    assert_dollars(&sandbox.meter("report --json").json["previous"]["parts"]["prefix"], 0.02);
+    assert_eq!(sandbox.meter("report --since 2w --json").requests(), 9);
 }

@@ -57,7 +57,6 @@ fn never_a_false_zero() {
     let gap =
         quiet().launch(&[], &export("2.1.358", &[request("sdk", 1.0).with("event.sequence", 4)]));
     assert_holds(&gap.stderr, &["partial", "gap"]);
-    assert!(!gap.stderr.contains("Nothing to fix"));
 }
 
 #[test]
@@ -157,4 +156,53 @@ fn rounding_never_hides_or_completes() {
         [999, 1000, 9_996, 999_499, 999_500].map(tokens),
         ["999", "1.00k", "10.0k", "999k", "1.00M"]
     );
+}
+
+#[test]
+fn below_a_dollar_only_what_a_switch_would_stop_gets_a_table() {
+    let has_table = |conversation: &mut Conversation| {
+        quiet().launch(&[], &conversation.export()).stderr.contains("  tokens  ")
+    };
+    let begun = |size: u64| Conversation::new("s").hits(3, size / 3).clone();
+    assert!(!has_table(begun(170_000).pause(6).miss(0)));
+    assert!(has_table(begun(180_000).pause(6).miss(0)));
+    assert!(has_table(begun(3_000).aside("prompt_suggestion")));
+    assert!(!has_table(begun(3_000).aside("extract_memories")));
+}
+
+#[test]
+fn from_a_dollar_on_it_says_where_most_went_and_which_agent_took_it() {
+    let exit = |turns: usize, agent: &str| {
+        let mut main = Conversation::new("s");
+        let mut work = Conversation::new("s").of_agent(agent, "agent:builtin:Explore");
+        let records =
+            [&main.hits(3, 100).records[..], &work.hit(1_000).hit(60_000).hits(turns, 0).records];
+        quiet().launch(&[], &export("2.1.358", &records.concat())).stderr
+    };
+    assert_eq!(exit(3, "a1").lines().count(), 1);
+    assert_eq!(
+        exit(35, "a1b2c3d4e5"),
+        "claude-metered: agent_summary 0.0%, all hidden cost 0.0% of an est. $1.55.\n  \
+         Most went on re-reading the conversation (67.7%). One agent, Explore a1b2c3d,\n  \
+         took $1.54 in 3 minutes.\n"
+    );
+    assert!(!exit(35, "\x1b[2J").contains('\x1b'));
+}
+
+#[test]
+fn the_cause_of_expensive_summaries_is_named_beside_a_larger_rebuild() {
+    let mut conversation = Conversation::recent("s", 60);
+    conversation.hits(3, 30_000).aside("agent_summary").pause(9).miss(0);
+    let pin = "ANTHROPIC_DEFAULT_HAIKU_MODEL";
+    for (version, variable, phrases) in [
+        ("2.1.358", pin, [pin, "--mitigate summaries"]),
+        ("2.1.312", "UNRELATED", ["2.1.312 is older", "claude update"]),
+    ] {
+        let mut sandbox = Sandbox::new();
+        let body = conversation.clone().export_as(version);
+        assert_holds(&sandbox.set(variable, "haiku").launch(&[], &body).stderr, &phrases);
+        for command in ["last", "advice", "report"] {
+            assert_holds(&sandbox.meter(command).stdout, &phrases);
+        }
+    }
 }

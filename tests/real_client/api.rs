@@ -1,7 +1,8 @@
 //! A scripted Messages API. What it served is the ground truth.
 //!
 //! A prompt with `AGENTS n STEPS k` starts n agents that each run `sleep 7` k times, and gets
-//! `ALLDONE` once they have finished. `RUN<<command>>` runs a command. Any other gets "ok".
+//! `ALLDONE` once they have finished. `RUN<<command>>` runs a command. `GROW` runs commands until
+//! the conversation counts as 340,000 tokens, or is compacted. Any other gets "ok".
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -11,6 +12,9 @@ use serde_json::{Value, json};
 use crate::prompt_cache::PromptCache;
 use crate::support::events::gunzip;
 use crate::support::server::{Identity, Received, Reply, Server};
+
+/// The tokens that each turn of `GROW` adds.
+const GROWTH: u64 = 20_000;
 
 #[derive(Clone, Debug)]
 pub struct Served {
@@ -103,7 +107,11 @@ fn answer(received: &Received, (served, cache): &mut (Vec<Served>, PromptCache))
         block["id"] = format!("toolu_{number:06}{index:02}").into();
     }
     let ends_turn = blocks[0]["type"] == "text";
-    let (usage, lost) = cache.serve(&request, if kind == "agent_summary" { 13 } else { 90 });
+    let (mut usage, lost) = cache.serve(&request, if kind == "agent_summary" { 13 } else { 90 });
+    if request["messages"].to_string().contains("GROW") {
+        let read = &mut usage["cache_read_input_tokens"];
+        *read = (read.as_u64().unwrap() + GROWTH * turns(&request) as u64).into();
+    }
     let message = json!({
         "id": format!("msg_{number:06}"), "type": "message", "role": "assistant",
         "model": request["model"], "content": blocks, "usage": usage,
@@ -116,6 +124,11 @@ fn answer(received: &Received, (served, cache): &mut (Vec<Served>, PromptCache))
         false => json(message).header("content-type", "application/json"),
     };
     reply.header("request-id", &format!("req_{number:06}"))
+}
+
+fn turns(request: &Value) -> usize {
+    let messages = request["messages"].as_array().unwrap();
+    messages.iter().filter(|message| message["role"] == "assistant").count()
 }
 
 fn script(request: &Value, served: &[Served]) -> (&'static str, Vec<Value>) {
@@ -159,8 +172,10 @@ fn script(request: &Value, served: &[Served]) -> (&'static str, Vec<Value>) {
         return ("main", vec![call(&tool["name"], input); agents]);
     }
     if let Some(steps) = number_after("WORKER ") {
-        let turns = messages.iter().filter(|message| message["role"] == "assistant").count();
-        return ("agent", if turns < steps { bash("sleep 7") } else { say("finished") });
+        return ("agent", if turns(request) < steps { bash("sleep 7") } else { say("finished") });
+    }
+    if whole.contains("GROW") {
+        return ("main", if turns(request) < 16 { bash("true") } else { say("grown") });
     }
     let command = last.split_once("RUN<<").and_then(|(_, rest)| rest.split_once(">>"));
     (

@@ -139,6 +139,29 @@ fn a_model_switch_and_a_resume_count_and_compact_and_clear_do_not() {
 }
 
 #[test]
+fn compact_has_the_client_compact_where_it_would_not_bare() {
+    sealed(|| {
+        together([OLD, NEW], |version| {
+            let words = ["--model", "opus[1m]", "-p", "GROW"];
+            let peak = |rig: &Rig| {
+                let reads = rig.api.served().into_iter().filter(|served| served.kind == "main");
+                reads.filter_map(|s| s.usage["cache_read_input_tokens"].as_u64()).max().unwrap()
+            };
+            let bare = Rig::new(version);
+            assert_eq!(bare.command("claude").args(words).run().code(), 0);
+            assert!(bare.api.count("compact") == 0 && peak(&bare) > 320_000, "{}", peak(&bare));
+
+            let rig = Rig::new(version);
+            let summary = rig.print(&[&["--mitigate=compact"], &words[..]].concat()).json;
+            assert_eq!(rig.api.count("compact"), 1);
+            assert!((260_000..290_000).contains(&peak(&rig)), "{}", peak(&rig));
+            assert_eq!(summary["mitigations"][0]["verdict"], "held");
+            rig.assert_served(&summary["total"]);
+        });
+    });
+}
+
+#[test]
 fn a_client_that_caches_nothing_is_flagged() {
     sealed(|| {
         let mut rig = Rig::new(NEW);

@@ -254,3 +254,8 @@ impl Run for Command {
         self.output().unwrap().into()
     }
 }
+
+/// Takes from a history what format 3 added.
+pub const BACK_TO_FORMAT_2: &str = "DROP TABLE savings; PRAGMA user_version = 2;
+    ALTER TABLE usage DROP conversation_picousd; ALTER TABLE usage DROP prefix_picousd;
+    ALTER TABLE usage DROP new_input_picousd; ALTER TABLE usage DROP output_picousd";
