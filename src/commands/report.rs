@@ -35,7 +35,9 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     let compared = if before.is_some() && format != Json { &report::COMPARED[..] } else { &[] };
     let dimensions = [&[by][..], if format == Html { &SECTIONS[..] } else { compared }].concat();
     let history = read_history()?;
-    let has_advice = matches!((format, by), (Html | Markdown, _) | (Table, Dimension::Source));
+    // Advice reads more of history, so a table has it only for a range with a start.
+    let is_overview = format == Table && by == Dimension::Source && before.is_some();
+    let has_advice = is_overview || matches!(format, Html | Markdown);
     let (mut advice, mut plain) = (None, None);
     let report = if has_advice {
         &mut advice.insert(history.advice(&scope, &dimensions, chosen)?).report

@@ -134,7 +134,7 @@ impl History {
             let spending = sums::read(&self.0.file, schema, within, extra, group)?;
             if spending.bill.total.requests > 0 || range.contains(&row.launch.started_ms) {
                 report.add_launch(&row.launch, &spending);
-                if row.launch.kind == LaunchKind::Import {
+                if row.launch.kind == LaunchKind::Import && !report.groupings.is_empty() {
                     // A session has a launch for each version of the client that it ran on.
                     imported.extend(sums::session_of(&self.0.file, schema, row.id)?);
                 }

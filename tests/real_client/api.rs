@@ -150,7 +150,7 @@ fn script(request: &Value, served: &[Served]) -> (&'static str, Vec<Value>) {
     if last.contains("SUGGESTION MODE") {
         return ("prompt_suggestion", say("run the tests"));
     }
-    if last.contains("<analysis>") {
+    if last.contains("<summary> block") {
         return ("compact", say("<summary>A few commands were run.</summary>"));
     }
     let Some(tools) = request["tools"].as_array().filter(|tools| !tools.is_empty()) else {

@@ -153,7 +153,7 @@ fn compact_has_the_client_compact_where_it_would_not_bare() {
 
             let rig = Rig::new(version);
             let summary = rig.print(&[&["--mitigate=compact"], &words[..]].concat()).json;
-            assert_eq!(rig.api.count("compact"), 1);
+            assert_eq!(rig.api.count("compact"), 1, "{version}");
             assert!((260_000..290_000).contains(&peak(&rig)), "{}", peak(&rig));
             assert_eq!(summary["mitigations"][0]["verdict"], "held");
             rig.assert_served(&summary["total"]);
