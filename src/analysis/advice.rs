@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use super::report::Report;
 use super::spending::Spending;
 use super::summary::summaries_matter;
 use crate::claude::mitigations::{self, Effect, Mitigation};
@@ -18,11 +17,13 @@ pub(super) const MIN_SHARE: f64 = 0.02;
 /// Summaries are worth a remark from a smaller share on.
 pub const SUMMARIES_MATTER: f64 = 0.01;
 
+#[derive(Default)]
 pub struct Advice {
-    /// The history that the mitigations were weighed on.
-    pub report: Report,
     /// The largest saving first.
     pub ratings: Vec<Rating>,
+    /// An update, each switch to take up, and a habit against the largest hidden cost that none of
+    /// them would stop. What saves most comes first.
+    pub steps: Vec<Step>,
     /// Why summaries send whole transcripts, if they still do and that matters.
     pub transcript_cause: Option<TranscriptCause>,
 }
@@ -58,14 +59,14 @@ pub enum Objection {
 }
 
 impl Advice {
-    /// `launches` are those of the report, and `chosen` lists what a launch would use now.
-    pub fn new(report: Report, launches: &[(Launch, Spending)], chosen: &str, now_ms: i64) -> Self {
+    /// `all` is the sum of `launches`, and `chosen` lists what a launch would use now.
+    pub fn new(all: &Spending, launches: &[(Launch, Spending)], chosen: &str, now_ms: i64) -> Self {
         let active = launches.iter().filter(|(_, spending)| spending.bill.total.requests > 0);
         let newest = active.map(|(launch, _)| launch).max_by_key(|launch| {
             (launch.started_ms <= now_ms, launch.kind == LaunchKind::Direct, launch.started_ms)
         });
         let newest = newest.cloned().unwrap_or_default();
-        let past = Past { launches, all: &report.spending, newest };
+        let past = Past { launches, all, newest };
         let mut ratings: Vec<_> = mitigations::ALL.iter().map(|m| past.rate(m, chosen)).collect();
         // Of switches with one effect, one in use is enough, or else the mildest that would pay.
         for alike in ratings.chunk_by_mut(|a, b| a.switch.effect == b.switch.effect) {
@@ -78,10 +79,9 @@ impl Advice {
             }
         }
         ratings.sort_by_key(|rating| Reverse(rating.saves.unwrap_or_default()));
-        let bill = &report.spending.bill;
-        let matters = summaries_matter(bill) && bill.form() == Some(Form::Transcript);
+        let matters = summaries_matter(&all.bill) && all.bill.form() == Some(Form::Transcript);
         let transcript_cause = if matters { cause_in(&past.newest) } else { None };
-        Self { report, ratings, transcript_cause }
+        Self { steps: steps(&ratings, all), ratings, transcript_cause }
     }
 
     /// As a list that `--mitigate` accepts.
@@ -91,37 +91,33 @@ impl Advice {
         };
         mitigations::names(mitigations::ALL.iter().filter(is_good))
     }
+}
 
-    /// An update, each switch to take up, and a habit against the largest hidden cost that none of
-    /// them would stop. What saves most comes first.
-    pub fn steps(&self) -> Vec<Step> {
-        let update = self.ratings.iter().find(|r| r.objection == Some(Objection::UpdateInstead));
-        let mut steps = Vec::from_iter(update.and_then(|rating| rating.saves).map(Step::Update));
-        let good = self.ratings.iter().filter(|rating| rating.objection.is_none());
-        let new = good.clone().filter(|rating| !rating.is_in_use);
-        for Rating { switch, saves, .. } in new.clone() {
-            // The flag replaces the variable, so it repeats what is in use.
-            let wanted = good.clone().filter(|other| other.is_in_use || other.switch == *switch);
-            let list = Some(mitigations::names(wanted.map(|rating| rating.switch)));
-            let saves = saves.unwrap_or_default();
-            steps.push(Step::Switch { mitigation: switch.name, saves, days: None, list });
-        }
-        let has_switch = |Finding { subject, .. }: &Finding| match subject {
-            Subject::Requests(_) => mitigations::ALL.iter().any(|switch| switch.acts_on(subject)),
-            Subject::Rebuilds(..) => new.clone().any(|rating| rating.switch.acts_on(subject)),
-        };
-        let spending = &self.report.spending;
-        let findings = spending.findings().into_iter().filter(|finding| !has_switch(finding));
-        let mut habits = findings.filter_map(|finding| spending.habit(&finding));
-        let total = spending.bill.total.cost;
-        steps.extend(habits.find(|habit| habit.worth().share_of(total) >= Some(MIN_SHARE)));
-        steps.sort_by_key(|step| {
-            let is_idle =
-                matches!(step, Step::Habit(Finding { subject: Subject::Requests(_), .. }));
-            (is_idle, Reverse(step.worth()))
-        });
-        steps
+fn steps(ratings: &[Rating], spending: &Spending) -> Vec<Step> {
+    let update = ratings.iter().find(|r| r.objection == Some(Objection::UpdateInstead));
+    let mut steps = Vec::from_iter(update.and_then(|rating| rating.saves).map(Step::Update));
+    let good = ratings.iter().filter(|rating| rating.objection.is_none());
+    let new = good.clone().filter(|rating| !rating.is_in_use);
+    for Rating { switch, saves, .. } in new.clone() {
+        // The flag replaces the variable, so it repeats what is in use.
+        let wanted = good.clone().filter(|other| other.is_in_use || other.switch == *switch);
+        let list = Some(mitigations::names(wanted.map(|rating| rating.switch)));
+        let saves = saves.unwrap_or_default();
+        steps.push(Step::Switch { mitigation: switch.name, saves, days: None, list });
     }
+    let has_switch = |Finding { subject, .. }: &Finding| match subject {
+        Subject::Requests(_) => mitigations::ALL.iter().any(|switch| switch.acts_on(subject)),
+        Subject::Rebuilds(..) => new.clone().any(|rating| rating.switch.acts_on(subject)),
+    };
+    let findings = spending.findings().into_iter().filter(|finding| !has_switch(finding));
+    let mut habits = findings.filter_map(|finding| spending.habit(&finding));
+    let total = spending.bill.total.cost;
+    steps.extend(habits.find(|habit| habit.worth().share_of(total) >= Some(MIN_SHARE)));
+    steps.sort_by_key(|step| {
+        let is_idle = matches!(step, Step::Habit(Finding { subject: Subject::Requests(_), .. }));
+        (is_idle, Reverse(step.worth()))
+    });
+    steps
 }
 
 struct Past<'a> {

@@ -6,7 +6,7 @@
 use std::array::from_fn;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Request, Split, Usd};
+use crate::model::{Finding, Request, Split, Usd};
 
 /// A kind of token.
 #[derive(Clone, Copy, Debug)]
@@ -63,15 +63,16 @@ impl Rates {
         Some(self.price(Token::ShortWrite, short)? + self.price(Token::HourWrite, hour)?)
     }
 
-    /// A request's cost, less that of its rebuild. The `lost` tokens count as read, since the
+    /// A request's cost, less that of its rebuild. The lost tokens count as read, since the
     /// rebuild is only the price above that. Without a `prefix`, reads are left out.
     pub fn split(
         &self,
         request: &Request,
         prefix: Option<u64>,
-        (lost, rebuild): (u64, Usd),
+        rebuild: Option<&Finding>,
     ) -> Option<Split> {
         let totals = &request.totals;
+        let (lost, rebuild) = rebuild.map_or(Some((0, Usd(0))), |r| Some((r.tokens, r.cost?)))?;
         let sent = self.price(Token::Input, totals.input_tokens)?
             + self.price(Token::Read, totals.cache_read_tokens)?
             + self.price_of_writes(request)?;

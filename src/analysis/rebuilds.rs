@@ -132,11 +132,8 @@ impl<'a> Cache<'a> {
             Some(thread) => (self.take_turn(request, thread, rates, has_fee), self.prefix),
             None => (self.take_side_request(request, rates), self.prefix),
         };
-        let rebuild = match &assessment.rebuild {
-            Some(rebuild) => rebuild.cost.map(|cost| (rebuild.tokens, cost)),
-            None => Some((0, Usd(0))),
-        };
-        if let Some((rates, rebuild)) = rates.zip(rebuild)
+        let rebuild = assessment.rebuild.as_ref();
+        if let Some(rates) = rates
             && !sources::is_own(&request.tags.source)
         {
             assessment.split = rates.split(request, prefix, rebuild).unwrap_or_default();
@@ -174,7 +171,7 @@ impl<'a> Cache<'a> {
             let saving = self.replay.take(self.turn(request, lost, rates));
             assessment.savings.extend(saving.map(|saving| (sources::COMPACT, saving)));
         }
-        self.start_over(request);
+        self.uses = vec![(request.started_ms(), &request.tags.source)];
         self.previous = Some(request);
         self.is_being_compacted = false;
         assessment
@@ -183,6 +180,7 @@ impl<'a> Cache<'a> {
     fn take_side_request(&mut self, request: &'a Request, rates: Option<Rates>) -> Assessment {
         let (source, mut assessment) = (&*request.tags.source, Assessment::default());
         let Some(previous) = self.previous else { return assessment };
+        let is_same_text = !self.is_being_compacted;
         self.is_being_compacted |= source == sources::COMPACT;
         let shares_it = request.tags.model == previous.tags.model
             && request.totals.cached_tokens() * 2 > self.cached;
@@ -195,22 +193,14 @@ impl<'a> Cache<'a> {
             // It pays for the rewrite, and the next turn reads that.
             if let Some(thread) = sources::thread(&previous.tags.source)
                 && request.tags.miss_cause.is_some()
-                && !self
-                    .compactions
-                    .iter()
-                    .any(|t| (previous.time_ms..request.started_ms()).contains(t))
+                && is_same_text
             {
                 let loss = self.loss(previous, request).filter(|l| l.cause == Cause::Expired);
                 assessment = self.weigh(request, thread, loss, rates);
             }
-            self.start_over(request);
+            self.uses = vec![(request.started_ms(), source)];
         }
         assessment
-    }
-
-    fn start_over(&mut self, request: &'a Request) {
-        self.uses.clear();
-        self.uses.push((request.started_ms(), &request.tags.source));
     }
 
     /// Prices the request's loss, and what would have made it larger or smaller.

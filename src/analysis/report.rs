@@ -8,6 +8,7 @@ use std::ops::Range;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
+use super::advice::Advice;
 use super::spending::Spending;
 use crate::claude::{mitigations, sources};
 use crate::model::report::{Cell, Dimension, QUARTER_MS, Scope};
@@ -21,6 +22,8 @@ pub struct Report {
     pub launches: LaunchCount,
     /// The last quarter of an hour that has a request.
     pub newest_ms: Option<i64>,
+    /// Empty unless it was asked for.
+    pub advice: Advice,
     /// On the period of the same length before it, if that has requests.
     pub previous: Option<Box<Report>>,
     /// When history starts, if this was compared with the period before.
@@ -42,8 +45,8 @@ impl Report {
     pub fn new(scope: &Scope, dimensions: &[Dimension]) -> Self {
         let groupings = dimensions.iter().map(|&by| Grouping { by, ..Grouping::default() });
         let (scope, groupings) = (scope.clone(), groupings.collect());
-        let (spending, launches, newest_ms, previous, first_ms) = Default::default();
-        Self { scope, spending, groupings, launches, newest_ms, previous, first_ms }
+        let (spending, launches, newest_ms, advice, previous, first_ms) = Default::default();
+        Self { scope, spending, groupings, launches, newest_ms, advice, previous, first_ms }
     }
 
     /// The named group whose cost changed most since the period before, and by how much.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::rebuilds::PAUSES;
+use super::rebuilds::{Assessment, PAUSES};
 use crate::claude::{cache, sources};
 use crate::model::report::Cell;
 use crate::model::{Bill, Cause, Finding, HourCache, Purpose, Step, Subject, Totals, Usd};
@@ -50,6 +50,17 @@ impl Spending {
         bill
     }
 
+    /// Adds all but its cell.
+    pub fn add_findings(&mut self, assessment: &Assessment) {
+        if let Some(rebuild) = assessment.rebuild.clone() {
+            rebuild.add_to(&mut self.rebuilds);
+        }
+        if let Some((thread, hour_cache)) = assessment.hour_cache {
+            self.hour_cache[thread as usize] += hour_cache;
+        }
+        assessment.savings.iter().for_each(|(key, saving)| self.add_saving(key, *saving));
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.bill += &other.bill;
         for (source, totals) in &other.by_source {
@@ -70,13 +81,9 @@ impl Spending {
         self.savings.get(key).copied().unwrap_or_default()
     }
 
-    pub fn cost_of(&self, source: &str) -> Usd {
-        self.by_source.get(source).map_or(Usd(0), |totals| totals.cost)
-    }
-
     /// What these requests cost, less the rebuilds that they prevented.
     pub fn net_cost_of(&self, source: &str) -> Usd {
-        self.cost_of(source) + self.saving(source)
+        self.by_source.get(source).map_or(Usd(0), |totals| totals.cost) + self.saving(source)
     }
 
     /// What the user can do about a rebuild, if we know its cause and that would have paid.

@@ -57,10 +57,7 @@ pub fn summarise(
     context.assess(work, |request, assessment| {
         *rows.entry([&request.tags.source, &request.tags.model]).or_default() += request.totals;
         spending.add(&assessment.cell(request));
-        if let Some(rebuild) = assessment.rebuild.clone() {
-            rebuild.add_to(&mut spending.rebuilds);
-        }
-        assessment.savings.iter().for_each(|(key, saving)| spending.add_saving(key, *saving));
+        spending.add_findings(assessment);
         if !request.tags.agent.is_empty() {
             add_to_agent(agents.entry(&request.tags.agent).or_default(), request);
         }

@@ -12,14 +12,12 @@ use jiff::ZonedDateTime;
 
 use super::range::{self, WEEK, absence};
 use super::{complain, print, print_prose, read_history, write_stdout};
-use crate::analysis::advice::{Advice, DAYS};
-use crate::analysis::report::Report;
+use crate::analysis::advice::DAYS;
 use crate::claude::agents::AgentTypes;
 use crate::claude::{settings, sources};
 use crate::cli::{RangeOptions, ReportFormat, ReportOptions, TextOrJson, When};
-use crate::history::History;
-use crate::model::report::{Dimension, Scope};
-use crate::render::page::{Page, SECTIONS};
+use crate::model::report::Dimension;
+use crate::render::page::{self, SECTIONS};
 use crate::render::text::Screen;
 use crate::render::{advice, json, list, report};
 
@@ -38,16 +36,14 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     // Advice reads more of history, so a table has it only for a range with a start.
     let is_overview = format == Table && by == Dimension::Source && before.is_some();
     let has_advice = is_overview || matches!(format, Html | Markdown);
-    let (mut advice, mut plain) = (None, None);
-    let report = if has_advice {
-        &mut advice.insert(history.advice(&scope, &dimensions, chosen)?).report
-    } else {
-        plain.insert(history.report(&scope, &dimensions)?)
-    };
-    if let Some(before) = before {
-        compare(report, &before, compared, &history)?;
+    let mut report = history.report(&scope, &dimensions, has_advice.then_some(chosen))?;
+    if let Some(before) = before
+        && let previous = history.report(&before, compared, None)?
+        && previous.spending.bill.total.requests > 0
+    {
+        (report.previous, report.first_ms) = (Some(Box::new(previous)), history.first_ms()?);
     }
-    let (bill, launches) = (report.spending.bill, report::launches(report));
+    let (bill, launches) = (report.spending.bill, report::launches(&report));
     let absence =
         (bill.total.requests == 0).then(|| absence(&history, &scope, launches)).transpose()?;
     drop(history);
@@ -61,19 +57,17 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     }
     let is_on_screen = format == Table && screen.columns.is_some() && !by.is_time();
     let top = options.top.map_or(if is_on_screen { ON_A_SCREEN } else { usize::MAX }, usize::from);
-    let report =
-        advice.as_ref().map(|a: &Advice| &a.report).or(plain.as_ref()).expect("one is set");
-    let printed = match (format, &advice) {
-        (Html, Some(advice)) => print(&Page { advice, top }.html()),
-        (Markdown, Some(advice)) => print(&Page { advice, top }.markdown()),
-        (Json, _) => write_stdout(|out| json::report(out, report, top)),
-        (Csv, _) => {
+    let printed = match format {
+        Html => print(&page::html(&report, top)),
+        Markdown => print(&page::markdown(&report, top)),
+        Json => write_stdout(|out| json::report(out, &report, top)),
+        Csv => {
             // CSV has no place for these.
-            report::gaps_and_cautions(report).iter().for_each(|remark| complain(remark));
+            report::gaps_and_cautions(&report).iter().for_each(|remark| complain(remark));
             write_stdout(|out| report::csv(out, &report.groupings[0], top))
         }
-        _ if let Some(absence) = &absence => return print_prose(absence),
-        _ => print(&report::text(report, advice.as_ref(), top, screen)),
+        Table if let Some(absence) = &absence => return print_prose(absence),
+        Table => print(&report::text(&report, top, screen)),
     };
     absence.inspect(|absence| complain(absence));
 
@@ -87,26 +81,16 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     printed
 }
 
-fn compare(report: &mut Report, before: &Scope, by: &[Dimension], history: &History) -> Result<()> {
-    let previous = history.report(before, by)?;
-    if previous.spending.bill.total.requests > 0 {
-        (report.previous, report.first_ms) = (Some(Box::new(previous)), history.first_ms()?);
-    }
-    Ok(())
-}
-
 pub fn advice(options: &RangeOptions, format: TextOrJson, chosen: &str) -> Result<ExitCode> {
     let scope = range::scope(options, When::LastDays(DAYS), &ZonedDateTime::now())?;
     let history = read_history()?;
-    let (advice, absence) =
-        (history.advice(&scope, &[], chosen)?, absence(&history, &scope, None)?);
+    let report = history.report(&scope, &[], Some(chosen))?;
+    let absence = absence(&history, &scope, None)?;
     drop(history);
     match format {
-        TextOrJson::Json => write_stdout(|out| json::advice(out, &advice)),
-        TextOrJson::Text if advice.report.spending.bill.total.requests == 0 => {
-            print_prose(&absence)
-        }
-        TextOrJson::Text => print(&advice::text(&advice, Screen::of(&io::stdout()))),
+        TextOrJson::Json => write_stdout(|out| json::advice(out, &report)),
+        TextOrJson::Text if report.spending.bill.total.requests == 0 => print_prose(&absence),
+        TextOrJson::Text => print(&advice::text(&report, Screen::of(&io::stdout()))),
     }
 }
 

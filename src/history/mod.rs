@@ -105,17 +105,16 @@ impl History {
         Ok(waiting.map(|request| request.time_ms).chain(stored).min())
     }
 
-    /// The work grows with the range, and not with history.
-    pub fn report(&self, scope: &Scope, dimensions: &[Dimension]) -> Result<Report> {
-        let mut report = Report::new(scope, dimensions);
-        self.add_up(&mut report, false, |_, _| ()).map(|()| report)
-    }
-
-    /// With its report. `chosen` lists the mitigations that a launch would use now.
-    pub fn advice(&self, scope: &Scope, dimensions: &[Dimension], chosen: &str) -> Result<Advice> {
-        let (mut report, mut all) = (Report::new(scope, dimensions), Vec::new());
+    /// The work grows with the range, and not with history. Advice takes more of it, and comes only
+    /// with `chosen`, which lists the switches that a launch would use now.
+    pub fn report(&self, scope: &Scope, by: &[Dimension], chosen: Option<&str>) -> Result<Report> {
+        let (mut report, mut all) = (Report::new(scope, by), Vec::new());
+        let Some(chosen) = chosen else {
+            return self.add_up(&mut report, false, |_, _| ()).map(|()| report);
+        };
         self.add_up(&mut report, true, |launch, spent| all.push((launch, spent)))?;
-        Ok(Advice::new(report, &all, chosen, Timestamp::now().as_millisecond()))
+        let advice = Advice::new(&report.spending, &all, chosen, Timestamp::now().as_millisecond());
+        Ok(Report { advice, ..report })
     }
 
     fn add_up(
@@ -134,8 +133,8 @@ impl History {
             let spending = sums::read(&self.0.file, schema, within, extra, group)?;
             if spending.bill.total.requests > 0 || range.contains(&row.launch.started_ms) {
                 report.add_launch(&row.launch, &spending);
+                // A session has a launch for each version that it ran on. Only tables count them.
                 if row.launch.kind == LaunchKind::Import && !report.groupings.is_empty() {
-                    // A session has a launch for each version of the client that it ran on.
                     imported.extend(sums::session_of(&self.0.file, schema, row.id)?);
                 }
                 visit(row.launch, spending);

@@ -54,9 +54,7 @@ pub fn copy_to_temporary(file: &Connection, launch: i64) -> Result<()> {
 struct Quarter<'a> {
     /// By agent, source and model.
     usage: BTreeMap<[&'a str; 3], Cell<'a>>,
-    rebuilds: Vec<Finding>,
-    hour_cache: BTreeMap<Thread, HourCache>,
-    savings: BTreeMap<&'static str, Usd>,
+    spending: Spending,
 }
 
 /// Replaces the session's sums in the temporary tables. `works` is all of it, by launch.
@@ -73,15 +71,7 @@ pub fn renew(
         let quarter = quarters.entry((launches[index], cell.quarter_ms)).or_default();
         let like = quarter.usage.entry([cell.agent, cell.source, cell.model]);
         like.and_modify(|sum| sum.add(&cell)).or_insert(cell);
-        if let Some(rebuild) = assessment.rebuild.clone() {
-            rebuild.add_to(&mut quarter.rebuilds);
-        }
-        if let Some((thread, hour_cache)) = assessment.hour_cache {
-            *quarter.hour_cache.entry(thread).or_default() += hour_cache;
-        }
-        for (difference, saving) in assessment.savings {
-            *quarter.savings.entry(difference).or_default() += saving;
-        }
+        quarter.spending.add_findings(&assessment);
     });
     for table in TABLES {
         let delete = format!("DELETE FROM temp.{table} WHERE launch = ? AND session = ?");
@@ -109,7 +99,7 @@ impl Quarter<'_> {
                 split.conversation, split.prefix, split.new_input, split.output,
             ])?;
         }
-        for Finding { subject, count, tokens, cost, unpriced } in self.rebuilds {
+        for Finding { subject, count, tokens, cost, unpriced } in self.spending.rebuilds {
             let Subject::Rebuilds(thread, cause) = subject else { continue };
             let insert = "INSERT INTO temp.rebuilds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
             file.prepare_cached(insert)?.execute(params![
@@ -117,14 +107,19 @@ impl Quarter<'_> {
                 signed(count), signed(tokens), cost.unwrap_or_default(), signed(unpriced),
             ])?;
         }
-        for (thread, HourCache { would_save, has_saved, priced, unpriced }) in self.hour_cache {
+        for thread in [Thread::Main, Thread::Subagent] {
+            let HourCache { would_save, has_saved, priced, unpriced } =
+                self.spending.hour_cache[thread as usize];
+            if priced + unpriced == 0 {
+                continue;
+            }
             let insert = "INSERT INTO temp.hour_cache VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
             file.prepare_cached(insert)?.execute(params![
                 launch, time, session, thread.code(),
                 would_save, has_saved, signed(priced), signed(unpriced),
             ])?;
         }
-        for (difference, saving) in self.savings {
+        for (difference, saving) in self.spending.savings {
             let insert = "INSERT INTO temp.savings VALUES (?, ?, ?, ?, ?)";
             file.prepare_cached(insert)?.execute((launch, time, session, difference, saving))?;
         }

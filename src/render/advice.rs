@@ -7,6 +7,7 @@ use super::{names, report};
 use crate::analysis::WORTH_COMPACTING;
 use crate::analysis::advice::{Advice, MIN_REQUESTS, Objection, Rating};
 use crate::analysis::advice::{TranscriptCause, cause_in};
+use crate::analysis::report::Report;
 use crate::analysis::summary::summaries_matter;
 use crate::claude::mitigations::{self, COMPACT_WINDOW, Effect, Mitigation, NONE};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
@@ -16,8 +17,8 @@ const NAME_WIDTH: usize = 13;
 const LEAVE_THEM: &str = "Leave the switches as they are.";
 
 /// `meter advice`: what would save most, and whether each switch pays.
-pub fn text(advice: &Advice, screen: Screen) -> String {
-    let (report, total) = (&advice.report, advice.report.spending.bill.total);
+pub fn text(report: &Report, screen: Screen) -> String {
+    let (advice, total) = (&report.advice, report.spending.bill.total);
     let (requests, cost) =
         (counted(total.requests, "request"), screen.paint(BOLD, money(total.cost)));
     let title = format!("What each switch saves, net, on {requests} and an est. {cost}");
@@ -43,8 +44,8 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
     let idle = (!idle.is_empty()).then(|| format!("Little or nothing more to save: {idle}."));
     let items = items.chain(idle.map(|text| screen.paragraph(&text)));
     // The first step leads, and the switches have their lines above.
-    let others = advice.steps().into_iter().skip(1).filter(|s| !matches!(s, Step::Switch { .. }));
-    let others = others.map(|step| screen.paragraph(&screen.prose(&with_cost(&step, total.cost))));
+    let others = advice.steps.iter().skip(1).filter(|s| !matches!(s, Step::Switch { .. }));
+    let others = others.map(|step| screen.paragraph(&screen.prose(&with_cost(step, total.cost))));
     let cautions = report::gaps_and_cautions(report).into_iter();
     let remarks = others.chain(cautions.map(|text| caution(&text, OVERHEAD, screen)));
     let ending = match export_line(advice) {
@@ -55,7 +56,7 @@ pub fn text(advice: &Advice, screen: Screen) -> String {
         }
         None => screen.headline(LEAVE_THEM),
     };
-    let lead = lead(advice).iter().map(|text| screen.headline(&screen.prose(text))).collect();
+    let lead = lead(report).iter().map(|text| screen.headline(&screen.prose(text))).collect();
     sections([
         lead,
         report::title(&title, report, screen),
@@ -71,9 +72,9 @@ fn figure(rating: &Rating) -> Option<Usd> {
 }
 
 /// The one action that saves most, and why summaries are expensive if they are.
-pub(super) fn lead(advice: &Advice) -> Vec<String> {
-    let bill = &advice.report.spending.bill;
-    let step = advice.steps().first().map(|step| with_cost(step, bill.total.cost));
+pub(super) fn lead(report: &Report) -> Vec<String> {
+    let (advice, bill) = (&report.advice, &report.spending.bill);
+    let step = advice.steps.first().map(|step| with_cost(step, bill.total.cost));
     let action = step.or_else(|| match largest_part(bill)? {
         (Part::Conversation, text) => Some(text + " `/clear` between tasks keeps that down."),
         (Part::Prefix, text) => Some(text + " `/context` shows what is in them."),
@@ -95,15 +96,15 @@ pub(super) fn export_line(advice: &Advice) -> Option<String> {
 }
 
 /// What would help most, for a page or a message.
-pub(super) fn best(advice: &Advice) -> Vec<String> {
-    let total = advice.report.spending.bill.total.cost;
+pub(super) fn best(report: &Report) -> Vec<String> {
+    let (advice, total) = (&report.advice, report.spending.bill.total.cost);
     let to_drop =
         advice.ratings.iter().filter(|rating| rating.is_in_use && rating.objection.is_some());
     let to_drop = to_drop
         .map(|rating| format!("`{}` is in use. {}", rating.switch.name, verdict(rating, total)));
     let line = export_line(advice).map(|line| format!("The line to keep: `{line}`"));
     let ending = line.unwrap_or_else(|| LEAVE_THEM.to_owned());
-    lead(advice).into_iter().chain(to_drop).chain([ending]).collect()
+    lead(report).into_iter().chain(to_drop).chain([ending]).collect()
 }
 
 fn with_cost(step: &Step, total: Usd) -> String {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::bill::guessed_price;
 use super::report::{cautions, dimension_name, gaps_and_cautions, raw_name};
 use super::{advice, names};
-use crate::analysis::advice::{Advice, Rating};
+use crate::analysis::advice::Rating;
 use crate::analysis::report::{Group, Report};
 use crate::model::report::{Dimension, Listed, Scope};
 use crate::model::{Bill, Code, Finding, Form, Part, Share, Step, Subject, Summary};
@@ -188,8 +188,8 @@ pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
     with_list(out, &head, "groups", groups)
 }
 
-pub fn advice(out: impl Write, advice: &Advice) -> io::Result<()> {
-    let total = &advice.report.spending.bill.total;
+pub fn advice(out: impl Write, report: &Report) -> io::Result<()> {
+    let (advice, total) = (&report.advice, &report.spending.bill.total);
     let rating = |rating: &Rating| {
         json!({
             "mitigation": rating.switch.name,
@@ -205,7 +205,7 @@ pub fn advice(out: impl Write, advice: &Advice) -> io::Result<()> {
         "total": Figures::from(total),
         "advice": Value::from_iter(advice.ratings.iter().map(rating)),
         "export": advice::export_line(advice),
-        "cautions": gaps_and_cautions(&advice.report),
+        "cautions": gaps_and_cautions(report),
     });
     pretty(out, &document)
 }

@@ -9,7 +9,6 @@ use super::figures::{counted, money, money_if_known, percent};
 use super::table::{Line, Table};
 use super::text::{BOLD, inert, sections};
 use super::{advice, names, report};
-use crate::analysis::advice::Advice;
 use crate::analysis::report::{Grouping, Report};
 use crate::model::report::Dimension;
 use crate::model::{Bill, Part, Usd};
@@ -33,130 +32,115 @@ const SERIES: [Part; 7] = [
 /// A few days leave room to their right, so that no bar fills the chart.
 const MIN_DAYS: i32 = 7;
 
-pub struct Page<'a> {
-    pub advice: &'a Advice,
-    /// How many groups it shows of the grouping that was asked for.
-    pub top: usize,
+pub fn markdown(report: &Report, top: usize) -> String {
+    let bill = &report.spending.bill;
+    let scope = escaped(&names::scope(&report.scope));
+    if bill.total.requests == 0 {
+        return format!("No requests were recorded {scope}.\n");
+    }
+    let (total, hidden) = (money(bill.total.cost), money_if_known(bill.hidden()));
+    let comparison = comparison(report).map(|text| format!(" {text}")).unwrap_or_default();
+    let remarks = report::launches(report).into_iter().chain(report::cautions(report));
+    sections([
+        format!("**Claude Code cost an est. {total}** {scope}.{comparison}\n"),
+        format!("**Hidden cost: {hidden} ({}).** {}\n", hidden_share(bill), hidden_parts(bill)),
+        markdown_table(&report::parts(report)),
+        report::largest_changes(report).map(|text| escaped(&text) + "\n").unwrap_or_default(),
+        advice::best(report).join("\n\n") + "\n",
+        markdown_table(&hidden_table(&report.spending.findings(), bill.total.cost)),
+        markdown_table(&report::table(report, &report.groupings[0], top)),
+        remarks.map(|remark| escaped(&remark) + "\n").collect(),
+    ])
 }
 
-impl Page<'_> {
-    pub fn markdown(&self) -> String {
-        let (report, top) = (&self.advice.report, self.top);
-        let bill = self.bill();
-        let scope = escaped(&names::scope(&report.scope));
-        if bill.total.requests == 0 {
-            return format!("No requests were recorded {scope}.\n");
-        }
-        let (total, hidden) = (money(bill.total.cost), money_if_known(bill.hidden()));
-        let comparison = self.comparison().map(|text| format!(" {text}")).unwrap_or_default();
-        let remarks = report::launches(report).into_iter().chain(report::cautions(report));
-        sections([
-            format!("**Claude Code cost an est. {total}** {scope}.{comparison}\n"),
-            format!("**Hidden cost: {hidden} ({}).** {}\n", hidden_share(bill), hidden_parts(bill)),
-            markdown_table(&report::parts(report)),
-            report::largest_changes(report).map(|text| escaped(&text) + "\n").unwrap_or_default(),
-            advice::best(self.advice).join("\n\n") + "\n",
-            markdown_table(&hidden_table(&report.spending.findings(), bill.total.cost)),
-            markdown_table(&report::table(report, &report.groupings[0], top)),
-            remarks.map(|remark| escaped(&remark) + "\n").collect(),
-        ])
-    }
-
-    /// `maud` escapes every value.
-    pub fn html(&self) -> String {
-        let (report, top) = (&self.advice.report, self.top);
-        let document = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy"
-                        content="default-src 'none'; style-src 'unsafe-inline'";
-                    title { "What Claude Code cost" }
-                    style { (PreEscaped(include_str!("report.css"))) }
+/// `maud` escapes every value.
+pub fn html(report: &Report, top: usize) -> String {
+    let document = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy"
+                    content="default-src 'none'; style-src 'unsafe-inline'";
+                title { "What Claude Code cost" }
+                style { (PreEscaped(include_str!("report.css"))) }
+            }
+            body {
+                h1 { "What Claude Code cost" }
+                p.faint { (inert(&names::scope(&report.scope))) }
+                @if report.spending.bill.total.requests == 0 {
+                    p { "No requests were recorded." }
+                } @else {
+                    (cards(report)) (tables(report, top))
                 }
-                body {
-                    h1 { "What Claude Code cost" }
-                    p.faint { (inert(&names::scope(&report.scope))) }
-                    @if report.spending.bill.total.requests == 0 {
-                        p { "No requests were recorded." }
-                    } @else {
-                        (self.cards()) (self.tables(report, top))
-                    }
-                    footer.faint {
-                        @for caution in report::cautions(report) { p { (prose(&caution)) } }
-                        p {
-                            (report::launches(report).unwrap_or_default())
-                            " Costs are Claude Code's own estimates at API prices. Made by claude-metered."
-                        }
+                footer.faint {
+                    @for caution in report::cautions(report) { p { (prose(&caution)) } }
+                    p {
+                        (report::launches(report).unwrap_or_default())
+                        " Costs are Claude Code's own estimates at API prices. Made by claude-metered."
                     }
                 }
             }
-        };
-        document.into_string() + "\n"
-    }
+        }
+    };
+    document.into_string() + "\n"
+}
 
-    fn cards(&self) -> Markup {
-        let bill = self.bill();
-        html! {
-            div.cards {
-                section {
-                    h2 { "Total" }
-                    p.figure { (money(bill.total.cost)) }
-                    p { (counted(bill.total.requests, "request")) ". " (self.comparison().unwrap_or_default()) }
-                }
-                section {
-                    h2 { "Hidden cost" }
-                    p.figure.hidden { (money_if_known(bill.hidden())) " " small { (hidden_share(bill)) } }
-                    p { (hidden_parts(bill)) }
-                }
-                section.wide {
-                    h2 { "Advice" }
-                    @for sentence in advice::best(self.advice) { p { (prose(&sentence)) } }
-                }
+fn cards(report: &Report) -> Markup {
+    let bill = &report.spending.bill;
+    html! {
+        div.cards {
+            section {
+                h2 { "Total" }
+                p.figure { (money(bill.total.cost)) }
+                p { (counted(bill.total.requests, "request")) ". " (comparison(report).unwrap_or_default()) }
+            }
+            section {
+                h2 { "Hidden cost" }
+                p.figure.hidden { (money_if_known(bill.hidden())) " " small { (hidden_share(bill)) } }
+                p { (hidden_parts(bill)) }
+            }
+            section.wide {
+                h2 { "Advice" }
+                @for sentence in advice::best(report) { p { (prose(&sentence)) } }
             }
         }
     }
+}
 
-    fn tables(&self, report: &Report, top: usize) -> Markup {
-        let findings = report.spending.findings();
-        let (asked, standard) = report.groupings.split_first().expect("a report has a grouping");
-        let groups = |grouping| html_table(&report::table(report, grouping, GROUPS_IN_A_SECTION));
-        let parts = report::parts(report);
-        html! {
-            @if parts.lines.len() > 1 { h2 { "Where the money went" } (html_table(&parts)) }
-            @if let Some(changes) = report::largest_changes(report) { p { (inert(&changes)) } }
-            @if !findings.is_empty() {
-                h2 { "Where the hidden cost went" }
-                (html_table(&hidden_table(&findings, self.bill().total.cost)))
-            }
-            @for grouping in standard {
-                @match grouping.by {
-                    Dimension::Day => { h2 { "Days" } (chart(grouping)) }
-                    by if by == asked.by => {}
-                    Dimension::Project => { h2 { "Projects" } (groups(grouping)) }
-                    Dimension::Model => { h2 { "Models" } (groups(grouping)) }
-                    _ => { h2 { "The costliest sessions" } (groups(grouping)) }
-                }
-            }
-            h2 { "By " (report::dimension_name(asked.by).replace('-', " ")) }
-            (html_table(&report::table(report, asked, top)))
+fn tables(report: &Report, top: usize) -> Markup {
+    let findings = report.spending.findings();
+    let (asked, standard) = report.groupings.split_first().expect("a report has a grouping");
+    let groups = |grouping| html_table(&report::table(report, grouping, GROUPS_IN_A_SECTION));
+    let parts = report::parts(report);
+    html! {
+        @if parts.lines.len() > 1 { h2 { "Where the money went" } (html_table(&parts)) }
+        @if let Some(changes) = report::largest_changes(report) { p { (inert(&changes)) } }
+        @if !findings.is_empty() {
+            h2 { "Where the hidden cost went" }
+            (html_table(&hidden_table(&findings, report.spending.bill.total.cost)))
         }
+        @for grouping in standard {
+            @match grouping.by {
+                Dimension::Day => { h2 { "Days" } (chart(grouping)) }
+                by if by == asked.by => {}
+                Dimension::Project => { h2 { "Projects" } (groups(grouping)) }
+                Dimension::Model => { h2 { "Models" } (groups(grouping)) }
+                _ => { h2 { "The costliest sessions" } (groups(grouping)) }
+            }
+        }
+        h2 { "By " (report::dimension_name(asked.by).replace('-', " ")) }
+        (html_table(&report::table(report, asked, top)))
     }
+}
 
-    fn bill(&self) -> &Bill {
-        &self.advice.report.spending.bill
-    }
-
-    fn comparison(&self) -> Option<String> {
-        let report = &self.advice.report;
-        report.scope.since_ms?;
-        Some(match report::change(report, "in the period before") {
-            Some(change) => format!("That is {change}."),
-            None => "Nothing was recorded in the period before.".to_owned(),
-        })
-    }
+fn comparison(report: &Report) -> Option<String> {
+    report.scope.since_ms?;
+    Some(match report::change(report, "in the period before") {
+        Some(change) => format!("That is {change}."),
+        None => "Nothing was recorded in the period before.".to_owned(),
+    })
 }
 
 fn hidden_parts(bill: &Bill) -> String {

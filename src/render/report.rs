@@ -1,6 +1,5 @@
 //! A report as text and as CSV, and the tables and sentences that its other forms share.
 
-use std::cmp::Ordering;
 use std::io::{self, Write};
 
 use clap::ValueEnum;
@@ -12,7 +11,6 @@ use super::figures::{counted, money, money_change, percent};
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{advice, names};
-use crate::analysis::advice::Advice;
 use crate::analysis::report::{Group, Grouping, LaunchCount, Report};
 use crate::analysis::summary::matters;
 use crate::model::report::{Dimension, Scope};
@@ -28,7 +26,7 @@ const CSV_FIGURES: &str = "requests,cost_usd,input_tokens,output_tokens,cache_re
 pub const COMPARED: [Dimension; 2] = [Dimension::Model, Dimension::Project];
 
 /// `top` is how many groups it shows.
-pub fn text(report: &Report, advice: Option<&Advice>, top: usize, screen: Screen) -> String {
+pub fn text(report: &Report, top: usize, screen: Screen) -> String {
     let (bill, findings, grouping) =
         (&report.spending.bill, report.spending.findings(), &report.groupings[0]);
     let has_hidden = grouping.by == Dimension::Source && matters(bill, &findings);
@@ -36,7 +34,8 @@ pub fn text(report: &Report, advice: Option<&Advice>, top: usize, screen: Screen
     let shares = (bill.summaries.requests > 0).then(|| other_shares(bill));
     let facts = shares.into_iter().chain(launches(report)).map(|fact| screen.paragraph(&fact));
     let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
-    let lead = advice.map(advice::lead).unwrap_or_default().into_iter().map(|t| screen.prose(&t));
+    let lead = if report.advice.ratings.is_empty() { Vec::new() } else { advice::lead(report) };
+    let lead = lead.iter().map(|text| screen.prose(text));
     let changes = largest_changes(report).map(|text| inert(&text).into_owned());
     sections([
         opening(report, screen),
@@ -78,11 +77,11 @@ fn periods(Scope { since_ms, before_ms, time_zone, .. }: &Scope) -> (String, Str
 
 /// How the total compares with that `before`.
 pub(super) fn change(report: &Report, before: &str) -> Option<String> {
-    let (now, then) = (&report.spending.bill.total, &report.previous.as_ref()?.spending.bill.total);
-    Some(match now.cost.cmp(&then.cost) {
-        Ordering::Less => format!("{} less than {before}", money(then.cost - now.cost)),
-        Ordering::Equal => format!("the same as {before}"),
-        Ordering::Greater => format!("{} more than {before}", money(now.cost - then.cost)),
+    let (now, then) = (&report.spending.bill, &report.previous.as_ref()?.spending.bill);
+    Some(match now.total.cost - then.total.cost {
+        Usd(0) => format!("the same as {before}"),
+        Usd(fall @ ..0) => format!("{} less than {before}", money(Usd(-fall))),
+        rise => format!("{} more than {before}", money(rise)),
     })
 }
 
