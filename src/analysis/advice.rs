@@ -2,11 +2,14 @@
 
 use std::cmp::Reverse;
 
+use super::rebuilds::HAD_AN_HOUR;
 use super::spending::Spending;
 use super::summary::summaries_matter;
 use crate::claude::mitigations::{self, Effect, Mitigation};
-use crate::claude::sources::{AGENT_SUMMARY, COMPACT, SHORT_SUMMARIES};
-use crate::model::{Finding, Form, Launch, LaunchKind, Step, Subject, Totals, Usd, Version};
+use crate::claude::sources::{self, AGENT_SUMMARY, COMPACT, SHORT_SUMMARIES};
+use crate::model::{
+    Finding, Form, Launch, LaunchKind, Step, Subject, Thread, Totals, Usd, Version,
+};
 
 /// How far back advice looks, today included, unless it is told otherwise.
 pub const DAYS: u16 = 30;
@@ -131,7 +134,7 @@ impl Past<'_> {
     fn rate(&self, switch: &'static Mitigation, chosen: &str) -> Rating {
         let (saves, has_saved, drawback) = match switch.effect {
             Effect::Stops(source) => self.weigh_requests(switch, source),
-            Effect::Lengthens(thread) => self.weigh_hour_cache(switch, thread as usize),
+            Effect::Lengthens(thread) => self.weigh_hour_cache(switch, thread),
             Effect::Compacts => self.weigh_compacting(switch),
         };
         let is_needless = matches!(drawback, Some(Objection::HasAnHour | Objection::CostsMore));
@@ -158,7 +161,7 @@ impl Past<'_> {
         let is_test = |(launch, spending): &&(Launch, Spending)| match switch.effect {
             _ if launch.has_failed(switch.name) => true,
             Effect::Stops(_) => spending.is_interactive(),
-            Effect::Lengthens(thread) => spending.hour_cache[thread as usize].priced > 0,
+            Effect::Lengthens(thread) => spending.an_hour(thread).is_some(),
             Effect::Compacts => launch.has_worked(switch.name),
         };
         let (test, _) =
@@ -217,14 +220,15 @@ impl Past<'_> {
         (Some(saves), None, is_little.then_some(Objection::SavesLittle))
     }
 
-    fn weigh_hour_cache(&self, switch: &Mitigation, thread: usize) -> Weight {
-        let whole = self.all.hour_cache[thread];
-        if whole.priced == 0 && whole.unpriced > 0 {
+    fn weigh_hour_cache(&self, switch: &Mitigation, thread: Thread) -> Weight {
+        let would_save = self.all.an_hour(thread);
+        let is_used = self.all.by_source.keys().any(|name| sources::thread(name) == Some(thread));
+        if would_save.is_none() && is_used {
             return (None, None, Some(Objection::Unpriced));
         }
         let (mut has_saved, mut has_an_hour_anyway) = (None, false);
         for (launch, spending) in self.launches {
-            let saved = spending.hour_cache[thread].has_saved;
+            let saved = spending.saving(HAD_AN_HOUR[thread as usize]);
             if launch.has_chosen(switch.name) && !switch.is_ignored_by(launch.client_version()) {
                 *has_saved.get_or_insert_default() += saved;
             } else {
@@ -233,7 +237,7 @@ impl Past<'_> {
             }
         }
         let has_saved: Option<Usd> = if has_an_hour_anyway { None } else { has_saved };
-        let saves = Usd(whole.would_save.0 + has_saved.unwrap_or_default().0);
+        let saves = would_save.unwrap_or_default() + has_saved.unwrap_or_default();
         let is_needless = (has_an_hour_anyway && saves.0 == 0).then_some(Objection::HasAnHour);
         (Some(saves), has_saved, is_needless.or(against_an_hour(saves, &self.all.examined)))
     }

@@ -10,10 +10,16 @@ use super::rates::{KnownRates, Rates, SessionRates, Token, writes};
 use crate::claude::cache::{self, HOUR_LIFETIME_MS, MIN_CACHED_TOKENS, SHORT_LIFETIME_MS};
 use crate::claude::sources;
 use crate::model::report::{Cell, quarter_of};
-use crate::model::{Cause, Finding, HourCache, Request, Split, Subject, Tags, Thread, Usd, Work};
+use crate::model::{Cause, Finding, Request, Split, Subject, Tags, Thread, Usd, Work};
 
 /// The client moves its cache marks about, which rewrites a few tokens.
 const NOISE_TOKENS: u64 = 1_000;
+
+/// The keys of what a cache of an hour would save and has saved, net, by `Thread`.
+pub const AN_HOUR: [&str; 2] = ["hour", "agent_hour"];
+pub const HAD_AN_HOUR: [&str; 2] = ["had_hour", "agent_had_hour"];
+/// Stands in for those where no rates are known yet. History looks for it when it learns some.
+const UNPRICED: &str = "unpriced";
 
 /// The keys of the savings from minding pauses, by thread and by the lifetime of its cache.
 pub const PAUSES: [(Thread, i64, &str); 4] = [
@@ -34,9 +40,8 @@ pub struct Assessment {
     /// Whether its tokens are the sum of several calls.
     pub is_summed: bool,
     pub rebuild: Option<Finding>,
-    pub hour_cache: Option<(Thread, HourCache)>,
     /// What it would have cost less: without the requests of a source, with more of `compact`, or
-    /// with one of the `PAUSES` minded.
+    /// under one of the keys above.
     pub savings: Vec<(&'static str, Usd)>,
 }
 
@@ -211,8 +216,13 @@ impl<'a> Cache<'a> {
         loss: Option<Loss>,
         rates: Option<Rates>,
     ) -> Assessment {
-        let (lifetime_ms, mut savings) = (self.lifetime_before(request), Vec::new());
-        let hour_cache = Some((thread, self.hour_cache(request, loss.as_ref(), rates)));
+        let mut savings = match self.hour_cache(request, loss.as_ref(), rates) {
+            Some((would, Usd(0))) => vec![(AN_HOUR[thread as usize], would)],
+            Some((would, has)) => {
+                vec![(AN_HOUR[thread as usize], would), (HAD_AN_HOUR[thread as usize], has)]
+            }
+            None => vec![(UNPRICED, Usd(0))],
+        };
         let rebuild = loss.map(|loss| priced(loss, thread, request, rates));
         let turn = self.turn(request, 0, rates);
         if let Some(Finding { subject, cost: Some(cost), .. }) = &rebuild {
@@ -222,6 +232,7 @@ impl<'a> Cache<'a> {
                 Subject::Rebuilds(_, Cause::Expired) => turn.saving_before_pause(*cost),
                 _ => None,
             };
+            let lifetime_ms = self.lifetime_before(request);
             let pause = PAUSES.iter().find(|pause| (pause.0, pause.1) == (thread, lifetime_ms));
             savings.extend(pause.map(|pause| pause.2).zip(saving));
         }
@@ -235,7 +246,7 @@ impl<'a> Cache<'a> {
             }
         }
         let is_unknown = rebuild.as_ref().is_some_and(|rebuild| rebuild.cost.is_none());
-        Assessment { is_unknown, rebuild, hour_cache, savings, ..Assessment::default() }
+        Assessment { is_unknown, rebuild, savings, ..Assessment::default() }
     }
 
     fn turn(&self, request: &Request, lost: u64, rates: Option<Rates>) -> Turn {
@@ -302,12 +313,13 @@ impl<'a> Cache<'a> {
     }
 
     /// An hour makes every write dearer, and spares the rewrite after a pause of up to an hour.
+    /// Returns what it would save, and what it has saved.
     fn hour_cache(
         &self,
         request: &Request,
         loss: Option<&Loss>,
         rates: Option<Rates>,
-    ) -> HourCache {
+    ) -> Option<(Usd, Usd)> {
         let (short_writes, hour_writes) = writes(request);
         let idle_ms = self.idle_ms(request);
         let (mut would_keep, mut kept) = (0, 0);
@@ -325,12 +337,7 @@ impl<'a> Cache<'a> {
             Some(gain - surcharge)
         };
         let would_save = net(Token::HourWrite, would_keep, short_writes);
-        match would_save.zip(net(Token::ShortWrite, kept, hour_writes)) {
-            Some((would_save, has_saved)) => {
-                HourCache { would_save, has_saved, priced: 1, unpriced: 0 }
-            }
-            None => HourCache { unpriced: 1, ..HourCache::default() },
-        }
+        would_save.zip(net(Token::ShortWrite, kept, hour_writes))
     }
 }
 

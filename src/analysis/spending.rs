@@ -3,18 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::rebuilds::{Assessment, PAUSES};
+use super::rebuilds::{AN_HOUR, Assessment, PAUSES};
 use crate::claude::{cache, sources};
 use crate::model::report::Cell;
-use crate::model::{Bill, Cause, Finding, HourCache, Purpose, Step, Subject, Totals, Usd};
+use crate::model::{Bill, Cause, Finding, Purpose, Step, Subject, Thread, Totals, Usd};
 
 #[derive(Debug, Default)]
 pub struct Spending {
     pub bill: Bill,
     pub by_source: BTreeMap<String, Totals>,
     pub rebuilds: Vec<Finding>,
-    /// By `Thread`.
-    pub hour_cache: [HourCache; 2],
     /// As in an `Assessment`.
     pub savings: BTreeMap<String, Usd>,
     /// The requests that could be examined for rebuilds.
@@ -39,8 +37,6 @@ impl Spending {
         }
         if unknown < totals.requests {
             self.examined += totals;
-        } else if let Some(thread) = sources::thread(cell.source) {
-            self.hour_cache[thread as usize].unpriced += unknown;
         }
         match self.by_source.get_mut(cell.source) {
             Some(sum) => *sum += totals,
@@ -55,9 +51,6 @@ impl Spending {
         if let Some(rebuild) = assessment.rebuild.clone() {
             rebuild.add_to(&mut self.rebuilds);
         }
-        if let Some((thread, hour_cache)) = assessment.hour_cache {
-            self.hour_cache[thread as usize] += hour_cache;
-        }
         assessment.savings.iter().for_each(|(key, saving)| self.add_saving(key, *saving));
     }
 
@@ -67,18 +60,25 @@ impl Spending {
             *self.by_source.entry(source.clone()).or_default() += *totals;
         }
         other.rebuilds.iter().for_each(|rebuilds| rebuilds.clone().add_to(&mut self.rebuilds));
-        self.hour_cache.iter_mut().zip(other.hour_cache).for_each(|(sum, more)| *sum += more);
         other.savings.iter().for_each(|(key, saving)| self.add_saving(key, *saving));
         self.examined += other.examined;
         self.guessed.extend(other.guessed.iter().cloned());
     }
 
     pub fn add_saving(&mut self, key: &str, saving: Usd) {
-        *self.savings.entry(key.to_owned()).or_default() += saving;
+        match self.savings.get_mut(key) {
+            Some(sum) => *sum += saving,
+            None => _ = self.savings.insert(key.to_owned(), saving),
+        }
     }
 
     pub fn saving(&self, key: &str) -> Usd {
         self.savings.get(key).copied().unwrap_or_default()
+    }
+
+    /// What a cache of an hour would save. `None` if no request of the thread has a price.
+    pub fn an_hour(&self, thread: Thread) -> Option<Usd> {
+        self.savings.get(AN_HOUR[thread as usize]).copied()
     }
 
     /// What these requests cost, less the rebuilds that they prevented.

@@ -13,7 +13,7 @@ use crate::claude::mitigations::{self, Effect, Mitigation};
 use crate::claude::sources::{self, AGENT_SUMMARY};
 use crate::model::report::Detail;
 use crate::model::{Agent, Bill, Finding, Form, Launch, Request, Step, Subject, Summary};
-use crate::model::{HourCache, Totals, Usd, Work};
+use crate::model::{Totals, Usd, Work};
 
 /// From this share of the cost on, hidden cost is worth advice.
 const HIDDEN_COST_MATTERS: f64 = 0.05;
@@ -145,10 +145,10 @@ fn remedy<'a>(
         let pays = saves.share_of(spending.bill.total.cost) >= Some(SUMMARIES_MATTER);
         return Some(switch_step(switch, launch, saves, None, pays));
     };
-    let Spending { hour_cache, examined, .. } = recent()?;
-    let HourCache { would_save: saves, priced, .. } = hour_cache[thread as usize];
-    let pays = against_an_hour(saves, examined).is_none();
-    (priced > 0).then(|| switch_step(switch, launch, saves, Some(DAYS), pays))
+    let recent = recent()?;
+    let saves = recent.an_hour(thread)?;
+    let pays = against_an_hour(saves, &recent.examined).is_none();
+    Some(switch_step(switch, launch, saves, Some(DAYS), pays))
 }
 
 fn compacting(launch: &Launch, spending: &Spending) -> Option<Step> {

@@ -14,10 +14,10 @@ use crate::analysis::rates::KnownRates;
 use crate::analysis::rebuilds::assess;
 use crate::analysis::spending::Spending;
 use crate::model::report::Cell;
-use crate::model::{Bill, Cause, Finding, HourCache, Split, Subject, Thread, Totals, Usd, Work};
+use crate::model::{Bill, Cause, Finding, Split, Subject, Thread, Totals, Usd, Work};
 
 /// Every launch with sums is in `usage`, so `SAVE` drops that last.
-pub const TABLES: [&str; 4] = ["rebuilds", "hour_cache", "savings", "usage"];
+pub const TABLES: [&str; 3] = ["rebuilds", "savings", "usage"];
 
 const USAGE_COLUMNS: &str = "quarter_ms, source, model, requests, large_requests, rebuild_picousd, \
     unknown_rebuilds, input_tokens, output_tokens, cache_read_tokens, cache_creation_tokens, cost_picousd, \
@@ -25,9 +25,9 @@ const USAGE_COLUMNS: &str = "quarter_ms, source, model, requests, large_requests
 
 /// The sessions with requests that no rates were known for.
 pub const UNPRICED: &str = "SELECT session, 0 FROM main.rebuilds WHERE unpriced > 0
-    UNION SELECT session, 0 FROM main.hour_cache WHERE unpriced > 0
+    UNION SELECT session, 0 FROM main.savings WHERE difference = 'unpriced'
     UNION SELECT session, 0 FROM temp.rebuilds WHERE unpriced > 0
-    UNION SELECT session, 0 FROM temp.hour_cache WHERE unpriced > 0";
+    UNION SELECT session, 0 FROM temp.savings WHERE difference = 'unpriced'";
 
 /// Statements for `for_each_table`.
 pub const CREATE_TEMPORARY: &str = "CREATE TEMP TABLE SUMS AS SELECT * FROM main.SUMS WHERE false;
@@ -107,18 +107,6 @@ impl Quarter<'_> {
                 signed(count), signed(tokens), cost.unwrap_or_default(), signed(unpriced),
             ])?;
         }
-        for thread in [Thread::Main, Thread::Subagent] {
-            let HourCache { would_save, has_saved, priced, unpriced } =
-                self.spending.hour_cache[thread as usize];
-            if priced + unpriced == 0 {
-                continue;
-            }
-            let insert = "INSERT INTO temp.hour_cache VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-            file.prepare_cached(insert)?.execute(params![
-                launch, time, session, thread.code(),
-                would_save, has_saved, signed(priced), signed(unpriced),
-            ])?;
-        }
         for (difference, saving) in self.spending.savings {
             let insert = "INSERT INTO temp.savings VALUES (?, ?, ?, ?, ?)";
             file.prepare_cached(insert)?.execute((launch, time, session, difference, saving))?;
@@ -194,13 +182,6 @@ pub fn read(
         },
     )?;
     if extra.savings {
-        let columns = "thread, would_save_picousd, has_saved_picousd, priced, unpriced";
-        all(file, &select("hour_cache", columns), within, |row| {
-            let sum = &mut spending.hour_cache[Thread::from_code(text(row, 0)?) as usize];
-            let (priced, unpriced) = (count(row, 3)?, count(row, 4)?);
-            *sum += HourCache { would_save: row.get(1)?, has_saved: row.get(2)?, priced, unpriced };
-            Ok(())
-        })?;
         all(file, &select("savings", "difference, saving_picousd"), within, |row| {
             spending.add_saving(text(row, 0)?, row.get(1)?);
             Ok(())

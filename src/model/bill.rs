@@ -314,24 +314,3 @@ impl Cause {
         found.unwrap_or_else(|| Self::Other(code.to_owned()))
     }
 }
-
-/// What a cache that lasts an hour is worth to some requests, against one of five minutes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct HourCache {
-    /// Net, on the requests that had five minutes.
-    pub would_save: Usd,
-    /// Net, on the requests that had an hour.
-    pub has_saved: Usd,
-    /// The requests behind these figures, and those that are left out for want of a price.
-    pub priced: u64,
-    pub unpriced: u64,
-}
-
-impl AddAssign for HourCache {
-    fn add_assign(&mut self, other: Self) {
-        self.would_save += other.would_save;
-        self.has_saved += other.has_saved;
-        self.priced += other.priced;
-        self.unpriced += other.unpriced;
-    }
-}

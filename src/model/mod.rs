@@ -7,7 +7,7 @@ mod note;
 pub mod report;
 mod request;
 
-pub use bill::{Bill, Cause, Finding, Form, HourCache, Part, Share, Split, Subject, Totals, Usd};
+pub use bill::{Bill, Cause, Finding, Form, Part, Share, Split, Subject, Totals, Usd};
 pub use launch::{Choice, Coverage, Judgement, Launch, LaunchKind, Progress, Verdict, Version};
 pub use note::{Code, Note};
 pub use report::{Agent, Step, Summary};

@@ -255,7 +255,8 @@ impl Run for Command {
     }
 }
 
-/// Takes from a history what format 3 added.
-pub const BACK_TO_FORMAT_2: &str = "DROP TABLE savings; PRAGMA user_version = 2;
+/// Makes the migration to format 3 due again.
+pub const BACK_TO_FORMAT_2: &str =
+    "ALTER TABLE savings RENAME TO hour_cache; PRAGMA user_version = 2;
     ALTER TABLE usage DROP conversation_picousd; ALTER TABLE usage DROP prefix_picousd;
     ALTER TABLE usage DROP new_input_picousd; ALTER TABLE usage DROP output_picousd";

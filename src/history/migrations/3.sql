@@ -4,6 +4,8 @@ ALTER TABLE usage ADD COLUMN prefix_picousd INTEGER;
 ALTER TABLE usage ADD COLUMN new_input_picousd INTEGER;
 ALTER TABLE usage ADD COLUMN output_picousd INTEGER;
 
+DROP TABLE hour_cache;
+
 -- What the requests would have cost less, had one thing been different.
 CREATE TABLE savings (
     launch         INTEGER NOT NULL,
