@@ -1,4 +1,5 @@
-//! Finds cache rebuilds: context that was cached, and had to be written again.
+//! Finds cache rebuilds: context that was cached, and had to be written again. From those follow
+//! the parts of each request's cost, and what the switches would have saved.
 //!
 //! A session is always examined whole and in order of time, so the result does not depend on how
 //! its requests arrived.
@@ -185,7 +186,7 @@ impl<'a> Cache<'a> {
     fn take_side_request(&mut self, request: &'a Request, rates: Option<Rates>) -> Assessment {
         let (source, mut assessment) = (&*request.tags.source, Assessment::default());
         let Some(previous) = self.previous else { return assessment };
-        let is_same_text = !self.is_being_compacted;
+        let is_whole = !self.is_being_compacted;
         self.is_being_compacted |= source == sources::COMPACT;
         let shares_it = request.tags.model == previous.tags.model
             && request.totals.cached_tokens() * 2 > self.cached;
@@ -198,7 +199,7 @@ impl<'a> Cache<'a> {
             // It pays for the rewrite, and the next turn reads that.
             if let Some(thread) = sources::thread(&previous.tags.source)
                 && request.tags.miss_cause.is_some()
-                && is_same_text
+                && is_whole
             {
                 let loss = self.loss(previous, request).filter(|l| l.cause == Cause::Expired);
                 assessment = self.weigh(request, thread, loss, rates);

@@ -18,15 +18,6 @@ pub fn money_change(change: Usd) -> String {
     format!("{}{}", if change.0 > 0 { "+" } else { "" }, money(change))
 }
 
-/// In its largest unit that leaves two digits at most: "40 seconds", "3 minutes", "5 hours".
-pub fn duration(milliseconds: i64) -> String {
-    match milliseconds.unsigned_abs().div_ceil(1000) {
-        seconds @ ..100 => counted(seconds, "second"),
-        seconds @ ..5970 => counted((seconds + 30) / 60, "minute"),
-        seconds => counted((seconds + 1800) / 3600, "hour"),
-    }
-}
-
 pub fn money_if_known(amount: Option<Usd>) -> String {
     amount.map_or_else(|| UNKNOWN.to_owned(), money)
 }
@@ -57,6 +48,14 @@ pub fn tokens(count: u64) -> String {
         _ => 0,
     };
     format!("{scaled:.decimals$}{suffix}")
+}
+
+pub fn duration(milliseconds: i64) -> String {
+    match (milliseconds.max(1).cast_unsigned()).div_ceil(1000) {
+        seconds @ ..120 => counted(seconds, "second"),
+        seconds @ ..7200 => counted((seconds + 30) / 60, "minute"),
+        seconds => counted((seconds + 1800) / 3600, "hour"),
+    }
 }
 
 /// A number with its noun: "1 request", "2 requests", "3 launches".
