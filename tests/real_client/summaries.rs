@@ -65,7 +65,12 @@ fn old_defaults() {
 
 #[test]
 fn new_defaults() {
-    sealed(|| assert_holds(&session(&Rig::new(NEW), "defaults", &[], 3).0, &["Nothing to fix"]));
+    sealed(|| {
+        assert_holds(
+            &session(&Rig::new(NEW), "defaults", &[], 3).0,
+            &["claude-metered: agent_summary", "all hidden cost"],
+        )
+    });
 }
 
 #[test]
