@@ -55,6 +55,8 @@ fields! {
     MissCause => b"cache_miss_cause";
     Prompt => b"prompt.id";
     Success => b"success";
+    Trigger => b"trigger";
+    TokensBefore => b"pre_tokens";
     Status => b"request_status";
     Verdict => b"classifier_verdict";
     Version => b"service.version";
@@ -119,7 +121,10 @@ impl Fields<'_> {
         match name {
             "api_error" if self.text(Field::Status) != "cancelled" => Kind::RequestFailed,
             "compaction" if self.text(Field::Success) != "false" => {
-                Kind::Compacted { agent: self.text(Field::Agent).to_owned() }
+                let is_automatic = self.text(Field::Trigger) == "auto";
+                let automatic_at =
+                    if is_automatic { self.count(Field::TokensBefore) } else { None };
+                Kind::Compacted { agent: self.text(Field::Agent).to_owned(), automatic_at }
             }
             "tool_decision" if !["", "unavailable"].contains(&self.text(Field::Verdict)) => {
                 Kind::Classified

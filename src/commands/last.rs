@@ -34,10 +34,7 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
     match format {
         TextOrJson::Json => super::write_stdout(|out| json::summary(out, &summary)),
         TextOrJson::Text => {
-            let types = Agents::new();
-            let detail = detail(&found.work, &found.context, |source, session, id| {
-                types.type_of(source, session, id)
-            });
+            let detail = detail(&found.work, &found.context);
             let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
             let text = last::text(&summary, &detail, found.launches, &time_zone, screen);
             super::print(&(text + &last::how_to_resume(&found.launch, &found.work, screen)))

@@ -17,7 +17,7 @@ use crate::claude::agents::Agents;
 use crate::claude::sources;
 use crate::cli::{RangeOptions, ReportFormat, ReportOptions, TextOrJson, When};
 use crate::model::report::Dimension;
-use crate::render::page::{Page, SECTIONS};
+use crate::render::page::{self, SECTIONS};
 use crate::render::text::Screen;
 use crate::render::{advice, json, list, report};
 
@@ -29,17 +29,23 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     let &ReportOptions { by, format, .. } = options;
     let (now, screen) = (ZonedDateTime::now(), Screen::of(&io::stdout()));
     let scope = range::scope(&options.range, WEEK, &now)?;
-    let dimensions = [&[by][..], if format == Html { &SECTIONS[..] } else { &[] }].concat();
+    let before = if format == Csv { None } else { scope.period_before(&now) };
+    let compared = if before.is_some() && format != Json { &report::COMPARED[..] } else { &[] };
+    let dimensions = [&[by][..], if format == Html { &SECTIONS[..] } else { compared }].concat();
     let history = read_history()?;
-    let (mut report, mut page) = (history.report(&scope, &dimensions)?, None);
+    // Advice reads more of history, so a table has it only for a range with a start.
+    let is_overview = format == Table && by == Dimension::Source && before.is_some();
+    let has_advice = is_overview || matches!(format, Html | Markdown);
+    let mut report = history.report(&scope, &dimensions, has_advice.then_some(chosen))?;
+    if let Some(before) = before
+        && let previous = history.report(&before, compared, None)?
+        && previous.spending.bill.total.requests > 0
+    {
+        (report.previous, report.first_ms) = (Some(Box::new(previous)), history.first_ms()?);
+    }
     let (bill, launches) = (report.spending.bill, report::launches(&report));
     let absence =
         (bill.total.requests == 0).then(|| absence(&history, &scope, launches)).transpose()?;
-    if matches!(format, Html | Markdown) {
-        let before = scope.period_before(&now).map(|before| history.report(&before, &[]));
-        let (advice, first_ms) = (history.advice(&scope, chosen)?, history.first_ms()?);
-        page = Some(Page { advice, before: before.transpose()?, first_ms });
-    }
     drop(history);
 
     // Programs get raw names and every group. People get the summary's names, and a screenful.
@@ -51,17 +57,17 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
     }
     let is_on_screen = format == Table && screen.columns.is_some() && !by.is_time();
     let top = options.top.map_or(if is_on_screen { ON_A_SCREEN } else { usize::MAX }, usize::from);
-    let printed = match (format, page) {
-        (Html, Some(page)) => print(&page.html(&report, top)),
-        (_, Some(page)) => print(&page.markdown(&report, top)),
-        (Json, _) => write_stdout(|out| json::report(out, &report, top)),
-        (Csv, _) => {
+    let printed = match format {
+        Html => print(&page::html(&report, top)),
+        Markdown => print(&page::markdown(&report, top)),
+        Json => write_stdout(|out| json::report(out, &report, top)),
+        Csv => {
             // CSV has no place for these.
             report::gaps_and_cautions(&report).iter().for_each(|remark| complain(remark));
             write_stdout(|out| report::csv(out, &report.groupings[0], top))
         }
-        _ if let Some(absence) = &absence => return print_prose(absence),
-        _ => print(&report::text(&report, top, screen)),
+        Table if let Some(absence) = &absence => return print_prose(absence),
+        Table => print(&report::text(&report, top, screen)),
     };
     absence.inspect(|absence| complain(absence));
 
@@ -78,14 +84,13 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
 pub fn advice(options: &RangeOptions, format: TextOrJson, chosen: &str) -> Result<ExitCode> {
     let scope = range::scope(options, When::LastDays(DAYS), &ZonedDateTime::now())?;
     let history = read_history()?;
-    let (advice, absence) = (history.advice(&scope, chosen)?, absence(&history, &scope, None)?);
+    let report = history.report(&scope, &[], Some(chosen))?;
+    let absence = absence(&history, &scope, None)?;
     drop(history);
     match format {
-        TextOrJson::Json => write_stdout(|out| json::advice(out, &advice)),
-        TextOrJson::Text if advice.report.spending.bill.total.requests == 0 => {
-            print_prose(&absence)
-        }
-        TextOrJson::Text => print(&advice::text(&advice, Screen::of(&io::stdout()))),
+        TextOrJson::Json => write_stdout(|out| json::advice(out, &report)),
+        TextOrJson::Text if report.spending.bill.total.requests == 0 => print_prose(&absence),
+        TextOrJson::Text => print(&advice::text(&report, Screen::of(&io::stdout()))),
     }
 }
 

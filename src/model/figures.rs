@@ -16,6 +16,11 @@ pub fn money(amount: Usd) -> String {
     }
 }
 
+/// With its sign.
+pub fn money_change(change: Usd) -> String {
+    format!("{}{}", if change.0 > 0 { "+" } else { "" }, money(change))
+}
+
 pub fn money_if_known(amount: Option<Usd>) -> String {
     amount.map_or_else(|| UNKNOWN.to_owned(), money)
 }

@@ -254,3 +254,9 @@ impl Run for Command {
         self.output().unwrap().into()
     }
 }
+
+/// Makes the migration to format 3 due again.
+pub const BACK_TO_FORMAT_2: &str =
+    "ALTER TABLE savings RENAME TO hour_cache; PRAGMA user_version = 2;
+    ALTER TABLE usage DROP conversation_picousd; ALTER TABLE usage DROP prefix_picousd;
+    ALTER TABLE usage DROP new_input_picousd; ALTER TABLE usage DROP output_picousd";
