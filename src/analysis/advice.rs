@@ -212,7 +212,7 @@ impl Past<'_> {
     /// Nothing shows how long a conversation that was compacted would have grown.
     fn weigh_compacting(&self, switch: &Mitigation) -> Weight {
         let without = self.launches.iter().filter(|(launch, _)| !switch.works_in(launch));
-        let saves = Usd(without.map(|(_, spending)| spending.saving(COMPACT).0).sum());
+        let saves: Usd = without.map(|(_, spending)| spending.saving(COMPACT)).sum();
         if saves.0 == 0 && self.uses(switch).any(|(launch, _)| launch.has_worked(switch.name)) {
             return (None, None, Some(Objection::Unpriced));
         }

@@ -164,7 +164,7 @@ fn add(groups: &mut HashMap<String, Group>, key: &str, bill: &Bill, context: Opt
         Some(group) => group,
         None => groups.entry(key.to_owned()).or_default(),
     };
-    group.bill += bill;
+    group.bill += *bill;
     group.context.extend(context.filter(|context| !group.context.contains(*context)).cloned());
 }
 

@@ -42,7 +42,7 @@ impl Spending {
             Some(sum) => *sum += totals,
             None => _ = self.by_source.insert(cell.source.to_owned(), totals),
         }
-        self.bill += &bill;
+        self.bill += bill;
         bill
     }
 
@@ -55,7 +55,7 @@ impl Spending {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.bill += &other.bill;
+        self.bill += other.bill;
         for (source, totals) in &other.by_source {
             *self.by_source.entry(source.clone()).or_default() += *totals;
         }

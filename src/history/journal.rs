@@ -177,13 +177,9 @@ pub fn cost_since(line: &[u8], since_ms: i64) -> Option<Usd> {
     const KEY: &[u8] = br#","requests":"#;
     let start = memchr::memmem::rfind(line, KEY)? + KEY.len();
     let mut json = serde_json::Deserializer::from_slice(&line[start..]);
-    let mut sum = Usd(0);
-    for Numbers(_, (time_ms, ..), _, cost, _) in Vec::deserialize(&mut json).ok()? {
-        if time_ms >= since_ms {
-            sum += Usd(cost.into());
-        }
-    }
-    Some(sum)
+    let requests = Vec::<Numbers>::deserialize(&mut json).ok()?.into_iter();
+    let recent = requests.filter(|Numbers(_, (time_ms, ..), ..)| *time_ms >= since_ms);
+    Some(recent.map(|Numbers(.., cost, _)| Usd(cost.into())).sum())
 }
 
 /// `None` for a damaged line, or one of a later format.

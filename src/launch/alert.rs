@@ -126,7 +126,7 @@ impl Watch {
 
     fn raise(&mut self, span_ms: i64, row: &mut Launch) {
         let spenders = mem::take(&mut self.spenders);
-        let spent = Usd(spenders.values().map(|(_, cost)| cost.0).sum());
+        let spent: Usd = spenders.values().map(|(_, cost)| *cost).sum();
         let top = spenders.into_iter().max_by_key(|(_, (_, cost))| *cost);
         let Some((name, (tags, cost))) = top else { return };
 

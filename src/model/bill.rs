@@ -1,7 +1,6 @@
 //! Exact sums of requests, tokens and money, and the parts that they went on.
 
-use std::ops::{Add, AddAssign, Sub};
-
+use derive_more::{Add, AddAssign, Sub, Sum};
 use serde::{Deserialize, Serialize};
 
 use super::Thread;
@@ -10,7 +9,22 @@ use super::Thread;
 const LARGE_REQUEST_TOKENS: u64 = 4_000;
 
 /// US dollars in whole picodollars, so that a sum is exact and does not depend on its order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Add,
+    AddAssign,
+    Sub,
+    Sum,
+    Serialize,
+    Deserialize,
+)]
 pub struct Usd(pub i128);
 
 impl Usd {
@@ -34,30 +48,8 @@ impl Usd {
     }
 }
 
-impl Add for Usd {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
-    }
-}
-
-impl Sub for Usd {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 - other.0)
-    }
-}
-
-impl AddAssign for Usd {
-    fn add_assign(&mut self, other: Self) {
-        self.0 += other.0;
-    }
-}
-
-/// What one request used, or the sum over many.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What one request used, or the sum over many. The limits on input keep a sum from overflowing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, AddAssign, Serialize, Deserialize)]
 pub struct Totals {
     pub requests: u64,
     /// Counting the large requests tells the side of their median without keeping any.
@@ -73,12 +65,8 @@ impl Totals {
     /// The tokens are in the order of `token_counts`.
     pub fn of_request(tokens: [u64; 4], cost: Usd) -> Self {
         let mut totals = Self { requests: 1, cost, ..Self::default() };
-        [
-            totals.input_tokens,
-            totals.output_tokens,
-            totals.cache_read_tokens,
-            totals.cache_creation_tokens,
-        ] = tokens;
+        [totals.input_tokens, totals.output_tokens] = [tokens[0], tokens[1]];
+        [totals.cache_read_tokens, totals.cache_creation_tokens] = [tokens[2], tokens[3]];
         totals.large_requests = u64::from(totals.sent_tokens() >= LARGE_REQUEST_TOKENS);
         totals
     }
@@ -88,28 +76,15 @@ impl Totals {
     }
 
     pub fn cached_tokens(&self) -> u64 {
-        self.cache_read_tokens.saturating_add(self.cache_creation_tokens)
+        self.cache_read_tokens + self.cache_creation_tokens
     }
 
     pub fn sent_tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.cached_tokens())
+        self.input_tokens + self.cached_tokens()
     }
 
     pub fn tokens(&self) -> u64 {
-        self.sent_tokens().saturating_add(self.output_tokens)
-    }
-}
-
-impl AddAssign for Totals {
-    fn add_assign(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.large_requests += other.large_requests;
-        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
-        self.cache_creation_tokens =
-            self.cache_creation_tokens.saturating_add(other.cache_creation_tokens);
-        self.cost += other.cost;
+        self.sent_tokens() + self.output_tokens
     }
 }
 
@@ -130,7 +105,7 @@ pub enum Part {
 }
 
 /// The parts that are no hidden cost, as far as rates explain them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, AddAssign)]
 pub struct Split {
     pub conversation: Usd,
     pub prefix: Usd,
@@ -138,17 +113,8 @@ pub struct Split {
     pub output: Usd,
 }
 
-impl AddAssign for Split {
-    fn add_assign(&mut self, other: Self) {
-        self.conversation += other.conversation;
-        self.prefix += other.prefix;
-        self.new_input += other.new_input;
-        self.output += other.output;
-    }
-}
-
 /// A total, and its parts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, AddAssign)]
 pub struct Bill {
     pub total: Totals,
     pub summaries: Totals,
@@ -213,18 +179,6 @@ impl Bill {
     }
 }
 
-impl AddAssign<&Self> for Bill {
-    fn add_assign(&mut self, other: &Self) {
-        self.total += other.total;
-        self.summaries += other.summaries;
-        self.split += other.split;
-        self.own_requests += other.own_requests;
-        self.rebuilds += other.rebuilds;
-        self.unknown += other.unknown;
-        self.guessed += other.guessed;
-    }
-}
-
 /// Fractions of a whole. Each is `None` when the whole is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Share {
@@ -264,9 +218,9 @@ impl Finding {
 
     pub fn plus(mut self, other: Self) -> Self {
         self.count += other.count;
-        self.tokens = self.tokens.saturating_add(other.tokens);
+        self.tokens += other.tokens;
         self.unpriced += other.unpriced;
-        self.cost = self.cost.into_iter().chain(other.cost).reduce(Usd::add);
+        self.cost = self.cost.into_iter().chain(other.cost).reduce(|a, b| a + b);
         self
     }
 }

@@ -154,7 +154,7 @@ impl Work {
     /// What the last ten minutes cost.
     pub fn cost_lately(&self, now_ms: i64) -> Usd {
         let recent = self.requests.iter().filter(|r| (r.time_ms - now_ms).abs() <= LATELY_MS);
-        Usd(recent.map(|request| request.totals.cost.0).sum())
+        recent.map(|request| request.totals.cost).sum()
     }
 
     /// The cost of an hour like the last ten minutes, or like all of the work if it is younger.

@@ -81,7 +81,7 @@ fn rows<'a>(list: &[&'a Listed], folds: bool) -> Vec<ListRow<'a>> {
         }
         let row = &mut rows[place];
         row.runs += 1;
-        row.bill += bill;
+        row.bill += *bill;
         row.is_partial |= launch.coverage == Coverage::Partial && launch.kind != LaunchKind::Import;
         row.is_guess |= bill.is_guess();
     }

@@ -140,7 +140,7 @@ pub(super) fn table(report: &Report, grouping: &Grouping, top: usize) -> Table {
     }
     if !others.is_empty() {
         let mut sum = Bill::default();
-        others.iter().for_each(|(_, group)| sum += &group.bill);
+        others.iter().for_each(|(_, group)| sum += group.bill);
         let name = counted(others.len() as u64, "other");
         table.add(cells(name, &sum), PLAIN, sum.total.cost.dollars());
     }
