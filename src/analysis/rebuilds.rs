@@ -294,7 +294,7 @@ impl<'a> Cache<'a> {
         let is_sure = self.lifetime_ms.is_some() || self.idle_ms(request) >= HOUR_LIFETIME_MS;
         let cause = match change {
             _ if self.has_expired(request) && (is_idle_only || is_sure) => Cause::Expired,
-            Some(cause) if cause.code() == cache::REWRITTEN => return None,
+            Some(cause) if cache::is_rewrite(&cause) => return None,
             change => change.unwrap_or(Cause::Changed),
         };
         Some(Loss { is_idle_only: is_idle_only && cause == Cause::Expired, cause, tokens })
@@ -358,7 +358,7 @@ fn change(before: &Tags, now: &Tags) -> Option<Cause> {
     if named.is_empty() && knows_effort && before.effort != now.effort {
         return Some(Cause::Effort);
     }
-    named.into_iter().min_by_key(|cause| (cause.code() == cache::REWRITTEN, cause.clone()))
+    named.into_iter().min_by_key(|cause| (cache::is_rewrite(cause), cause.clone()))
 }
 
 /// Without these ids, different conversations would look like one.

@@ -17,7 +17,9 @@ pub const AFTER_COMPACTION: &str = "expected";
 pub const FAST: &str = "fast";
 
 /// The client's cause after `/rewind`, which loses nothing. No event tells that from other rewrites.
-pub const REWRITTEN: &str = "messages_rewritten";
+pub fn is_rewrite(cause: &Cause) -> bool {
+    matches!(cause, Cause::Other(name) if name == "messages_rewritten")
+}
 
 /// The causes that come of changing the client's set-up during a session.
 pub const SET_UP_CHANGES: [&str; 2] = ["tools_changed", "system_prompt_changed"];
@@ -30,7 +32,7 @@ pub fn causes_named(list: &str) -> impl Iterator<Item = Cause> {
         "effort_changed" => Some(Cause::Effort),
         "fast_mode_changed" => Some(Cause::FastMode),
         name if name.starts_with("ttl_expired") => Some(Cause::Expired),
-        name => Some(Cause::from_code(name)),
+        name => Some(Cause::named(name)),
     })
 }
 

@@ -6,6 +6,7 @@ use crate::model::{Cause, Code, Launch, Note, Subject, Thread, Version};
 
 /// Stands for every mitigation that costs no more than a convenience.
 pub const OVERHEAD: &str = "overhead";
+pub const IN_OVERHEAD: [&str; 4] = ["summaries", "suggestions", "recaps", "titles"];
 /// Cancels the names before it.
 pub const NONE: &str = "none";
 
@@ -23,9 +24,6 @@ pub struct Mitigation {
     pub effect: Effect,
     /// What it costs the user.
     pub price: &'static str,
-    pub in_overhead: bool,
-    /// Whether the background service hands the variable on from its own environment.
-    pub sticks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +45,6 @@ pub static ALL: [Mitigation; 9] = [
         since: Some(Version(2, 1, 318)),
         effect: Effect::Stops(AGENT_SUMMARY),
         price: "you lose the live labels",
-        in_overhead: true,
-        sticks: false,
     },
     Mitigation {
         name: "fork",
@@ -57,8 +53,6 @@ pub static ALL: [Mitigation; 9] = [
         since: None,
         effect: Effect::Stops(AGENT_SUMMARY),
         price: "you lose the live labels, and forks that Claude starts",
-        in_overhead: false,
-        sticks: true,
     },
     Mitigation {
         name: "background",
@@ -67,8 +61,6 @@ pub static ALL: [Mitigation; 9] = [
         since: None,
         effect: Effect::Stops(AGENT_SUMMARY),
         price: "you lose background agents and shells, and Ctrl+B",
-        in_overhead: false,
-        sticks: true,
     },
     Mitigation {
         name: "suggestions",
@@ -77,8 +69,6 @@ pub static ALL: [Mitigation; 9] = [
         since: Some(Version(2, 1, 238)),
         effect: Effect::Stops(PROMPT_SUGGESTION),
         price: "you lose the greyed-out suggestions",
-        in_overhead: true,
-        sticks: true,
     },
     Mitigation {
         name: "recaps",
@@ -87,8 +77,6 @@ pub static ALL: [Mitigation; 9] = [
         since: None,
         effect: Effect::Stops(AWAY_SUMMARY),
         price: "you lose the recap on your return",
-        in_overhead: true,
-        sticks: true,
     },
     Mitigation {
         name: "titles",
@@ -97,8 +85,6 @@ pub static ALL: [Mitigation; 9] = [
         since: None,
         effect: Effect::Stops(SESSION_TITLE),
         price: "you lose session and terminal titles",
-        in_overhead: true,
-        sticks: true,
     },
     Mitigation {
         name: "cache",
@@ -107,8 +93,6 @@ pub static ALL: [Mitigation; 9] = [
         since: Some(Version(2, 1, 242)),
         effect: Effect::Lengthens(Thread::Main),
         price: "you pay more for each cache write",
-        in_overhead: false,
-        sticks: true,
     },
     Mitigation {
         name: "agent-cache",
@@ -117,8 +101,6 @@ pub static ALL: [Mitigation; 9] = [
         since: Some(Version(2, 1, 242)),
         effect: Effect::Lengthens(Thread::Subagent),
         price: "you pay more for each cache write",
-        in_overhead: false,
-        sticks: true,
     },
     Mitigation {
         name: "compact",
@@ -127,12 +109,15 @@ pub static ALL: [Mitigation; 9] = [
         since: None,
         effect: Effect::Compacts,
         price: "you lose detail in long conversations, and your own /autocompact value",
-        in_overhead: false,
-        sticks: true,
     },
 ];
 
 impl Mitigation {
+    /// Whether the background service hands the variable on from its own environment.
+    pub fn sticks(&self) -> bool {
+        self.name != "summaries"
+    }
+
     /// Whether this value of its variable does what ours does.
     pub fn is_set_by(&self, value: &str) -> bool {
         match self.effect {
@@ -197,12 +182,8 @@ pub fn with_effect(
 pub fn choose(names: &[String]) -> Vec<&'static Mitigation> {
     let names = names.rsplit(|name| name == NONE).next().unwrap_or_default();
     let is_listed = |wanted: &str| names.iter().any(|name| name == wanted);
-    ALL.iter().filter(|m| is_listed(m.name) || (m.in_overhead && is_listed(OVERHEAD))).collect()
-}
-
-/// The names that `overhead` stands for.
-pub fn overhead_names() -> String {
-    names(ALL.iter().filter(|mitigation| mitigation.in_overhead))
+    let is_implied = |name: &str| IN_OVERHEAD.contains(&name) && is_listed(OVERHEAD);
+    ALL.iter().filter(|m| is_listed(m.name) || is_implied(m.name)).collect()
 }
 
 /// As a list that `--mitigate` accepts.

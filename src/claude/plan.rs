@@ -140,7 +140,7 @@ impl Plan {
     }
 
     fn add_mitigation(&mut self, setup: &Setup, mitigation: &Mitigation) {
-        let Mitigation { name, variable, value, sticks, .. } = *mitigation;
+        let Mitigation { name, variable, value, .. } = *mitigation;
         let rival = setup.config.winner(variable).filter(|setting| {
             setting.layer.origin != Origin::Shell && !mitigation.is_set_by(setting.value)
         });
@@ -153,7 +153,10 @@ impl Plan {
         if in_settings {
             self.settings.insert(variable.into(), value.into());
         }
-        if !in_settings || mode == Mode::Print || (mode == Mode::Interactive && !sticks) {
+        if !in_settings
+            || mode == Mode::Print
+            || (mode == Mode::Interactive && !mitigation.sticks())
+        {
             self.environment.insert(variable.into(), value.into());
         }
         let overridden_by = if in_settings { None } else { rival.map(|s| s.layer.place.clone()) };

@@ -69,7 +69,7 @@ fn dollars(text: &str) -> Result<Usd, &'static str> {
 
 fn mitigation_names() -> PossibleValuesParser {
     let value = |name, help: String| PossibleValue::new(name).help(help);
-    let overhead = format!("Short for {}", mitigations::overhead_names().replace(',', ", "));
+    let overhead = format!("Short for {}", mitigations::IN_OVERHEAD.join(", "));
     let others = [value(OVERHEAD, overhead), value(NONE, "Cancels the names before it".into())];
     mitigations::ALL.iter().map(|switch| value(switch.name, describe(switch))).chain(others).into()
 }

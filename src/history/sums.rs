@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
+use serde_json::{from_value, json};
 
 use super::rows::{all, count, count_if_known, figures, signed, text};
 use crate::analysis::rates::KnownRates;
@@ -103,7 +104,7 @@ impl Quarter<'_> {
             let Subject::Rebuilds(thread, cause) = subject else { continue };
             let insert = "INSERT INTO temp.rebuilds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
             file.prepare_cached(insert)?.execute(params![
-                launch, time, session, thread.code(), cause.code(),
+                launch, time, session, json!(thread).as_str(), json!(cause).as_str(),
                 signed(count), signed(tokens), cost.unwrap_or_default(), signed(unpriced),
             ])?;
         }
@@ -172,8 +173,7 @@ pub fn read(
         &select("rebuilds", "thread, cause, count, tokens, cost_picousd, unpriced"),
         within,
         |row| {
-            let (thread, cause) =
-                (Thread::from_code(text(row, 0)?), Cause::from_code(text(row, 1)?));
+            let (thread, cause) = (from_value(text(row, 0)?.into())?, Cause::named(text(row, 1)?));
             let (count, tokens, unpriced) = (count(row, 2)?, count(row, 3)?, count(row, 5)?);
             let (subject, cost) =
                 (Subject::Rebuilds(thread, cause), (unpriced < count).then_some(row.get(4)?));

@@ -220,9 +220,9 @@ fn mitigation_notes(launch: &Prepared, own: &Own, has_handed_on: bool) -> Vec<No
         Note::new(Code::MitigationStuck, format!("The switch {names} stuck to {place}, {rest}"))
     };
     let (mut notes, mut stuck) = (Vec::new(), Vec::new());
-    for mitigation @ &&Mitigation { name, variable, sticks, .. } in &launch.setup.mitigations {
+    for mitigation @ &&Mitigation { name, variable, .. } in &launch.setup.mitigations {
         let follows = launch.plan.settings.contains_key(variable);
-        if started_service && sticks && (!follows || own.heard.has_restarted) {
+        if started_service && mitigation.sticks() && (!follows || own.heard.has_restarted) {
             stuck.push(*mitigation);
         } else if has_handed_on && !follows {
             notes.push(mitigation.overridden_by("the background service"));

@@ -232,8 +232,9 @@ pub enum Subject {
     Rebuilds(Thread, Cause),
 }
 
-/// Why context that was cached had to be written again.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Why context that was cached had to be written again. JSON and history have these names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Cause {
     Expired,
     Model,
@@ -243,33 +244,12 @@ pub enum Cause {
     /// The conversation is sent as plain input each time.
     Uncached,
     /// Any other cause that the client names.
+    #[serde(untagged)]
     Other(String),
 }
 
 impl Cause {
-    /// Its name in JSON and in history.
-    pub fn code(&self) -> &str {
-        match self {
-            Self::Expired => "expired",
-            Self::Model => "model",
-            Self::Effort => "effort",
-            Self::FastMode => "fast_mode",
-            Self::Changed => "changed",
-            Self::Uncached => "uncached",
-            Self::Other(code) => code,
-        }
-    }
-
-    pub fn from_code(code: &str) -> Self {
-        let known = [
-            Self::Expired,
-            Self::Model,
-            Self::Effort,
-            Self::FastMode,
-            Self::Changed,
-            Self::Uncached,
-        ];
-        let found = known.into_iter().find(|cause| cause.code() == code);
-        found.unwrap_or_else(|| Self::Other(code.to_owned()))
+    pub fn named(name: &str) -> Self {
+        Self::deserialize(serde_json::Value::from(name)).expect("any name is a cause")
     }
 }

@@ -99,24 +99,11 @@ pub enum Purpose {
 }
 
 /// A kind of conversation. Each kind has its own cache lifetime.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Thread {
     Main,
     Subagent,
-}
-
-impl Thread {
-    /// Its name in JSON and in history.
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Main => "main",
-            Self::Subagent => "subagent",
-        }
-    }
-
-    pub fn from_code(code: &str) -> Self {
-        if code == Self::Main.code() { Self::Main } else { Self::Subagent }
-    }
 }
 
 /// A conversation was replaced by a summary of it.

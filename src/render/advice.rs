@@ -296,7 +296,8 @@ pub fn list(screen: Screen) -> String {
         out += &item(name, &format!("{}.{}", describe(switch), since.unwrap_or_default()));
         out += &format!("{indent}{}\n", screen.paint(DIM, format!("{variable}={value}")));
     }
-    out += &item(mitigations::OVERHEAD, &format!("Short for {}.", mitigations::overhead_names()));
+    out +=
+        &item(mitigations::OVERHEAD, &format!("Short for {}.", mitigations::IN_OVERHEAD.join(",")));
     out += &item(NONE, "Cancels the names before it.");
     let usage = "All are off by default. Choose with `claude --mitigate summaries,titles`, or for \
                  good with `export CLAUDE_METERED_MITIGATE=summaries,titles`. To see which would pay: \

@@ -132,8 +132,8 @@ fn rebuilds(findings: &[Finding], bill: &Bill) -> Option<Vec<Value>> {
     let all = findings.iter().filter_map(|Finding { subject, count, tokens, cost, unpriced }| {
         let Subject::Rebuilds(thread, cause) = subject else { return None };
         Some(json!({
-            "cause": cause.code(),
-            "thread": thread.code(),
+            "cause": cause,
+            "thread": thread,
             "count": count,
             "tokens": tokens,
             "cost_usd": cost.map(Usd::dollars),
