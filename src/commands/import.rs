@@ -18,7 +18,6 @@ use crate::render::figures::{counted, grouped};
 use crate::render::text::inert;
 
 const STDIN: &str = "-";
-const PROGRESS_FROM_BYTES: u64 = 20 << 20;
 const MAX_DAMAGE_REPORTS: usize = 10;
 
 pub fn run(paths: &[PathBuf]) -> Result<ExitCode> {
@@ -52,7 +51,9 @@ pub fn run(paths: &[PathBuf]) -> Result<ExitCode> {
 
 fn read(path: &Path, import: &mut Import) -> Result<Findings> {
     let files = list(path)?;
-    let progress = progress(&files)?;
+    // It draws only on a terminal.
+    let progress =
+        ProgressBar::no_length().with_style(ProgressStyle::with_template("read {bytes}")?);
     let mut found = Findings::default();
     for file in &files {
         let name = file.strip_prefix(path).unwrap_or(file);
@@ -93,21 +94,6 @@ fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
     }
     files.sort();
     Ok(files)
-}
-
-/// The bar draws only on a terminal.
-fn progress(files: &[PathBuf]) -> Result<ProgressBar> {
-    let size = |path: &PathBuf| match fs::metadata(path) {
-        _ if path == STDIN => None,
-        Ok(metadata) => metadata.is_file().then_some(metadata.len()),
-        Err(_) => Some(0),
-    };
-    let (progress, template) = match files.iter().map(size).sum() {
-        Some(..PROGRESS_FROM_BYTES) => return Ok(ProgressBar::hidden()),
-        Some(size) => (ProgressBar::new(size), "{wide_bar} {bytes}/{total_bytes}, {eta} left"),
-        None => (ProgressBar::no_length(), "{bytes}"),
-    };
-    Ok(progress.with_style(ProgressStyle::with_template(&format!("importing {template}"))?))
 }
 
 /// What a file or folder held.

@@ -15,7 +15,7 @@ use crate::analysis::rates::KnownRates;
 use crate::analysis::rebuilds::assess;
 use crate::analysis::spending::Spending;
 use crate::model::report::Cell;
-use crate::model::{Bill, Cause, Finding, Split, Subject, Thread, Totals, Usd, Work};
+use crate::model::{Bill, Cause, Finding, Split, Subject, Totals, Usd, Work};
 
 /// Every launch with sums is in `usage`, so `SAVE` drops that last.
 pub const TABLES: [&str; 3] = ["rebuilds", "savings", "usage"];

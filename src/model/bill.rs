@@ -88,18 +88,18 @@ impl Totals {
     }
 }
 
-/// Where money went. Every dollar is in exactly one part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// Where money went. Every dollar is in exactly one part. The hidden ones are at a chart's axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    Rebuilds,
+    OwnRequests,
     /// Cache reads beyond the prefix.
     Conversation,
     /// Cache reads up to the size of the thread's first request.
     Prefix,
     NewInput,
     Output,
-    Rebuilds,
-    OwnRequests,
     /// What no rates explain.
     Unsplit,
 }
@@ -134,12 +134,12 @@ impl Bill {
         let Split { conversation, prefix, new_input, output } = self.split;
         let known = conversation + prefix + new_input + output + self.rebuilds + self.own_requests;
         [
+            (Part::Rebuilds, self.rebuilds),
+            (Part::OwnRequests, self.own_requests),
             (Part::Conversation, conversation),
             (Part::Prefix, prefix),
             (Part::NewInput, new_input),
             (Part::Output, output),
-            (Part::Rebuilds, self.rebuilds),
-            (Part::OwnRequests, self.own_requests),
             (Part::Unsplit, self.total.cost - known),
         ]
     }

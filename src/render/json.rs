@@ -1,5 +1,6 @@
 //! The JSON forms. They are a contract: fields may only be added.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
@@ -11,101 +12,56 @@ use super::{advice, names};
 use crate::analysis::advice::Rating;
 use crate::analysis::report::{Group, Report};
 use crate::model::report::{Dimension, Listed, Scope};
-use crate::model::{Bill, Code, Finding, Form, Part, Share, Step, Subject, Summary};
-use crate::model::{Totals, Usd};
+use crate::model::{Bill, Code, Finding, Step, Subject, Summary, Totals, Usd};
 
 const SCHEMA: u32 = 1;
 
-/// An object with some names before the fields of its figures.
-#[derive(Serialize)]
-struct Named<T> {
-    #[serde(flatten)]
-    names: Value,
-    #[serde(flatten)]
-    figures: T,
-}
-
-#[derive(Serialize)]
-struct Figures {
-    requests: u64,
-    cost_usd: f64,
-    input_tokens: u64,
-    output_tokens: u64,
-    cache_read_tokens: u64,
-    cache_creation_tokens: u64,
-}
-
-impl From<&Totals> for Figures {
-    fn from(totals: &Totals) -> Self {
-        Self {
-            requests: totals.requests,
-            cost_usd: totals.cost.dollars(),
-            input_tokens: totals.input_tokens,
-            output_tokens: totals.output_tokens,
-            cache_read_tokens: totals.cache_read_tokens,
-            cache_creation_tokens: totals.cache_creation_tokens,
-        }
+/// An object with the fields of both.
+fn joined(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
+        fields.extend(more);
     }
+    first
 }
 
-#[derive(Serialize)]
-struct SummaryFigures {
-    #[serde(flatten)]
-    figures: Figures,
-    share: Share,
-    form: Option<Form>,
+fn figures(totals: &Totals) -> Value {
+    json!({
+        "requests": totals.requests,
+        "cost_usd": totals.cost.dollars(),
+        "input_tokens": totals.input_tokens,
+        "output_tokens": totals.output_tokens,
+        "cache_read_tokens": totals.cache_read_tokens,
+        "cache_creation_tokens": totals.cache_creation_tokens,
+    })
 }
 
-#[derive(Serialize)]
-struct HiddenFigures {
-    cost_usd: Option<f64>,
-    share: Option<f64>,
-    unknown_requests: u64,
+fn hidden(bill: &Bill) -> Value {
+    let cost = bill.hidden().map(Usd::dollars);
+    json!({"cost_usd": cost, "share": bill.hidden_share(), "unknown_requests": bill.unknown})
 }
 
-#[derive(Serialize)]
-struct BillFigures {
-    total: Figures,
-    agent_summary: SummaryFigures,
-    hidden: HiddenFigures,
-    parts: Parts,
+fn parts(bill: &Bill) -> Value {
+    json!(BTreeMap::from(bill.parts().map(|(part, cost)| (part, cost.dollars()))))
 }
 
-struct Parts([(Part, Usd); 7]);
-
-impl Serialize for Parts {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.map(|(part, cost)| (part, cost.dollars())))
-    }
-}
-
-impl From<&Bill> for BillFigures {
-    fn from(bill: &Bill) -> Self {
-        let figures = (&bill.summaries).into();
-        Self {
-            total: (&bill.total).into(),
-            agent_summary: SummaryFigures { figures, share: bill.share(), form: bill.form() },
-            hidden: HiddenFigures {
-                cost_usd: bill.hidden().map(Usd::dollars),
-                share: bill.hidden_share(),
-                unknown_requests: bill.unknown,
-            },
-            parts: Parts(bill.parts()),
-        }
-    }
+/// `head`, and then the whole bill. `json!` would copy each of these values.
+fn with_bill(mut head: Value, bill: &Bill) -> Value {
+    let shares = json!({"share": bill.share(), "form": bill.form()});
+    head["total"] = figures(&bill.total);
+    head["agent_summary"] = joined(figures(&bill.summaries), shares);
+    (head["hidden"], head["parts"]) = (hidden(bill), parts(bill));
+    head
 }
 
 pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
     let Summary { launch, bill, rows, .. } = summary;
-    let BillFigures { total, agent_summary, hidden, parts } = bill.into();
     let running = launch.is_running().then(|| Code::Running.into());
     let guessed = guessed_price(rows.keys().map(|[_, model]| model));
     let mut rows = Vec::from_iter(rows);
     rows.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.cost));
     let rows = rows.into_iter().map(|(names, totals)| {
         let [source, model] = names.each_ref().map(|name| (!name.is_empty()).then_some(name));
-        let names = json!({"query_source": source, "model": model});
-        Named { names, figures: Figures::from(totals) }
+        joined(json!({"query_source": source, "model": model}), figures(totals))
     });
     let document = json!({
         "schema": SCHEMA,
@@ -113,18 +69,14 @@ pub fn summary(out: impl Write, summary: &Summary) -> io::Result<()> {
         "coverage": launch.final_coverage(),
         "notes": Vec::from_iter(running.iter().chain(&launch.notes).chain(&guessed)),
         "claude_version": launch.version,
-        "total": total,
-        "agent_summary": agent_summary,
         "rows": Vec::from_iter(rows),
         "mitigations": launch.verdicts,
         "running": launch.is_running(),
         "failed_requests": launch.failed,
-        "hidden": hidden,
         "rebuilds": rebuilds(&summary.findings, bill),
         "advice": Value::from_iter(summary.steps.iter().map(step)),
-        "parts": parts,
     });
-    pretty(out, &document)
+    pretty(out, &with_bill(document, bill))
 }
 
 /// Null where an empty list would only mean that we don't know.
@@ -157,11 +109,7 @@ fn step(step: &Step) -> Value {
 
 pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
     let (grouping, [since, until]) = (&report.groupings[0], names::ends(&report.scope));
-    let BillFigures { total, agent_summary, hidden, parts } = (&report.spending.bill).into();
-    let previous = report.previous.as_ref().map(|previous| {
-        let BillFigures { total, parts, .. } = (&previous.spending.bill).into();
-        json!({"total": total, "parts": parts})
-    });
+    let previous = report.previous.as_ref().map(|previous| &previous.spending.bill);
     let head = json!({
         "schema": SCHEMA,
         "by": dimension_name(grouping.by),
@@ -169,13 +117,9 @@ pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
         "until": until,
         "time_zone": names::zone(&report.scope.time_zone),
         "launches": report.launches,
-        "total": total,
-        "agent_summary": agent_summary,
-        "hidden": hidden,
         "rebuilds": rebuilds(&report.spending.findings(), &report.spending.bill),
         "cautions": cautions(report),
-        "parts": parts,
-        "previous": previous,
+        "previous": previous.map(|bill| json!({"total": figures(&bill.total), "parts": parts(bill)})),
     });
     let [groups, _] = grouping.costliest(top);
     let groups = groups.into_iter().map(|(key, Group { bill, context })| {
@@ -183,9 +127,9 @@ pub fn report(out: impl Write, report: &Report, top: usize) -> io::Result<()> {
         if grouping.by == Dimension::Mitigation {
             names["versions"] = json!(context);
         }
-        Named { names, figures: BillFigures::from(bill) }
+        with_bill(names, bill)
     });
-    with_list(out, &head, "groups", groups)
+    with_list(out, &with_bill(head, &report.spending.bill), "groups", groups)
 }
 
 pub fn advice(out: impl Write, report: &Report) -> io::Result<()> {
@@ -202,7 +146,7 @@ pub fn advice(out: impl Write, report: &Report) -> io::Result<()> {
     };
     let document = json!({
         "schema": SCHEMA,
-        "total": Figures::from(total),
+        "total": figures(total),
         "advice": Value::from_iter(advice.ratings.iter().map(rating)),
         "export": advice::export_line(advice),
         "cautions": gaps_and_cautions(report),
@@ -212,7 +156,6 @@ pub fn advice(out: impl Write, report: &Report) -> io::Result<()> {
 
 pub fn list(out: impl Write, list: &[Listed], scope: &Scope) -> io::Result<()> {
     let launch = |Listed { launch, sessions, bill, lately, .. }: &Listed| {
-        let BillFigures { total, hidden, .. } = bill.into();
         let time =
             |time_ms: i64| names::local(time_ms, &scope.time_zone).strftime("%FT%T%:z").to_string();
         json!({
@@ -224,8 +167,8 @@ pub fn list(out: impl Write, list: &[Listed], scope: &Scope) -> io::Result<()> {
             "sessions": sessions,
             "running": launch.is_running(),
             "coverage": launch.final_coverage(),
-            "total": total,
-            "hidden": hidden,
+            "total": figures(&bill.total),
+            "hidden": hidden(bill),
             "last_10_minutes_usd": lately.map(Usd::dollars),
         })
     };

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::bill::hidden_share;
-use super::figures::{counted, grouped, money_if_known};
+use super::figures::{counted, duration, grouped, money_if_known};
 use super::names;
 use super::table::Table;
 use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
@@ -102,7 +102,8 @@ fn cells(line: &ListRow, time_zone: &TimeZone) -> Vec<String> {
     let is_recent = now_ms.abs_diff(launch.started_ms) < HALF_A_YEAR_MS;
     let started = names::local(launch.started_ms, time_zone);
     let end_ms = if launch.is_running() { Some(now_ms) } else { launch.heard_ms };
-    let length = if *runs == 1 { end_ms.map(|end| length(end - launch.started_ms)) } else { None };
+    let length =
+        if *runs == 1 { end_ms.map(|end| duration(end - launch.started_ms)) } else { None };
     let is_measured =
         bill.total.requests > 0 || (launch.coverage != Coverage::None && launch.counted == 0);
     vec![
@@ -114,15 +115,4 @@ fn cells(line: &ListRow, time_zone: &TimeZone) -> Vec<String> {
             + if line.is_guess { "?" } else { "" },
         hidden_share(bill),
     ]
-}
-
-fn length(milliseconds: i64) -> String {
-    let seconds = milliseconds.max(0) / 1000;
-    let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
-    match (days, hours, minutes) {
-        (0, 0, 0) => format!("{seconds}s"),
-        (0, 0, _) => format!("{minutes}m"),
-        (0, ..) => format!("{hours}h{minutes:02}m"),
-        _ => format!("{days}d{hours:02}h"),
-    }
 }

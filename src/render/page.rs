@@ -18,17 +18,6 @@ pub const SECTIONS: [Dimension; 4] =
     [Dimension::Day, Dimension::Project, Dimension::Model, Dimension::Session];
 const GROUPS_IN_A_SECTION: usize = 10;
 
-/// From the axis up, where the hidden parts are easy to compare. `report.css` has their colours.
-const SERIES: [Part; 7] = [
-    Part::Rebuilds,
-    Part::OwnRequests,
-    Part::Conversation,
-    Part::Prefix,
-    Part::NewInput,
-    Part::Output,
-    Part::Unsplit,
-];
-
 /// A few days leave room to their right, so that no bar fills the chart.
 const MIN_DAYS: i32 = 7;
 
@@ -214,9 +203,9 @@ fn chart(by_day: &Grouping) -> Markup {
     let width = ((last - first).get_days() + 1).max(MIN_DAYS);
     let top = round_up(days.iter().map(|(_, bill)| bill.total.cost.dollars()).fold(0.01, f64::max));
     let is_used = |part: Part| days.iter().any(|(_, bill)| bill.parts()[part as usize].1.0 > 0);
-    let series = SERIES.into_iter().enumerate().filter(|(_, part)| is_used(*part));
+    let series = days[0].1.parts().into_iter().map(|(part, _)| part).filter(|part| is_used(*part));
     html! {
-        ul.legend { @for (index, part) in series { li { i class={ "s" (index) } {} (names::part(part)) } } }
+        ul.legend { @for part in series { li { i class={ "s" (part as u8) } {} (names::part(part)) } } }
         div.chart {
             div.values { @for part in [1.0, 0.5, 0.0] { span { (money(Usd::from_dollars(top * part))) } } }
             svg viewBox={ "0 0 " (width) " 100" } preserveAspectRatio="none" role="img" aria-label="Cost by day" {
@@ -229,14 +218,14 @@ fn chart(by_day: &Grouping) -> Markup {
 }
 
 fn bar(date: Date, place: i32, bill: &Bill, top: f64) -> Markup {
-    let costs = SERIES.map(|part| bill.parts()[part as usize].1);
+    let costs = bill.parts().map(|(_, cost)| cost);
     let height = |costs: &[Usd]| costs.iter().map(|cost| cost.dollars()).sum::<f64>() / top * 100.0;
     html! {
         @for (index, cost) in costs.iter().enumerate().filter(|(_, cost)| cost.0 > 0) {
             rect class={ "s" (index) } x={ (place) ".12" } width="0.76"
                 y=(format!("{:.2}", 100.0 - height(&costs[..=index])))
                 height=(format!("{:.2}", height(&[*cost]))) {
-                title { (date) ", " (names::part(SERIES[index])) ": " (money(*cost)) }
+                title { (date) ", " (names::part(bill.parts()[index].0)) ": " (money(*cost)) }
             }
         }
     }

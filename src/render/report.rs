@@ -231,7 +231,7 @@ pub fn csv(mut out: impl Write, grouping: &Grouping, top: usize) -> io::Result<(
         // A spreadsheet would run a cell that starts like a formula.
         let mark = if name.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
         let Split { conversation, prefix, new_input, output } = bill.split;
-        let [.., (_, own_requests), (_, unsplit)] = bill.parts();
+        let (own_requests, [.., (_, unsplit)]) = (bill.own_requests, bill.parts());
         rows.serialize((
             format!("{mark}{name}"),
             (total.requests, total.cost.dollars(), total.input_tokens, total.output_tokens),

@@ -3,8 +3,6 @@
 //! They are nine tenths of an export, and matching them whole is several times faster than
 //! parsing them token by token. Anything else, such as a space or an escape, is left to the parser.
 
-use std::borrow::Cow;
-
 use wide::u8x16;
 
 use crate::otlp::{Attributes, Builder, Value};
@@ -29,55 +27,33 @@ fn attribute<'a, B: Builder>(text: &'a [u8], attributes: &mut Attributes<'a>) ->
     let (scalar, text) = scalar(text)?;
     let rest = text.strip_prefix(b"}}")?;
     if let Some(slot) = B::slot(name) {
-        let value = match scalar {
-            Scalar::Written(text) => Value::Text(Cow::Borrowed(str::from_utf8(text).ok()?)),
-            Scalar::Whole(number) => Value::Number(number as f64),
-            Scalar::Boolean => Value::Odd,
-        };
-        attributes.set(slot, value);
+        let text = scalar.map(str::from_utf8).transpose().ok()?;
+        attributes.set(slot, text.map_or(Value::Odd, |text| Value::Text(text.into())));
     }
     Some(rest)
 }
 
-enum Scalar<'a> {
-    Written(&'a [u8]),
-    Whole(u64),
-    Boolean,
-}
-
-/// The value in `…Value":…`, and the text after it.
+/// The string or number in `…Value":…` as it is written, and the text after it.
 #[inline]
-fn scalar(text: &[u8]) -> Option<(Scalar<'_>, &[u8])> {
+fn scalar(text: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
     if let Some(text) = text.strip_prefix(br#"stringValue":"#) {
         return string(text);
     }
-    if let Some(text) = text.strip_prefix(br#"intValue":"#) {
-        return whole_number(text).or_else(|| string(text));
+    if let Some(text) = text.strip_prefix(br#"boolValue":"#) {
+        return Some((None, text.strip_prefix(b"true").or(text.strip_prefix(b"false"))?));
     }
-    if let Some(text) = text.strip_prefix(br#"doubleValue":"#) {
-        let length = text.iter().position(|byte| !matches!(byte, b'0'..=b'9' | b'.'))?;
-        return (length > 0).then_some((Scalar::Written(&text[..length]), &text[length..]));
+    let text = text.strip_prefix(br#"intValue":"#).or(text.strip_prefix(br#"doubleValue":"#))?;
+    match text.iter().position(|byte| !matches!(byte, b'0'..=b'9' | b'.'))? {
+        0 => string(text),
+        length => Some((Some(&text[..length]), &text[length..])),
     }
-    let text = text.strip_prefix(br#"boolValue":"#)?;
-    Some((Scalar::Boolean, text.strip_prefix(b"true").or(text.strip_prefix(b"false"))?))
 }
 
 #[inline(always)]
-fn string(text: &[u8]) -> Option<(Scalar<'_>, &[u8])> {
+fn string(text: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
     let text = text.strip_prefix(b"\"")?;
     let (content, text) = text.split_at(plain_length(text)?);
-    Some((Scalar::Written(content), text.strip_prefix(b"\"")?))
-}
-
-#[inline]
-fn whole_number(mut text: &[u8]) -> Option<(Scalar<'_>, &[u8])> {
-    let mut number = None;
-    while let [digit @ b'0'..=b'9', rest @ ..] = text {
-        let tens = number.unwrap_or(0u64).checked_mul(10)?;
-        number = Some(tens.checked_add(u64::from(digit - b'0'))?);
-        text = rest;
-    }
-    Some((Scalar::Whole(number?), text))
+    Some((Some(content), text.strip_prefix(b"\"")?))
 }
 
 /// How far it is to a quote, a backslash or a control character.
