@@ -4,7 +4,7 @@
 
 use claude_metered::analysis::Ledger;
 use claude_metered::claude::events::BatchBuilder;
-use claude_metered::history;
+use claude_metered::analysis::summary::without_history;
 use claude_metered::model::{Launch, LaunchKind, Progress, Work};
 use claude_metered::otlp::{file::Documents, json, protobuf};
 use claude_metered::render::{summary, text::Screen};
@@ -25,6 +25,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
     let screen = Screen { columns: Some(30 + bytes.len() % 60), has_colour: false };
-    let text = summary::full(&history::summarise(None, ledger.standing(Progress::Ended), &work), false, screen);
+    let text = summary::full(&without_history(ledger.standing(Progress::Ended), &work, false), false, screen);
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
 });

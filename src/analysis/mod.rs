@@ -9,6 +9,5 @@ pub mod report;
 pub mod spending;
 pub mod summary;
 
-pub use advice as steps;
 pub use compaction::WORTH_COMPACTING;
 pub use ledger::{Ledger, Seen};

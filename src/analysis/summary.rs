@@ -30,21 +30,6 @@ pub struct Context {
     pub is_missing: bool,
 }
 
-impl Context {
-    fn assess<'a>(&'a self, own: &'a Work, mut visit: impl FnMut(&'a Request, &Assessment)) {
-        assess(&[own, &self.work], &mut self.rates.clone(), |index, request, mut assessment| {
-            if self.is_missing {
-                assessment.is_unknown |= assessment.may_be_resumed;
-                // The prefix is the size of the first request, which we may not have.
-                (assessment.split.prefix, assessment.split.conversation) = (Usd(0), Usd(0));
-            }
-            if index == 0 {
-                visit(request, &assessment);
-            }
-        });
-    }
-}
-
 /// `recent` gives the last `DAYS` of history, and is asked only if a longer cache might have helped.
 pub fn summarise(
     launch: Launch,
@@ -53,11 +38,20 @@ pub fn summarise(
     recent: impl FnOnce() -> Option<Spending>,
 ) -> Summary {
     let (mut spending, mut rows) = (Spending::default(), BTreeMap::<_, Totals>::new());
-    let mut agents = BTreeMap::<&str, Agent>::new();
-    context.assess(work, |request, assessment| {
+    let (mut agents, mut detail) = (BTreeMap::<&str, Agent>::new(), Detail::default());
+    assess(&[work, &context.work], &mut context.rates.clone(), |index, request, mut assessment| {
+        if index > 0 {
+            return;
+        }
+        if context.is_missing {
+            assessment.is_unknown |= assessment.may_be_resumed;
+            // The prefix is the size of the first request, which we may not have.
+            (assessment.split.prefix, assessment.split.conversation) = (Usd(0), Usd(0));
+        }
         *rows.entry([&request.tags.source, &request.tags.model]).or_default() += request.totals;
         spending.add(&assessment.cell(request));
-        spending.add_findings(assessment);
+        spending.add_findings(&assessment);
+        add_to_detail(&mut detail, request, &assessment);
         if !request.tags.agent.is_empty() {
             add_to_agent(agents.entry(&request.tags.agent).or_default(), request);
         }
@@ -80,7 +74,12 @@ pub fn summarise(
     let rows = rows.into_iter().map(|(names, totals)| (names.map(String::clone), totals)).collect();
     let mut agents = Vec::from_iter(agents.into_values());
     agents.sort_by_key(|agent| Reverse(agent.totals.cost));
-    Summary { launch, bill, rows, findings, steps, agents }
+    Summary { launch, bill, rows, findings, steps, agents, detail }
+}
+
+/// `is_missing` says that there is history, which could not be read.
+pub fn without_history(launch: Launch, work: &Work, is_missing: bool) -> Summary {
+    summarise(launch, work, &Context { is_missing, ..Context::default() }, || None)
 }
 
 fn add_to_agent(agent: &mut Agent, request: &Request) {
@@ -172,17 +171,13 @@ fn switch_step(
     Step::Switch { mitigation: switch.name, saves, days, list }
 }
 
-pub fn detail(work: &Work, context: &Context) -> Detail {
-    let mut detail = Detail::default();
-    context.assess(work, |request, assessment| {
-        if !assessment.is_summed {
-            detail.peak_context = detail.peak_context.max(request.totals.sent_tokens());
-        }
-        detail.rebuilds.extend(assessment.rebuild.clone().map(|r| (request.started_ms(), r)));
-        if let Some(turn) = request.turn {
-            let first = (request.started_ms(), Totals::default());
-            detail.turns.entry(turn).or_insert(first).1 += request.totals;
-        }
-    });
-    detail
+fn add_to_detail(detail: &mut Detail, request: &Request, assessment: &Assessment) {
+    if !assessment.is_summed {
+        detail.peak_context = detail.peak_context.max(request.totals.sent_tokens());
+    }
+    detail.rebuilds.extend(assessment.rebuild.clone().map(|r| (request.started_ms(), r)));
+    if let Some(turn) = request.turn {
+        let first = (request.started_ms(), Totals::default());
+        detail.turns.entry(turn).or_insert(first).1 += request.totals;
+    }
 }

@@ -6,15 +6,14 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{BufReader, Read};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::events::clipped;
-use super::settings::config_dir;
-use crate::model::Tags;
+use super::undocumented::read;
+use super::variables::config_dir;
 
 const REDACTED: &str = "custom";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -30,11 +29,13 @@ pub fn by_id(agent: &str) -> String {
     format!("agent {agent}")
 }
 
-impl Agents {
-    pub fn new() -> Self {
-        Self::default()
-    }
+/// Puts the agent's description where the text names it `by_id`.
+pub fn with_description(text: &str, session: &str, agent: &str) -> String {
+    let name = Agents::default().description(session, agent).unwrap_or(agent.to_owned());
+    text.replace(&by_id(agent), &by_id(&name))
+}
 
+impl Agents {
     /// `source` is that of the agent's own requests, such as `agent:builtin:Explore`.
     pub fn type_of(&self, source: &str, session: &str, agent: &str) -> String {
         let name = source.trim_start_matches("agent:");
@@ -43,16 +44,9 @@ impl Agents {
         label.unwrap_or_else(|| name.to_owned())
     }
 
+    /// In quotes.
     pub fn description(&self, session: &str, agent: &str) -> Option<String> {
-        self.fact("description", session, agent)
-    }
-
-    /// Puts the agent's description where the text names it `by_id`.
-    pub fn name_in(&self, text: &str, Tags { session, agent, .. }: &Tags) -> String {
-        match self.description(session, agent) {
-            Some(description) => text.replace(&by_id(agent), &format!("agent \"{description}\"")),
-            None => text.to_owned(),
-        }
+        self.fact("description", session, agent).map(|text| format!("\"{text}\""))
     }
 
     fn fact(&self, key: &str, session: &str, agent: &str) -> Option<String> {
@@ -66,11 +60,7 @@ impl Agents {
         });
         let folder = sessions.get(&OsString::from(session))?;
         let path = folder.join(format!("subagents/agent-{agent}.meta.json"));
-        if !path.is_file() {
-            return None;
-        }
-        let file = BufReader::new(File::open(path).ok()?.take(MAX_FILE_BYTES));
-        let facts: Value = serde_json::from_reader(file).ok()?;
+        let facts: Value = serde_json::from_slice(&read(&path, MAX_FILE_BYTES)?).ok()?;
         let name = facts[key].as_str().filter(|name| !name.is_empty())?;
         Some(clipped(name).to_owned())
     }

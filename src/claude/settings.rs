@@ -15,8 +15,7 @@ use super::client::{self, Client};
 use super::config::{Config, Layer, Origin, Variables};
 use super::repository;
 use super::undocumented::{MAX_STATE_BYTES, read, search_state};
-pub use super::variables::config_dir;
-use super::variables::{config_dir_or, is_truthy};
+use super::variables::{config_dir, config_dir_or, is_truthy};
 use crate::model::Version;
 use crate::process;
 

@@ -11,7 +11,7 @@ use super::when::When;
 use crate::claude::mitigations::{self, NONE, OVERHEAD};
 use crate::model::Usd;
 use crate::model::report::Dimension;
-use crate::render::mitigations::describe;
+use crate::render::advice::describe;
 use crate::shell::Shell;
 
 const USAGE: &str = "claude-metered [OPTIONS] [CLAUDE'S ARGUMENTS]

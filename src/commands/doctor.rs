@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{print, write_stdout};
-use crate::analysis::steps::transcript_cause;
+use crate::analysis::advice::transcript_cause;
 use crate::claude::config::{Setting, Variables};
 use crate::claude::events::BatchBuilder;
 use crate::claude::mitigations::{self, Mitigation};
@@ -23,7 +23,7 @@ use crate::launch::port::Port;
 use crate::model::{Choice, Code, Note, Version};
 use crate::otlp::{self, Counting, Server};
 use crate::render::text::{BAD, BOLD, GOOD, Screen, inert};
-use crate::render::{json, steps};
+use crate::render::{advice, json};
 use crate::shell::{HAS_OWN_CLAUDE, LINK_LINE, OWN_CLAUDE};
 
 /// An older client takes our `none` for an unknown exporter, and then starts no telemetry.
@@ -240,7 +240,7 @@ impl Diagnosis {
     }
 
     fn why_transcripts(&self) -> Option<String> {
-        transcript_cause(self.version, self.setup.config.model_pin()).as_ref().map(steps::because)
+        transcript_cause(self.version, self.setup.config.model_pin()).as_ref().map(advice::because)
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::ZonedDateTime;
 
 use crate::cli::When;
 use crate::history::{self, Forgotten};
-use crate::render::figures::counted;
+use crate::model::figures::counted;
 use crate::render::names;
 
 /// Without a time, everything goes.

@@ -11,10 +11,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::claude::events::BatchBuilder;
 use crate::history::{self, Import};
+use crate::model::figures::{counted, grouped};
 use crate::model::{Batch, Kind};
 use crate::otlp::{Content, Document, file::Documents};
 use crate::process::duplicate;
-use crate::render::figures::{counted, grouped};
 use crate::render::text::inert;
 
 const STDIN: &str = "-";

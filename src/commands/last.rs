@@ -8,12 +8,10 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::analysis::summary::{detail, summarise};
-use crate::claude::agents::Agents;
+use crate::analysis::summary::summarise;
 use crate::claude::variables::LAUNCH;
 use crate::cli::TextOrJson;
 use crate::history::{self, Found};
-use crate::model::{Code, Work};
 use crate::render::text::Screen;
 use crate::render::{json, last, status};
 
@@ -34,9 +32,8 @@ pub fn run(id: Option<&str>, format: TextOrJson) -> Result<ExitCode> {
     match format {
         TextOrJson::Json => super::write_stdout(|out| json::summary(out, &summary)),
         TextOrJson::Text => {
-            let detail = detail(&found.work, &found.context);
             let (time_zone, screen) = (TimeZone::system(), Screen::of(&io::stdout()));
-            let text = last::text(&summary, &detail, found.launches, &time_zone, screen);
+            let text = last::text(&summary, found.launches, &time_zone, screen);
             super::print(&(text + &last::how_to_resume(&found.launch, &found.work, screen)))
         }
     }
@@ -66,16 +63,5 @@ fn segment() -> Option<String> {
         return None;
     }
     let pace = work.pace(Timestamp::now().as_millisecond());
-    let alert = launch.notes.iter().find(|note| note.code == Code::Alert);
-    let alert = alert.map(|note| with_description(&note.text, &work));
-    let summary = summarise(launch, &work, &context, || None);
-    Some(status::text(&summary, pace, today, alert.as_deref()))
-}
-
-fn with_description(alert: &str, work: &Work) -> String {
-    let mut tags = work.requests.iter().rev().map(|request| &request.tags);
-    match tags.find(|tags| !tags.agent.is_empty() && alert.contains(&tags.agent)) {
-        Some(tags) => Agents::new().name_in(alert, tags),
-        None => alert.to_owned(),
-    }
+    Some(status::text(&summarise(launch, &work, &context, || None), pace, today))
 }

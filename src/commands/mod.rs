@@ -20,7 +20,7 @@ use crate::cli::{Cli, Command, Flags, Internal, Invocation};
 use crate::history::History;
 use crate::launch::keeper;
 use crate::process::terminal;
-use crate::render::mitigations;
+use crate::render::advice;
 use crate::render::text::{Screen, inert};
 use crate::shell;
 
@@ -51,7 +51,7 @@ pub fn run(invocation: Invocation) -> Result<ExitCode> {
             Command::Import { files } => import::run(&files),
             Command::Forget { before, .. } => forget::run(before),
             Command::Doctor(doctor) => doctor::run(doctor, &options, call),
-            Command::Mitigations => print(&mitigations::list(Screen::of(&io::stdout()))),
+            Command::Mitigations => print(&advice::list(Screen::of(&io::stdout()))),
             Command::Init { shell } => {
                 let flags = Flags::augment_args(clap::Command::new("claude"));
                 print(&shell::script(shell, Cli::command(), flags))

@@ -6,7 +6,6 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use jiff::ZonedDateTime;
 
-use crate::claude::repository;
 use crate::cli::{RangeOptions, When};
 use crate::history::History;
 use crate::model::report::Scope;
@@ -47,20 +46,12 @@ pub fn absence(history: &History, scope: &Scope, launches: Option<String>) -> Re
         return Ok(super::HOW_TO_START.to_owned());
     }
     let hint = match (&scope.project, scope.since_ms) {
-        (Some(folder), _) => Some(project_hint(Path::new(folder))),
+        (Some(_), _) => {
+            Some("`claude-metered meter report --by project` lists the projects.".to_owned())
+        }
         (None, Some(_)) => Some("`--since all` shows older ones.".to_owned()),
         (None, None) => None,
     };
     let sentences = [Some(format!("No requests {}.", names::scope(scope))), launches, hint];
     Ok(sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
-}
-
-fn project_hint(folder: &Path) -> String {
-    match repository::find(folder) {
-        Some(repository) if folder.is_absolute() && repository.main_checkout != folder => {
-            let whole = names::folder(&repository.main_checkout.to_string_lossy());
-            format!("For its whole repository, use `--project {whole}`.")
-        }
-        _ => "`claude-metered meter report --by project --since all` lists the projects.".into(),
-    }
 }

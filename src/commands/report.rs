@@ -50,7 +50,7 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
 
     // Programs get raw names and every group. People get the summary's names, and a screenful.
     if by == Dimension::AgentType {
-        let types = Agents::new();
+        let types = Agents::default();
         report.groupings[0].name_agents(|source, session, id| types.type_of(source, session, id));
     } else if by == Dimension::Source && !matches!(format, Json | Csv) {
         report.groupings[0].rename(|source| sources::label(source).to_owned());

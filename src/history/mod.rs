@@ -16,7 +16,6 @@ mod sums;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use jiff::{Timestamp, ZonedDateTime};
@@ -316,19 +315,13 @@ impl History {
 
 /// Sums up a launch that has just ended, in the light of the history at `path`. It writes nothing,
 /// and waits only briefly.
-pub fn summarise(path: Option<&Path>, mut launch: Launch, work: &Work) -> Summary {
-    // A launch that has asked with a path asks again without one if the disk does not answer.
-    static HAS_HISTORY: AtomicBool = AtomicBool::new(false);
-    if let Some(path) = path {
-        HAS_HISTORY.store(true, Relaxed);
-        match summarise_with(path, &launch, work) {
-            Ok(summary) => return summary,
-            Err(error) if sqlite_code(&error) == Some(ErrorCode::DatabaseBusy) => {}
-            Err(error) => launch.add_note(as_note(&error)),
-        }
+pub fn summarise(path: &Path, mut launch: Launch, work: &Work) -> Summary {
+    match summarise_with(path, &launch, work) {
+        Ok(summary) => return summary,
+        Err(error) if sqlite_code(&error) == Some(ErrorCode::DatabaseBusy) => {}
+        Err(error) => launch.add_note(as_note(&error)),
     }
-    let context = Context { is_missing: HAS_HISTORY.load(Relaxed), ..Context::default() };
-    summary::summarise(launch, work, &context, || None)
+    summary::without_history(launch, work, true)
 }
 
 fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> {

@@ -13,8 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::files;
-use crate::claude::agents::{self, Agents};
-use crate::claude::sources;
+use crate::claude::{agents, sources};
 use crate::model::figures::{duration, inert, money, percent};
 use crate::model::{Code, LATELY_MS, Launch, Note, Request, Tags, Thread, Usd};
 use crate::process::{self, terminal};
@@ -143,7 +142,8 @@ impl Watch {
         row.add_note(Note::new(Code::Alert, &text));
 
         let (alert, (result, raising)) = (self.alert.clone(), mpsc::channel());
-        let raise = move || result.send(alert.raise(&inert(&Agents::new().name_in(&text, &tags))));
+        let message = move || agents::with_description(&text, &tags.session, &tags.agent);
+        let raise = move || result.send(alert.raise(&inert(&message())));
         if thread::Builder::new().spawn(raise).is_ok() {
             self.raising.push(raising);
         }

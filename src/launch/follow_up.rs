@@ -18,6 +18,7 @@ use super::port::Port;
 use super::prepare::Prepared;
 use super::rows::Own;
 use super::sessions::Journal;
+use crate::analysis::summary::without_history;
 use crate::claude::mitigations::{self, Mitigation};
 use crate::claude::service::{self, Listed, STOP};
 use crate::claude::undocumented::{Job, has_jobs_since};
@@ -122,9 +123,11 @@ fn sum_up(row: Launch, work: Work, journal: &mut Journal) -> (Summary, Option<Pa
     let path = if journal.is_on && row.counted > 0 { history::path().ok() } else { None };
     let work = Arc::new(work);
     let (same_row, same_work) = (row.clone(), work.clone());
-    let with_history = move || history::summarise(path.as_deref(), same_row, &same_work);
-    let summary = process::within(HISTORY_PATIENCE, with_history);
-    let mut summary = summary.unwrap_or_else(|| history::summarise(None, row, &work));
+    let has_history = path.is_some();
+    let summary = path.and_then(|path| {
+        process::within(HISTORY_PATIENCE, move || history::summarise(&path, same_row, &same_work))
+    });
+    let mut summary = summary.unwrap_or_else(|| without_history(row, &work, has_history));
     let stored_in = journal.close().inspect_err(|e| summary.launch.add_note(history::as_note(e)));
     (summary, stored_in.unwrap_or(None))
 }

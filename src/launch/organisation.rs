@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use super::files;
 use crate::claude::config::{Layer, Origin};
-use crate::claude::settings::{config_dir, doctor_report, managed_layer, organisation_copy};
+use crate::claude::settings::{doctor_report, managed_layer, organisation_copy};
 use crate::claude::undocumented::{Login, has_policy};
+use crate::claude::variables::config_dir;
 use crate::claude::{Client, Kind, Mode, Setup};
 use crate::model::Launch;
 use crate::process;

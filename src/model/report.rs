@@ -125,6 +125,7 @@ pub struct Summary {
     pub steps: Vec<Step>,
     /// The most expensive first.
     pub agents: Vec<Agent>,
+    pub detail: Detail,
 }
 
 /// A subagent, with all the requests that were made for it.
@@ -172,7 +173,7 @@ impl Step {
 }
 
 /// Why a launch cost what it did.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Detail {
     /// The most tokens that one request sent.
     pub peak_context: u64,

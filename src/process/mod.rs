@@ -23,7 +23,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, kill};
 use nix::unistd::Pid;
 
 pub use child::{Child, exit_like};
-pub use signals::Signals;
+pub use signals::{Signals, should_forward};
 
 /// How long a helper program may take to answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);

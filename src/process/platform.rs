@@ -16,8 +16,7 @@ static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
 /// Who sent a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "each platform reports only some of these")]
-pub(super) enum Sender {
+pub enum Sender {
     Process,
     Kernel,
     Unknown,

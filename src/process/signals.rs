@@ -63,7 +63,7 @@ impl Signals {
     }
 }
 
-fn should_forward(signal: Signal, sender: Sender, keyboard: impl Fn() -> Keyboard) -> bool {
+pub fn should_forward(signal: Signal, sender: Sender, keyboard: impl Fn() -> Keyboard) -> bool {
     if !FROM_TERMINAL.contains(&signal) {
         return FORWARDED.contains(&signal);
     }
@@ -82,37 +82,4 @@ pub(super) fn stop_by(signal: Signal) {
     let _ = raise(signal);
     let _ = only.thread_unblock();
     let _ = only.thread_block();
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_known_sender_decides_about_keyboard_signals() {
-        for signal in FROM_TERMINAL {
-            assert!(should_forward(signal, Sender::Process, || Keyboard::SendsSignals));
-            assert!(!should_forward(signal, Sender::Kernel, || Keyboard::Elsewhere));
-        }
-    }
-
-    #[test]
-    fn macos_drops_only_what_the_terminal_could_have_sent() {
-        let forwards = |signal, keyboard| should_forward(signal, Sender::Unknown, || keyboard);
-        for signal in [SIGINT, SIGQUIT, SIGTSTP] {
-            assert!(!forwards(signal, Keyboard::SendsSignals));
-            assert!(forwards(signal, Keyboard::Raw));
-            assert!(forwards(signal, Keyboard::Elsewhere));
-        }
-        assert!(!forwards(SIGWINCH, Keyboard::Raw));
-        assert!(forwards(SIGWINCH, Keyboard::Elsewhere));
-    }
-
-    #[test]
-    fn the_sender_is_irrelevant_to_other_signals() {
-        for sender in [Sender::Process, Sender::Kernel, Sender::Unknown] {
-            assert!(FORWARDED.iter().all(|&s| should_forward(s, sender, || Keyboard::Raw)));
-            assert!(!JOB_CONTROL.iter().any(|&s| should_forward(s, sender, || Keyboard::Raw)));
-        }
-    }
 }

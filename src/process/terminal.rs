@@ -29,7 +29,7 @@ const RESET: &str = concat!(
 
 /// What the keyboard of the controlling terminal can do to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Keyboard {
+pub enum Keyboard {
     SendsSignals,
     Raw,
     /// There is no terminal, or another group has it.

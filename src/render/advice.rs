@@ -1,7 +1,6 @@
 //! The switches and what would help, in the same words for every output. Backticks mark commands.
 
 use super::bill::{caution, largest_part};
-use super::figures::{counted, duration, money, money_if_known, percent, tokens};
 use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{names, report};
 use crate::analysis::WORTH_COMPACTING;
@@ -11,6 +10,7 @@ use crate::analysis::report::Report;
 use crate::analysis::summary::summaries_matter;
 use crate::claude::mitigations::{self, COMPACT_WINDOW, Effect, Mitigation, NONE};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
+use crate::model::figures::{counted, duration, money, money_if_known, percent, tokens};
 use crate::model::{Cause, Finding, Form, Part, Step, Subject, Summary, Thread, Usd};
 
 const NAME_WIDTH: usize = 13;

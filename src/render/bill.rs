@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 
 use anstyle::Style;
 
-use super::figures::{counted, grouped, money, money_change, money_if_known, percent, tokens};
 use super::names;
 use super::table::Table;
 use super::text::{BOLD, FOCUS, OVERHEAD, PLAIN, Screen, unbroken};
 use crate::analysis::summary::{matters, summaries_matter};
 use crate::claude::cache::is_guessed;
 use crate::claude::sources::{self, AGENT_SUMMARY};
+use crate::model::figures::{
+    counted, grouped, money, money_change, money_if_known, percent, tokens,
+};
 use crate::model::{Bill, Code, Finding, Note, Part, Purpose, Subject, Totals, Usd};
 
 /// Past this many lines of hidden cost, the small ones share one.

@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use jiff::tz::TimeZone;
 
 use super::bill::{hidden_table, parts_table};
-use super::figures::{counted, money_if_known, tokens};
 use super::table::Table;
 use super::text::{COMMAND, DIM, PLAIN, Screen, inert, sections, unbroken};
 use super::{advice, names, summary};
 use crate::analysis::summary::matters;
+use crate::model::figures::{counted, money_if_known, tokens};
 use crate::model::report::Detail;
-use crate::model::{Agent, Finding, Launch, Subject, Summary, Thread, Work};
+use crate::model::{Finding, Launch, Subject, Summary, Thread, Work};
 
 const MAX_REBUILDS: usize = 8;
 const LARGE_REBUILD_TOKENS: u64 = 5_000;
@@ -20,12 +20,11 @@ const MAX_LARGEST: usize = 3;
 /// If the summary is that of a session, `launches` is how many it ran in.
 pub fn text(
     summary: &Summary,
-    detail: &Detail,
     launches: Option<usize>,
     time_zone: &TimeZone,
     screen: Screen,
 ) -> String {
-    let Summary { launch, bill, findings, .. } = summary;
+    let Summary { launch, bill, findings, detail, .. } = summary;
     let footer = screen.paint(DIM, screen.paragraph(&footer(launch, launches, time_zone)));
     let failed =
         launch.failed.filter(|failed| *failed > 0).map(|failed| counted(failed, "request"));
@@ -42,7 +41,7 @@ pub fn text(
         parts_table(bill, None).render(screen),
         hidden.unwrap_or_default(),
         summary::source_table(summary).render(screen),
-        largest(detail, &summary.agents, time_zone).render(screen),
+        largest(summary, time_zone).render(screen),
         peak + &failures,
         advice::for_launch(summary, screen),
         summary::worked(launch, screen) + &summary::notes(summary, screen),
@@ -51,11 +50,8 @@ pub fn text(
 }
 
 /// The large rebuilds, and the most expensive turns and agents.
-fn largest(
-    Detail { rebuilds, turns, .. }: &Detail,
-    agents: &[Agent],
-    time_zone: &TimeZone,
-) -> Table {
+fn largest(Summary { detail, agents, .. }: &Summary, time_zone: &TimeZone) -> Table {
+    let Detail { rebuilds, turns, .. } = detail;
     let times = rebuilds.iter().map(|(time, _)| time).chain(turns.values().map(|(time, _)| time));
     let mut days = times.map(|time| names::local(*time, time_zone).date());
     let is_one_day = days.next().is_none_or(|first| days.all(|day| day == first));
@@ -73,12 +69,6 @@ fn largest(
         let Subject::Rebuilds(thread, cause) = subject else { continue };
         let kind = if *thread == Thread::Main { "rebuild" } else { "agent rebuild" };
         add(kind, format!("{} {}", when(time_ms), names::cause(cause)), *tokens, *cost);
-    }
-    if let Some(rest) =
-        large.iter().skip(MAX_REBUILDS).map(|(_, r)| r.clone()).reduce(Finding::plus)
-    {
-        let cost = if rest.unpriced == 0 { rest.cost } else { None };
-        add("rebuilds", format!("{} more", rest.count), rest.tokens, cost);
     }
     let mut turns = Vec::from_iter(turns.values());
     turns.sort_by_key(|(_, totals)| Reverse(totals.cost));

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::bill::hidden_share;
-use super::figures::{counted, duration, grouped, money_if_known};
 use super::names;
 use super::table::Table;
 use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
+use crate::model::figures::{counted, duration, grouped, money_if_known, short_id};
 use crate::model::report::{Listed, Scope};
 use crate::model::{Bill, Coverage, Launch, LaunchKind};
 
@@ -91,7 +91,7 @@ fn rows<'a>(list: &[&'a Listed], folds: bool) -> Vec<ListRow<'a>> {
 fn cells(line: &ListRow, time_zone: &TimeZone) -> Vec<String> {
     let ListRow { launch, runs, bill, .. } = line;
     let name = match runs {
-        1 => names::short_id(&launch.id).to_owned(),
+        1 => short_id(&launch.id).to_owned(),
         _ => format!("{} -p runs", grouped(*runs)),
     };
     let project = match &launch.project {

@@ -13,6 +13,3 @@ pub mod status;
 pub mod summary;
 mod table;
 pub mod text;
-
-pub use crate::model::figures;
-pub use {advice as mitigations, advice as steps};

@@ -7,11 +7,10 @@ use directories::BaseDirs;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::claude::agents::Agents;
+use crate::claude::agents::{Agents, by_id, with_description};
 use crate::claude::cache::is_guessed;
-pub use crate::model::figures::short_id;
 use crate::model::report::Scope;
-use crate::model::{Agent, Cause, Part, Subject, Thread};
+use crate::model::{Agent, Cause, Note, Part, Subject, Thread};
 
 /// With a star, if its price may be a guess.
 pub fn model(name: &str) -> String {
@@ -35,10 +34,17 @@ pub fn folder(path: &str) -> String {
     }
 }
 
-/// Outside text, for the terminal only.
+/// Its task, or else its type. That is outside text, and for the terminal only.
 pub fn agent(Agent { id, session, source, .. }: &Agent) -> String {
-    let kind = Agents::new().type_of(source, session, id);
-    format!("{kind} {id:.7}").trim_start().to_owned()
+    let agents = Agents::default();
+    let by_type = || format!("{} {id:.7}", agents.type_of(source, session, id)).trim().to_owned();
+    agents.description(session, id).unwrap_or_else(by_type)
+}
+
+/// Its text, in which an alert's agent has its description.
+pub fn note(Note { text, .. }: &Note, agents: &[Agent]) -> String {
+    let agent = agents.iter().find(|agent| text.contains(&by_id(&agent.id)));
+    agent.map_or(text.clone(), |agent| with_description(text, &agent.session, &agent.id))
 }
 
 pub fn part(part: Part) -> &'static str {

@@ -7,12 +7,12 @@ use jiff::{Timestamp, ToSpan};
 
 use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
 use super::bill::{hidden_share, parts_table, source_style, what_is_unknown};
-use super::figures::{counted, money, money_change, percent};
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
 use super::{advice, names};
 use crate::analysis::report::{Group, Grouping, LaunchCount, Report};
 use crate::analysis::summary::matters;
+use crate::model::figures::{counted, money, money_change, percent, short_id};
 use crate::model::report::{Dimension, Scope};
 use crate::model::{Bill, Split, Usd};
 
@@ -160,9 +160,9 @@ fn name(by: Dimension, key: &str, Group { context, .. }: &Group) -> String {
         _ if key.is_empty() => raw_name(key).to_owned(),
         (Dimension::Project, _) => names::folder(key),
         (Dimension::Model, _) => names::model(key),
-        (Dimension::Launch, _) | (Dimension::Session, None) => names::short_id(key).to_owned(),
+        (Dimension::Launch, _) | (Dimension::Session, None) => short_id(key).to_owned(),
         (Dimension::Session, Some(project)) => {
-            format!("{} {}", names::short_id(key), project.rsplit('/').next().unwrap_or(project))
+            format!("{} {}", short_id(key), project.rsplit('/').next().unwrap_or(project))
         }
         _ => key.to_owned(),
     }

@@ -1,14 +1,14 @@
 //! `meter status`: one short segment for Claude Code's status line.
 
 use super::bill::hidden_share;
+use super::names;
 use super::text::inert;
-use crate::analysis::advice::SUMMARIES_MATTER;
-use crate::analysis::summary::matters;
+use crate::analysis::summary::{matters, summaries_matter};
 use crate::model::figures::{money, percent};
-use crate::model::{Coverage, Summary, Usd};
+use crate::model::{Code, Coverage, Summary, Usd};
 
 /// `today` is the cost of all sessions, if that is known.
-pub fn text(summary: &Summary, pace: Usd, today: Option<Usd>, alert: Option<&str>) -> String {
+pub fn text(summary: &Summary, pace: Usd, today: Option<Usd>) -> String {
     let Summary { launch, bill, findings, .. } = summary;
     let partial = if launch.coverage == Coverage::Complete { "" } else { " (partial)" };
     let guessed = if bill.is_guess() { " (guessed prices)" } else { "" };
@@ -21,9 +21,10 @@ pub fn text(summary: &Summary, pace: Usd, today: Option<Usd>, alert: Option<&str
     if matters(bill, findings) || bill.unknown > 0 {
         parts.push(format!("hidden {}", hidden_share(bill)));
     }
-    if bill.share().cost >= Some(SUMMARIES_MATTER) {
+    if summaries_matter(bill) {
         parts.push(format!("summaries {}", percent(bill.share().cost)));
     }
-    parts.extend(alert.map(|alert| format!("! {}", inert(alert))));
+    let alert = launch.notes.iter().find(|note| note.code == Code::Alert);
+    parts.extend(alert.map(|alert| format!("! {}", inert(&names::note(alert, &summary.agents)))));
     parts.join(" · ") + "\n"
 }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 
 use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
 use super::bill::{largest_part, source_style, summaries_lead, what_is_unknown};
-use super::figures::{duration, money};
 use super::table::Table;
 use super::text::{BAD, BOLD, DIM, GOOD, OVERHEAD, Screen, breakable, inert, sections, unbroken};
 use super::{advice, names};
 use crate::analysis::summary::{WORTH_A_WORD, matters, needs_table};
 use crate::claude::sources;
+use crate::model::figures::{duration, money};
 use crate::model::{Code, Coverage, Launch, Note, Summary, Totals, Verdict};
 
 /// A table if hidden cost matters, and otherwise a line or three.
@@ -57,7 +57,7 @@ pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
     let remarks = worked(launch, screen) + &notes(summary, screen);
     let mut words = sections([advice::for_launch(summary, screen), remarks]);
     if is_stored {
-        let command = unbroken(&format!("claude-metered meter last --launch {}", launch.id));
+        let command = unbroken(&format!("claude-metered meter last {}", launch.id));
         words += &screen.paint(DIM, screen.paragraph(&format!("More: {command}")));
     }
     sections([opening(summary, screen), table.render(screen), words])
@@ -100,7 +100,7 @@ pub(super) fn notes(summary: &Summary, screen: Screen) -> String {
     let guessed = guessed_price(summary.rows.keys().map(|[_, model]| model));
     let notes = summary.launch.notes.iter().skip(used).chain(&guessed).map(|note| {
         let style = if note.code == Code::MitigationFailed { BAD } else { OVERHEAD };
-        caution(&note.text, style, screen)
+        caution(&names::note(note, &summary.agents), style, screen)
     });
     let unknown = what_is_unknown(&summary.bill).map(|text| caution(&text, OVERHEAD, screen));
     notes.chain(unknown).collect()

@@ -32,6 +32,7 @@ mod routes;
 mod service;
 mod settings;
 mod shells;
+mod signals;
 mod status;
 mod stress;
 mod summary;

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
+use claude_metered::analysis::summary::without_history;
 use claude_metered::analysis::{Ledger, Seen};
 use claude_metered::claude::events::BatchBuilder;
 use claude_metered::cli::split;
-use claude_metered::history;
 use claude_metered::model::{Batch, Event};
 use claude_metered::model::{Coverage, Form, Launch, LaunchKind, Progress, Summary, Work};
 use claude_metered::otlp::{json, protobuf};
@@ -26,7 +26,7 @@ pub fn summarise(records: &[Record]) -> Summary {
         ledger.record(&event, "");
         work.add(event, 0);
     }
-    history::summarise(None, ledger.standing(Progress::Ended), &work)
+    without_history(ledger.standing(Progress::Ended), &work, false)
 }
 
 fn records() -> impl Strategy<Value = Vec<Record>> {

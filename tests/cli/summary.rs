@@ -1,7 +1,7 @@
 //! What the summary says, and how it looks.
 
 use claude_metered::model::Usd;
-use claude_metered::render::figures::{money, percent, tokens};
+use claude_metered::model::figures::{money, percent, tokens};
 
 use crate::support::events::{self, event, recording};
 use crate::support::*;

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 
-use claude_metered::render::figures::percent;
+use claude_metered::model::figures::percent;
 use serde_json::{Value, json};
 
 use crate::rig::*;
