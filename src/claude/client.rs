@@ -7,8 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fmt, fs, iter};
+use std::{env, fs, iter};
 
+use derive_more::Display;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
@@ -185,7 +186,8 @@ pub fn exec(mut command: Command) -> anyhow::Result<ExitCode> {
 }
 
 /// Why the client can't run. The statuses are those of a shell.
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display("{message}")]
 pub struct CannotRun {
     pub status: u8,
     message: String,
@@ -197,12 +199,6 @@ impl CannotRun {
         let origin = if is_chosen { format!(", which {OVERRIDE} names") } else { String::new() };
         let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
         Self { status, message: format!("could not run {}{origin}: {error}", path.display()) }
-    }
-}
-
-impl fmt::Display for CannotRun {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
     }
 }
 

@@ -20,9 +20,10 @@ use crate::cli::{Call, DoctorOptions, Options, TextOrJson};
 use crate::history::{self, History};
 use crate::launch::Prepared;
 use crate::launch::port::Port;
+use crate::model::figures::inert;
 use crate::model::{Choice, Code, Note, Version};
 use crate::otlp::{self, Counting, Server};
-use crate::render::text::{BAD, BOLD, GOOD, Screen, inert};
+use crate::render::text::{BAD, BOLD, GOOD, Screen};
 use crate::render::{advice, json};
 use crate::shell::{HAS_OWN_CLAUDE, LINK_LINE, OWN_CLAUDE};
 
@@ -219,19 +220,16 @@ impl Diagnosis {
     }
 
     fn switches(&self) -> Vec<String> {
-        let (mut chosen, mut honoured, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+        let chosen = mitigations::names(self.setup.mitigations.iter().copied()).replace(',', ", ");
+        let mut lines =
+            vec![format!("In use: {}.", if chosen.is_empty() { "none" } else { &chosen })];
         for switch @ &Mitigation { name, since, .. } in &mitigations::ALL {
-            match since {
-                _ if switch.is_honoured_by(self.version) => honoured.push(name),
-                since => lines.extend(since.map(|v| format!("`{name}` needs Claude Code {v}."))),
+            if let (Some(version), false) = (since, switch.is_honoured_by(self.version)) {
+                lines.push(format!("`{name}` needs Claude Code {version}."));
             }
-            let Some(Choice { overridden_by, .. }) = self.choice(switch) else { continue };
-            chosen.push(name);
-            lines.extend(overridden_by.iter().map(|by| format!("`{name}` is overridden by {by}.")));
+            let rival = self.choice(switch).and_then(|choice| choice.overridden_by.as_ref());
+            lines.extend(rival.map(|rival| format!("`{name}` is overridden by {rival}.")));
         }
-        let list = |names: &[&str]| if names.is_empty() { "none".into() } else { names.join(", ") };
-        lines.insert(0, format!("In use: {}.", list(&chosen)));
-        lines.insert(1, format!("This version has: {}.", list(&honoured)));
         lines
     }
 

@@ -11,11 +11,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::claude::events::BatchBuilder;
 use crate::history::{self, Import};
-use crate::model::figures::{counted, grouped};
+use crate::model::figures::{counted, grouped, inert};
 use crate::model::{Batch, Kind};
 use crate::otlp::{Content, Document, file::Documents};
 use crate::process::duplicate;
-use crate::render::text::inert;
 
 const STDIN: &str = "-";
 const MAX_DAMAGE_REPORTS: usize = 10;

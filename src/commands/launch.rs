@@ -17,18 +17,19 @@ use crate::claude::variables::{INTERNAL, LOGS_ENDPOINT};
 use crate::cli::{Call, Cli, Command, Options, SummaryMode};
 use crate::history;
 use crate::launch::{Launcher, Metering, Outcome};
+use crate::model::figures::inert;
 use crate::model::{Code, Summary};
 use crate::otlp::post_json;
 use crate::process::{self, terminal};
-use crate::render::text::{DIM, Screen, inert};
+use crate::render::text::{DIM, Screen};
 use crate::render::{json, summary as text};
 
 /// The exports of Claude Code 2.1.358, one a line.
 const RECORDING: &[u8] = include_bytes!("demo.jsonl.gz");
 
-const DEMO_LABEL: &str = "This is a recording of Claude Code 2.1.358: a session with three \
-    agents, a five-minute break and a /model. A scripted API with a prompt cache answered, and \
-    Claude Code priced the requests.";
+const DEMO_LABEL: &str = "This is a recording of Claude Code 2.1.358, with its Haiku model pinned: \
+    three agents work for five minutes. A scripted API with a prompt cache answered, and Claude \
+    Code priced the requests.";
 
 pub fn run(client: Client, arguments: Arguments, options: &Options) -> Result<ExitCode> {
     let Options { metering, mitigations, alert, json, words, .. } = options;

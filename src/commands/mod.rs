@@ -19,9 +19,10 @@ use crate::claude::mitigations::names;
 use crate::cli::{Cli, Command, Flags, Internal, Invocation};
 use crate::history::History;
 use crate::launch::keeper;
+use crate::model::figures::inert;
 use crate::process::terminal;
 use crate::render::advice;
-use crate::render::text::{Screen, inert};
+use crate::render::text::Screen;
 use crate::shell;
 
 /// What a command says when there is no history at all.

@@ -41,7 +41,7 @@ impl LaunchRow {
         let notes: Vec<Note> = from_str(text(row, 13)?)?;
         let mut coverage = from_value(text(row, 12)?.into())?;
         // The column says `partial` of every running launch. Its notes tell if it lacks any more.
-        if pid.is_some() && !notes.iter().any(Launch::may_be_a_gap) {
+        if pid.is_some() && !notes.iter().any(Note::may_be_a_gap) {
             coverage = Coverage::Complete;
         }
         let launch = Launch {

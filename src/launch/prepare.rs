@@ -19,7 +19,7 @@ use crate::analysis::Ledger;
 use crate::claude::client::{self, Client};
 use crate::claude::config::Config;
 use crate::claude::mitigations::{self, Mitigation};
-use crate::claude::variables::ENV_FILE;
+use crate::claude::variables::{ENV_FILE, MODEL_PINS};
 use crate::claude::{Arguments, Kind, Mode, Plan, Program, Service, Setup, settings};
 use crate::model::{Code, Launch, LaunchKind, Note};
 use crate::otlp::Server;
@@ -61,8 +61,10 @@ impl Prepared {
         let (started, service) = (Timestamp::now(), Service::running());
         let arguments = files::without_our_settings(&arguments.all);
         let config = match metering {
-            // With the user's own configuration, a recording could be relayed to their collector.
-            Metering::Demo => Config::new([].into(), Vec::new()),
+            // With the user's own configuration, the recording could be relayed to their collector.
+            Metering::Demo => {
+                Config::new([(MODEL_PINS[0].into(), "haiku".into())].into(), Vec::new())
+            }
             _ => settings::load(client, &arguments, &env::current_dir().unwrap_or_default()),
         };
         let failed = |e| Note::new(Code::NoReceiver, format!("the receiver could not start: {e}."));

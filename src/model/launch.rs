@@ -1,7 +1,6 @@
 //! All that is known of a launch, apart from its requests.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -81,15 +80,10 @@ impl Launch {
         }
     }
 
-    /// Of a later release's note we can't tell.
-    pub fn may_be_a_gap(note: &Note) -> bool {
-        note.coverage() < Coverage::Complete || matches!(note.code, Code::Unknown(_))
-    }
-
     /// Takes over the reasons why an earlier part of the same work is not complete.
     pub fn add_gaps_of(&mut self, earlier: &Self) {
         for note in &earlier.notes {
-            if Self::may_be_a_gap(note) && !self.notes.contains(note) {
+            if note.may_be_a_gap() && !self.notes.contains(note) {
                 self.add_note(note.clone());
             }
         }
@@ -191,7 +185,8 @@ pub enum Verdict {
 }
 
 /// A version of Claude Code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{_0}.{_1}.{_2}")]
 pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
@@ -200,11 +195,5 @@ impl Version {
         let mut numbers = text.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse);
         let mut next = || numbers.next()?.ok();
         Some(Self(next()?, next()?, next()?))
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.0, self.1, self.2)
     }
 }

@@ -22,6 +22,11 @@ impl Note {
     pub fn coverage(&self) -> Coverage {
         self.code.meaning().0
     }
+
+    /// Of a later release's note we can't tell.
+    pub fn may_be_a_gap(&self) -> bool {
+        self.coverage() < Coverage::Complete || matches!(self.code, Code::Unknown(_))
+    }
 }
 
 /// The note in its general words.

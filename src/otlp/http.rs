@@ -67,12 +67,10 @@ impl Encoding {
     }
 
     fn content_type(self) -> HeaderValue {
-        let is_json = self == Self::Json;
-        HeaderValue::from_static(if is_json {
-            "application/json"
-        } else {
-            "application/x-protobuf"
-        })
+        match self {
+            Self::Json => HeaderValue::from_static("application/json"),
+            Self::Protobuf => HeaderValue::from_static("application/x-protobuf"),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The switches and what would help, in the same words for every output. Backticks mark commands.
 
 use super::bill::{caution, largest_part};
-use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, inert, sections};
+use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, sections};
 use super::{names, report};
 use crate::analysis::WORTH_COMPACTING;
 use crate::analysis::advice::{Advice, MIN_REQUESTS, Objection, Rating};
@@ -10,7 +10,7 @@ use crate::analysis::report::Report;
 use crate::analysis::summary::summaries_matter;
 use crate::claude::mitigations::{self, COMPACT_WINDOW, Effect, Mitigation, NONE};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
-use crate::model::figures::{counted, duration, money, money_if_known, percent, tokens};
+use crate::model::figures::{counted, duration, inert, money, money_if_known, percent, tokens};
 use crate::model::{Cause, Finding, Form, Part, Step, Subject, Summary, Thread, Usd};
 
 const NAME_WIDTH: usize = 13;
@@ -268,7 +268,9 @@ pub fn because(cause: &TranscriptCause) -> String {
         TranscriptCause::OldClient(version) => {
             format!("Claude Code {version} is older than {SHORT_SUMMARIES}")
         }
-        TranscriptCause::ModelPin(variable) => format!("{} is set", inert(variable)),
+        TranscriptCause::ModelPin(name) => {
+            format!("{} is set (without it, they are short)", inert(name))
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::claude::sources::{self, AGENT_SUMMARY};
 use crate::model::figures::{
     counted, grouped, money, money_change, money_if_known, percent, tokens,
 };
-use crate::model::{Bill, Code, Finding, Note, Part, Purpose, Subject, Totals, Usd};
+use crate::model::{Bill, Code, Finding, Note, Part, Purpose, Totals, Usd};
 
 /// Past this many lines of hidden cost, the small ones share one.
 const MAX_LINES: usize = 6;
@@ -31,7 +31,7 @@ pub fn headline(bill: &Bill, findings: &[Finding], screen: Screen) -> String {
         (bill.share().cost, bill.hidden_share(), format!("an est. {}", money(bill.total.cost)))
     };
     let style = |is_high: bool| if is_high { FOCUS } else { BOLD };
-    let summaries = screen.paint(style(summaries_lead(bill, findings)), percent(summaries));
+    let summaries = screen.paint(style(summaries_matter(bill)), percent(summaries));
     let mut text = format!("{AGENT_SUMMARY} {summaries}");
     if hidden.is_some() {
         let hidden = screen.paint(style(matters(bill, findings)), at_least(hidden, bill));
@@ -55,12 +55,6 @@ pub fn what_is_unknown(bill: &Bill) -> Option<String> {
     (bill.unknown > 0).then(|| {
         format!("Hidden cost may be higher: what rebuilds cost is unknown for {requests}.")
     })
-}
-
-/// Whether summaries matter, and are the largest hidden cost.
-pub fn summaries_lead(bill: &Bill, findings: &[Finding]) -> bool {
-    let first = findings.first().map(|finding| &finding.subject);
-    summaries_matter(bill) && first == Some(&Subject::Requests(AGENT_SUMMARY.into()))
 }
 
 pub fn guessed_price<'a>(models: impl Iterator<Item = &'a String>) -> Option<Note> {

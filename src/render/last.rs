@@ -6,10 +6,10 @@ use jiff::tz::TimeZone;
 
 use super::bill::{hidden_table, parts_table};
 use super::table::Table;
-use super::text::{COMMAND, DIM, PLAIN, Screen, inert, sections, unbroken};
+use super::text::{COMMAND, DIM, PLAIN, Screen, sections, unbroken};
 use super::{advice, names, summary};
 use crate::analysis::summary::matters;
-use crate::model::figures::{counted, money_if_known, tokens};
+use crate::model::figures::{counted, inert, money_if_known, tokens};
 use crate::model::report::Detail;
 use crate::model::{Finding, Launch, Subject, Summary, Thread, Work};
 

@@ -8,8 +8,8 @@ use jiff::tz::TimeZone;
 use super::bill::hidden_share;
 use super::names;
 use super::table::Table;
-use super::text::{DIM, GOOD, PLAIN, Screen, inert, sections};
-use crate::model::figures::{counted, duration, grouped, money_if_known, short_id};
+use super::text::{DIM, GOOD, PLAIN, Screen, sections};
+use crate::model::figures::{counted, duration, grouped, inert, money_if_known, short_id};
 use crate::model::report::{Listed, Scope};
 use crate::model::{Bill, Coverage, Launch, LaunchKind};
 

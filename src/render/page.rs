@@ -6,10 +6,10 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::bill::{hidden_share, hidden_table};
 use super::table::{Line, Table};
-use super::text::{BOLD, inert, sections};
+use super::text::{BOLD, sections};
 use super::{advice, names, report};
 use crate::analysis::report::{Grouping, Report};
-use crate::model::figures::{counted, money, money_if_known, percent};
+use crate::model::figures::{counted, inert, money, money_if_known, percent};
 use crate::model::report::Dimension;
 use crate::model::{Bill, Part, Usd};
 

@@ -8,11 +8,11 @@ use jiff::{Timestamp, ToSpan};
 use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
 use super::bill::{hidden_share, parts_table, source_style, what_is_unknown};
 use super::table::Table;
-use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, inert, sections};
+use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, sections};
 use super::{advice, names};
 use crate::analysis::report::{Group, Grouping, LaunchCount, Report};
 use crate::analysis::summary::matters;
-use crate::model::figures::{counted, money, money_change, percent, short_id};
+use crate::model::figures::{counted, inert, money, money_change, percent, short_id};
 use crate::model::report::{Dimension, Scope};
 use crate::model::{Bill, Split, Usd};
 

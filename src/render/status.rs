@@ -2,9 +2,8 @@
 
 use super::bill::hidden_share;
 use super::names;
-use super::text::inert;
 use crate::analysis::summary::{matters, summaries_matter};
-use crate::model::figures::{money, percent};
+use crate::model::figures::{inert, money, percent};
 use crate::model::{Code, Coverage, Summary, Usd};
 
 /// `today` is the cost of all sessions, if that is known.

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
-use super::bill::{largest_part, source_style, summaries_lead, what_is_unknown};
+use super::bill::{largest_part, source_style, what_is_unknown};
 use super::table::Table;
-use super::text::{BAD, BOLD, DIM, GOOD, OVERHEAD, Screen, breakable, inert, sections, unbroken};
+use super::text::{BAD, BOLD, DIM, GOOD, OVERHEAD, Screen, breakable, sections, unbroken};
 use super::{advice, names};
 use crate::analysis::summary::{WORTH_A_WORD, matters, needs_table};
 use crate::claude::sources;
-use crate::model::figures::{duration, money};
+use crate::model::figures::{duration, inert, money};
 use crate::model::{Code, Coverage, Launch, Note, Summary, Totals, Verdict};
 
 /// A table if hidden cost matters, and otherwise a line or three.
@@ -49,7 +49,7 @@ pub fn full(summary: &Summary, is_stored: bool, screen: Screen) -> String {
     if rows.is_empty() {
         return line(summary, screen);
     }
-    let table = if matters(bill, findings) && !summaries_lead(bill, findings) {
+    let table = if matters(bill, findings) {
         hidden_table(findings, bill.total.cost)
     } else {
         source_table(summary)
@@ -128,10 +128,6 @@ pub(super) fn source_table(summary: &Summary) -> Table {
 pub(super) fn worked(launch: &Launch, screen: Screen) -> String {
     let held = launch.verdicts.iter().filter(|judgement| judgement.verdict == Verdict::Held);
     let names: Vec<_> = held.map(|judgement| inert(&judgement.name)).collect();
-    let start = match names.len() {
-        0 => return String::new(),
-        1 => "Switch",
-        _ => "Switches",
-    };
-    screen.paragraph(&format!("{start} {} {}.", names.join(", "), screen.paint(GOOD, "worked")))
+    let text = format!("{} {}.", screen.paint(GOOD, "Switches that worked:"), names.join(", "));
+    if names.is_empty() { String::new() } else { screen.paragraph(&text) }
 }

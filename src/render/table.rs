@@ -6,7 +6,8 @@ use std::fmt::Write;
 use anstyle::Style;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::text::{DIM, PLAIN, Screen, inert};
+use super::text::{DIM, PLAIN, Screen};
+use crate::model::figures::inert;
 
 const GAP: usize = 2;
 /// A name is shortened to this before a column goes, and to the minimum once none can.

@@ -8,7 +8,7 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use textwrap::{Options, WordSplitter};
 
-pub use crate::model::figures::inert;
+use crate::model::figures::inert;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

@@ -9,8 +9,9 @@ fn with_history() -> Sandbox {
     let sandbox = Sandbox::new();
     let mut earlier = Conversation::new("earlier-session");
     earlier.pause(-24 * 60).hit(80_000).hits(60, 500).pause(20).miss(500).hits(60, 500);
-    sandbox
-        .import(&(earlier.aside("prompt_suggestion").export() + "\n" + &recording(events::DEMO)));
+    sandbox.import(
+        &(earlier.aside("prompt_suggestion").export() + "\n" + &recording(events::PAUSE_AND_MODEL)),
+    );
     sandbox.launch(&["--mitigate=summaries,titles"], &recording(events::OLD_CLIENT));
     sandbox
 }

@@ -102,7 +102,7 @@ pub fn recording(path: &str) -> String {
     String::from_utf8(gunzip(&packed)).unwrap()
 }
 
-pub const DEMO: &str = "src/commands/demo.jsonl.gz";
+pub const PAUSE_AND_MODEL: &str = "tests/fixtures/pause-and-model-2.1.358.jsonl.gz";
 pub const CACHE: &str = "tests/fixtures/cache-2.1.358.jsonl.gz";
 pub const OLD_CLIENT: &str = "tests/fixtures/agents-2.1.312.jsonl.gz";
 pub const NEW_CLIENT: &str = "tests/fixtures/agents-2.1.358.jsonl.gz";
