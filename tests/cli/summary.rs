@@ -126,11 +126,11 @@ fn it_fits_the_terminal_and_heeds_no_color() {
     let hostile =
         request("\x1b]0;owned\x07\u{202e}宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽宽", 1234.5);
     let records =
-        [hostile.with("model", "us.anthropic.claude-opus-5-5-20270101-v1:0"), transcript(999.0)];
+        [hostile.with("model", "us.anthropic.claude-opus-5-5-20270101-v1:0"), transcript(9.99)];
     for (columns, no_color) in [(80, ""), (50, ""), (50, "1"), (200, "1")] {
         let sandbox = Sandbox::new();
         let body = sandbox.write("body", export("2.1.312", &records));
-        let mut command = sandbox.metered(&["--mitigate", "overhead"]);
+        let mut command = sandbox.metered(&["--mitigate", "overhead", "--meter-summary=full"]);
         command.env("STAND_IN", format!("post {body}")).env("NO_COLOR", no_color);
         let mut terminal = Terminal::start(command, columns);
         terminal.finish();
@@ -140,7 +140,7 @@ fn it_fits_the_terminal_and_heeds_no_color() {
         assert!(widest <= columns.min(80).into(), "{plain}");
         assert_eq!(raw.contains('\x1b'), no_color.is_empty());
         assert!(!raw.contains("\x1b]") && !raw.contains(['\x07', '\u{202e}']));
-        assert_holds(&plain, &["44.7%", "$1,234.50"]);
+        assert_holds(&plain, &["0.8%", "$1,234.50"]);
     }
 }
 
