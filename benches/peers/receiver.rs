@@ -98,7 +98,8 @@ pub fn run() {
     let [ours, theirs] = [Who::Ours, Who::Rotel].map(|who| {
         let mut running = Running::start(who, &shared);
         running.post(&first);
-        sleep(Duration::from_secs(1));
+        // By then it has seen to what earlier launches left.
+        sleep(Duration::from_secs(2));
         let (pid, before) = (running.child.id(), wake_ups(running.child.id()));
         sleep(Duration::from_secs(10));
         let figures = (resident_mib(pid), wake_ups(pid) - before, private_mib(pid));

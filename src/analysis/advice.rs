@@ -57,7 +57,7 @@ pub enum Objection {
     HasAnHour,
     /// This other mitigation stops the same requests.
     Covered(&'static str),
-    /// The requests were dear only on a client or a set-up that is no longer in use.
+    /// The requests were costly only on a client or a set-up that is no longer in use.
     Outdated,
 }
 

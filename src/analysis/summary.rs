@@ -30,12 +30,12 @@ pub struct Context {
     pub is_missing: bool,
 }
 
-/// `recent` gives the last `DAYS` of history, and is asked only if a longer cache might have helped.
+/// `recent` adds the last `DAYS` to the launch's sums. It runs only if a longer cache may help.
 pub fn summarise(
     launch: Launch,
     work: &Work,
     context: &Context,
-    recent: impl FnOnce() -> Option<Spending>,
+    recent: impl FnOnce(&Spending) -> Option<Spending>,
 ) -> Summary {
     let (mut spending, mut rows) = (Spending::default(), BTreeMap::<_, Totals>::new());
     let (mut agents, mut detail) = (BTreeMap::<&str, Agent>::new(), Detail::default());
@@ -57,7 +57,7 @@ pub fn summarise(
         }
     });
     let (bill, findings) = (spending.bill, spending.findings());
-    let (recent, mut steps) = (LazyCell::new(recent), Vec::new());
+    let (recent, mut steps) = (LazyCell::new(|| recent(&spending)), Vec::new());
     for finding @ Finding { subject, cost, .. } in &findings {
         let is_small = cost.is_some_and(|c| c.share_of(bill.total.cost) < Some(SUMMARIES_MATTER));
         if is_small || !matters(&bill, &findings) {
@@ -79,7 +79,7 @@ pub fn summarise(
 
 /// `is_missing` says that there is history, which could not be read.
 pub fn without_history(launch: Launch, work: &Work, is_missing: bool) -> Summary {
-    summarise(launch, work, &Context { is_missing, ..Context::default() }, || None)
+    summarise(launch, work, &Context { is_missing, ..Context::default() }, |_| None)
 }
 
 fn add_to_agent(agent: &mut Agent, request: &Request) {

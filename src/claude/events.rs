@@ -67,7 +67,7 @@ struct Fields<'a>(&'a Attributes<'a>);
 
 impl Fields<'_> {
     fn get(&self, key: Field) -> Option<&Value<'_>> {
-        self.0.get(key as usize)
+        self.0.values[key as usize].as_ref()
     }
 
     fn text(&self, key: Field) -> &str {

@@ -165,8 +165,7 @@ impl Findings {
         let events = counted(self.other_events, "log event");
         let describe = |content: &Content| match content {
             Content::Logs => format!("{events} but no usable api_request"),
-            Content::Metrics => "OTLP metrics, which can't tell summaries apart".to_owned(),
-            Content::Traces => "OTLP traces".to_owned(),
+            Content::MetricsOrTraces => "OTLP metrics or traces, but it takes logs".to_owned(),
             Content::Lookalike | Content::Other => "JSON that is not an OTLP export".to_owned(),
         };
         match self.contents.iter().map(describe).collect::<Vec<_>>().join(", and ") {

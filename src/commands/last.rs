@@ -63,5 +63,5 @@ fn segment() -> Option<String> {
         return None;
     }
     let pace = work.pace(Timestamp::now().as_millisecond());
-    Some(status::text(&summarise(launch, &work, &context, || None), pace, today))
+    Some(status::text(&summarise(launch, &work, &context, |_| None), pace, today))
 }

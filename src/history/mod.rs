@@ -247,12 +247,18 @@ impl History {
     }
 
     pub fn summary(&self, found: &Found) -> Summary {
-        summary::summarise(found.launch.clone(), &found.work, &found.context, || self.recent().ok())
+        summary::summarise(found.launch.clone(), &found.work, &found.context, |_| self.recent(""))
     }
 
-    fn recent(&self) -> Result<Spending> {
-        let mut report = Report::new(&Scope::last_days(DAYS, &ZonedDateTime::now()), &[]);
-        self.add_up(&mut report, true, |_, _| ()).map(|()| report.spending)
+    /// The launch whose id is `except` is left out.
+    fn recent(&self, except: &str) -> Option<Spending> {
+        let (scope, mut sum) = (Scope::last_days(DAYS, &ZonedDateTime::now()), Spending::default());
+        let add = |launch: Launch, spending: Spending| {
+            if launch.id != except {
+                sum.merge(&spending);
+            }
+        };
+        self.add_up(&mut Report::new(&scope, &[]), true, add).ok().and(Some(sum))
     }
 
     fn sessions_of(&self, launch: i64) -> Result<BTreeSet<String>> {
@@ -327,18 +333,19 @@ pub fn summarise(path: &Path, mut launch: Launch, work: &Work) -> Summary {
 fn summarise_with(path: &Path, launch: &Launch, work: &Work) -> Result<Summary> {
     let mut history = History(Store::read(path, SHORT_WAIT)?);
     // Its own lines would only repeat `work`.
-    let own = format!(r#""id":"{}""#, launch.id);
-    history.0.add_lines(ALL_LINES, &[&own])?;
+    history.0.add_lines(ALL_LINES, &[&format!(r#""id":"{}""#, launch.id)])?;
     let id = history.0.add(launch.clone(), None)?;
     let runs = work.requests.chunk_by(|a, b| a.tags.session == b.tags.session);
     let (_, context) =
         history.gather(id, &runs.map(|run| run[0].tags.session.clone()).collect())?;
-    Ok(summary::summarise(launch.clone(), work, &context, || {
+    Ok(summary::summarise(launch.clone(), work, &context, |own| {
         if history.0.has_stale_sums().ok()? {
             return None;
         }
-        history.0.add_work(id, work.clone());
-        history.0.renew_sums().and_then(|()| history.recent()).ok()
+        history.0.renew_sums().ok()?;
+        let mut recent = history.recent(&launch.id)?;
+        recent.merge(own);
+        Some(recent)
     }))
 }
 

@@ -241,7 +241,7 @@ impl Journal {
     fn add(&mut self, row: Option<Launch>, work: Work) -> Work {
         let Some(launch) = (if self.is_on { row } else { None }) else { return work };
         let before = self.rows.insert(launch.id.clone(), launch.clone());
-        let is_news = !work.is_empty() || before.as_ref() != Some(&launch);
+        let is_news = work != Work::default() || before.as_ref() != Some(&launch);
         let (entry, start) = (Entry { launch, work }, || Ok(Recorder::start(&history::path()?)?));
         if is_news && let Ok(recorder) = self.recorder.get_or_insert_with(start) {
             recorder.record(&entry);

@@ -149,8 +149,4 @@ impl Work {
         let first_ms = self.requests.iter().map(Request::started_ms).min().unwrap_or(now_ms);
         self.cost_lately(now_ms).per_hour((now_ms - first_ms).min(LATELY_MS))
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.requests.is_empty() && self.compactions.is_empty()
-    }
 }

@@ -50,8 +50,7 @@ pub struct Document<Batch> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Content {
     Logs,
-    Metrics,
-    Traces,
+    MetricsOrTraces,
     /// It has the builder's `LOOKALIKE_KEY`.
     Lookalike,
     Other,
@@ -86,17 +85,8 @@ impl Value<'_> {
 
 #[derive(Default)]
 pub struct Attributes<'a> {
-    values: [Option<Value<'a>>; SLOTS],
+    /// By the builder's slots.
+    pub values: [Option<Value<'a>>; SLOTS],
     /// Some attribute was malformed, so one that is absent may have been lost.
     pub is_damaged: bool,
-}
-
-impl<'a> Attributes<'a> {
-    fn set(&mut self, slot: usize, value: Value<'a>) {
-        self.values[slot] = Some(value);
-    }
-
-    pub fn get(&self, slot: usize) -> Option<&Value<'a>> {
-        self.values[slot].as_ref()
-    }
 }

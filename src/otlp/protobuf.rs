@@ -21,8 +21,7 @@ pub(super) fn decode_document<B: Builder>(body: Bytes) -> Result<Document<B::Bat
     let mut scopes = resources.iter().flat_map(|resource| &resource.scope_logs);
     let first = scopes.find_map(|scope| scope.log_records.first());
     let content = match first.map(|item| Pair::decode(item.clone())) {
-        Some(Ok(item)) if item.first.len() == 16 && item.second.len() == 8 => Content::Traces,
-        Some(Ok(item)) if !item.first.is_empty() => Content::Metrics,
+        Some(Ok(item)) if !item.first.is_empty() => Content::MetricsOrTraces,
         _ => Content::Logs,
     };
     let logs = if content == Content::Logs { resources } else { Vec::new() };
@@ -51,7 +50,7 @@ fn attributes<B: Builder>(encoded: Vec<Bytes>) -> Attributes<'static> {
     for attribute in encoded {
         let read = Pair::decode(attribute).and_then(|Pair { first: key, second: value }| {
             let Some(slot) = B::slot(&key) else { return Ok(()) };
-            AnyValue::decode(value).map(|value| attributes.set(slot, value.into_value()))
+            AnyValue::decode(value).map(|value| attributes.values[slot] = Some(value.into_value()))
         });
         attributes.is_damaged |= read.is_err();
     }

@@ -89,7 +89,7 @@ fn a_file_without_requests_says_what_it_held() {
     let cases = [
         ("", "it is empty"),
         (r#"{"resourceMetrics":[]}"#, "OTLP metrics"),
-        (r#"{"resourceSpans":[]}"#, "OTLP traces"),
+        (r#"{"resourceSpans":[]}"#, "metrics or traces"),
         (r#"{"name":"x"}"#, "not an OTLP export"),
         ("date,cost\n2027-01-02,1\n", "can't be read as OTLP (line 1"),
         (&export("2.1.358", &[event("a"), event("b")]), "2 log events"),

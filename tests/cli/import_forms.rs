@@ -198,7 +198,7 @@ fn protobuf_metrics_and_traces_are_told_from_logs() {
         let import =
             |file: &[u8]| sandbox.meter(&format!("import {}", sandbox.write("file", file)));
         assert_holds(&import(&exports[0]).stderr, &["it holds OTLP metrics"]);
-        assert_holds(&import(&exports[1]).stderr, &["it holds OTLP traces"]);
+        assert_holds(&import(&exports[1]).stderr, &["metrics or traces"]);
         let mixed = import(&exports.concat());
         assert_eq!((mixed.code(), &*mixed.stderr), (0, ""));
         assert_holds(&mixed.stdout, &["added 2 requests"]);

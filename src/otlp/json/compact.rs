@@ -28,7 +28,7 @@ fn attribute<'a, B: Builder>(text: &'a [u8], attributes: &mut Attributes<'a>) ->
     let rest = text.strip_prefix(b"}}")?;
     if let Some(slot) = B::slot(name) {
         let text = scalar.map(str::from_utf8).transpose().ok()?;
-        attributes.set(slot, text.map_or(Value::Odd, |text| Value::Text(text.into())));
+        attributes.values[slot] = Some(text.map_or(Value::Odd, |text| Value::Text(text.into())));
     }
     Some(rest)
 }

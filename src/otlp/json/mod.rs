@@ -70,8 +70,7 @@ impl<'a> Reader<'a> {
         let is_object = self.object(|reader, key| {
             let found = match key {
                 b"resourceLogs" | b"resource_logs" => Content::Logs,
-                b"resourceMetrics" => Content::Metrics,
-                b"resourceSpans" => Content::Traces,
+                b"resourceMetrics" | b"resourceSpans" => Content::MetricsOrTraces,
                 _ if key == B::LOOKALIKE_KEY => Content::Lookalike,
                 _ => Content::Other,
             };
@@ -148,7 +147,7 @@ impl<'a> Reader<'a> {
         })?;
         attributes.is_damaged |= name.is_none();
         if let Some(slot) = name.and_then(|name| B::slot(name.as_bytes())) {
-            attributes.set(slot, value.and_then(text_of).map_or(Value::Odd, Value::Text));
+            attributes.values[slot] = Some(value.and_then(text_of).map_or(Value::Odd, Value::Text));
         }
         Ok(())
     }
