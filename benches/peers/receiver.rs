@@ -54,6 +54,8 @@ impl Running {
     }
 
     fn stop(mut self) {
+        // As when the client exits.
+        drop(self.connection);
         if self.child.stdin.is_none() {
             self.child.kill().unwrap();
         }

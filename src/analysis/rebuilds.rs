@@ -188,12 +188,11 @@ impl<'a> Cache<'a> {
         let Some(previous) = self.previous else { return assessment };
         let is_whole = !self.is_being_compacted;
         self.is_being_compacted |= source == sources::COMPACT;
-        let shares_it = request.tags.model == previous.tags.model
-            && request.totals.cached_tokens() * 2 > self.cached;
-        if !shares_it {
+        let sends_it = request.totals.cached_tokens() * 2 > self.cached;
+        if !sends_it {
             return assessment;
         }
-        if cache::KEEP_ALIVE.contains(&source) {
+        if cache::KEEP_ALIVE.contains(&source) && request.tags.model == previous.tags.model {
             self.uses.push((request.started_ms(), source));
         } else if cache::is_aside(source) {
             // It pays for the rewrite, and the next turn reads that.
@@ -201,8 +200,7 @@ impl<'a> Cache<'a> {
                 && request.tags.miss_cause.is_some()
                 && is_whole
             {
-                let loss = self.loss(previous, request).filter(|l| l.cause == Cause::Expired);
-                assessment = self.weigh(request, thread, loss, rates);
+                assessment = self.weigh(request, thread, self.loss(previous, request), rates);
             }
             self.uses = vec![(request.started_ms(), source)];
         }
@@ -227,9 +225,10 @@ impl<'a> Cache<'a> {
         let rebuild = loss.map(|loss| priced(loss, thread, request, rates));
         let turn = self.turn(request, 0, rates);
         if let Some(Finding { subject, cost: Some(cost), .. }) = &rebuild {
+            let is_compaction = request.tags.source == sources::COMPACT;
             let saving = match subject {
                 Subject::Rebuilds(Thread::Subagent, Cause::Expired) => Some(*cost),
-                Subject::Rebuilds(..) if request.tags.source == sources::COMPACT => Some(*cost),
+                Subject::Rebuilds(_, Cause::Expired) if is_compaction => Some(*cost),
                 Subject::Rebuilds(_, Cause::Expired) => turn.saving_before_pause(*cost),
                 _ => None,
             };

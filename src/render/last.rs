@@ -11,7 +11,7 @@ use super::{advice, names, summary};
 use crate::analysis::summary::matters;
 use crate::model::figures::{counted, inert, money_if_known, tokens};
 use crate::model::report::Detail;
-use crate::model::{Finding, Launch, Subject, Summary, Thread, Work};
+use crate::model::{Code, Finding, Launch, Subject, Summary, Thread, Work};
 
 const MAX_REBUILDS: usize = 8;
 const LARGE_REBUILD_TOKENS: u64 = 5_000;
@@ -103,6 +103,10 @@ fn footer(launch: &Launch, launches: Option<usize>, time_zone: &TimeZone) -> Str
 pub fn how_to_resume(launch: &Launch, work: &Work, screen: Screen) -> String {
     let named = work.requests.iter().filter(|request| !request.tags.session.is_empty());
     let session = named.max_by_key(|request| request.time_ms).map(|request| &request.tags.session);
+    // The conversation has moved on without this session, and the note says where to.
+    if launch.notes.iter().any(|note| note.code == Code::Background) {
+        return String::new();
+    }
     // An imported session has no folder, and may be from another machine.
     let (Some(session), Some(folder)) = (session, &launch.folder) else { return String::new() };
     let quoted = |word: &str| shlex::try_quote(&inert(word)).unwrap_or_default().into_owned();

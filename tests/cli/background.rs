@@ -36,6 +36,8 @@ fn each_background_session_is_a_row_of_its_own() {
           `claude-metered meter last moved`"]
     );
     assert_eq!(row(&sandbox, "moved"), "1 partial running");
+    assert!(!sandbox.meter("last").stdout.contains("--resume front"));
+    assert!(sandbox.meter("last moved").stdout.contains("Session moved"));
 
     // The address that the launcher had now leads to the keeper.
     add_session(&sandbox, "spare", None);

@@ -40,10 +40,15 @@ fn ask_the_advisor(conversation: &mut Conversation) -> &mut Conversation {
         .with("cost_usd", 0.2)
 }
 
+/// A `/btw` that finds nothing in the cache.
+fn ask_aside(conversation: &mut Conversation) -> &mut Conversation {
+    conversation.request("side_question", [9, 0, 52_000])
+}
+
 #[test]
 fn each_cause_live_in_history_and_imported() {
     type Story = fn(&mut Conversation) -> &mut Conversation;
-    let cases: [(Story, &str); 25] = [
+    let cases: [(Story, &str); 28] = [
         (|c| c.pause(6).miss(500), "expired main 1 52000"),
         (|c| c.pause(4).miss(500), "changed main 1 52000"),
         (|c| c.pause(6).hit(500), ""),
@@ -54,9 +59,12 @@ fn each_cause_live_in_history_and_imported() {
         (|c| c.miss(5).with("speed", "fast"), "fast_mode main 1 52000"),
         (|c| rewind(c), ""),
         (|c| rewind(c.pause(6)), "expired main 1 30000"),
-        (|c| c.pause(6).request("side_question", [9, 0, 52_000]).hit(5), "expired main 1 52000"),
+        (|c| ask_aside(c.pause(6)).hit(5), "expired main 1 52000"),
         (|c| compact(c.pause(6).request("compact", [9, 0, 52_000])), "expired main 1 52000"),
         (|c| compact(c.aside("compact")), ""),
+        (|c| compact(c.request("compact", [9, 0, 52_000])), "changed main 1 52000"),
+        (|c| ask_aside(c).with("effort", "low").hit(5), "effort main 1 52000"),
+        (|c| ask_aside(c.switch_to("claude-sonnet-5-6")).hits(2, 5), "model main 1 52000"),
         (|c| c.pause(3).aside("side_question").pause(3).miss(5), "changed main 1 52000"),
         (|c| ask_the_advisor(c).hit(3_000), ""),
         (|c| c.miss(500).with("effort", "high"), "effort main 1 52000"),
