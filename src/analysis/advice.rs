@@ -4,12 +4,10 @@ use std::cmp::Reverse;
 
 use super::rebuilds::HAD_AN_HOUR;
 use super::spending::Spending;
-use super::summary::summaries_matter;
 use crate::claude::mitigations::{self, Effect, Mitigation};
 use crate::claude::sources::{self, AGENT_SUMMARY, COMPACT, SHORT_SUMMARIES};
-use crate::model::{
-    Finding, Form, Launch, LaunchKind, Step, Subject, Thread, Totals, Usd, Version,
-};
+use crate::model::{Bill, Finding, Form, Launch, LaunchKind, Step, Subject, Thread};
+use crate::model::{Totals, Usd, Version};
 
 /// How far back advice looks, today included, unless it is told otherwise.
 pub const DAYS: u16 = 30;
@@ -19,6 +17,10 @@ pub const MIN_REQUESTS: u64 = 100;
 pub(super) const MIN_SHARE: f64 = 0.02;
 /// Summaries are worth a remark from a smaller share on.
 pub const SUMMARIES_MATTER: f64 = 0.01;
+
+pub fn summaries_matter(bill: &Bill) -> bool {
+    bill.share().cost >= Some(SUMMARIES_MATTER)
+}
 
 #[derive(Default)]
 pub struct Advice {

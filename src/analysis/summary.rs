@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::advice::{DAYS, MIN_SHARE, SUMMARIES_MATTER, against_an_hour};
-use super::advice::{TranscriptCause, cause_in};
+use super::advice::{TranscriptCause, cause_in, summaries_matter};
 use super::rates::KnownRates;
 use super::rebuilds::{Assessment, assess};
 use super::spending::Spending;
@@ -106,10 +106,6 @@ pub fn needs_table(Summary { bill, findings, steps, .. }: &Summary) -> bool {
     let is_large = bill.hidden() >= Some(WORTH_A_WORD) || findings.iter().any(|f| f.cost.is_none());
     summaries_matter(bill)
         || (matters(bill, findings) && (is_large || steps.iter().any(stops_requests)))
-}
-
-pub fn summaries_matter(bill: &Bill) -> bool {
-    bill.share().cost >= Some(SUMMARIES_MATTER)
 }
 
 /// Whether hidden cost is worth advice. Any that can't be priced is.

@@ -67,7 +67,8 @@ pub fn run(options: &ReportOptions, chosen: &str) -> Result<ExitCode> {
             write_stdout(|out| report::csv(out, &report.groupings[0], top))
         }
         Table if let Some(absence) = &absence => return print_prose(absence),
-        Table => print(&report::text(&report, top, screen)),
+        Table if has_advice => print(&report::text(&report, &advice::lead(&report), top, screen)),
+        Table => print(&report::text(&report, &[], top, screen)),
     };
     absence.inspect(|absence| complain(absence));
 

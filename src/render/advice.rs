@@ -5,9 +5,8 @@ use super::text::{BAD, BOLD, COMMAND, DIM, GOOD, OVERHEAD, PLAIN, Screen, sectio
 use super::{names, report};
 use crate::analysis::WORTH_COMPACTING;
 use crate::analysis::advice::{Advice, MIN_REQUESTS, Objection, Rating};
-use crate::analysis::advice::{TranscriptCause, cause_in};
+use crate::analysis::advice::{TranscriptCause, cause_in, summaries_matter};
 use crate::analysis::report::Report;
-use crate::analysis::summary::summaries_matter;
 use crate::claude::mitigations::{self, COMPACT_WINDOW, Effect, Mitigation, NONE};
 use crate::claude::sources::{AGENT_SUMMARY, SHORT_SUMMARIES};
 use crate::model::figures::{counted, duration, inert, money, money_if_known, percent, tokens};
@@ -72,7 +71,7 @@ fn figure(rating: &Rating) -> Option<Usd> {
 }
 
 /// The one action that saves most, and why summaries are expensive if they are.
-pub(super) fn lead(report: &Report) -> Vec<String> {
+pub fn lead(report: &Report) -> Vec<String> {
     let (advice, bill) = (&report.advice, &report.spending.bill);
     let step = advice.steps.first().map(|step| with_cost(step, bill.total.cost));
     let action = step.or_else(|| match largest_part(bill)? {

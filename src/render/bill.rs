@@ -8,7 +8,7 @@ use anstyle::Style;
 use super::names;
 use super::table::Table;
 use super::text::{BOLD, FOCUS, OVERHEAD, PLAIN, Screen, unbroken};
-use crate::analysis::summary::{matters, summaries_matter};
+use crate::analysis::{advice::summaries_matter, summary::matters};
 use crate::claude::cache::is_guessed;
 use crate::claude::sources::{self, AGENT_SUMMARY};
 use crate::model::figures::{

@@ -7,9 +7,9 @@ use jiff::{Timestamp, ToSpan};
 
 use super::bill::{caution, figure_cells, guessed_price, headline, hidden_table};
 use super::bill::{hidden_share, parts_table, source_style, what_is_unknown};
+use super::names;
 use super::table::Table;
 use super::text::{BOLD, DIM, OVERHEAD, PLAIN, Screen, sections};
-use super::{advice, names};
 use crate::analysis::report::{Group, Grouping, LaunchCount, Report};
 use crate::analysis::summary::matters;
 use crate::model::figures::{counted, inert, money, money_change, percent, short_id};
@@ -25,8 +25,8 @@ const CSV_FIGURES: &str = "requests,cost_usd,input_tokens,output_tokens,cache_re
 /// The groupings in which a report looks for its largest changes.
 pub const COMPARED: [Dimension; 2] = [Dimension::Model, Dimension::Project];
 
-/// `top` is how many groups it shows.
-pub fn text(report: &Report, top: usize, screen: Screen) -> String {
+/// `lead` is the best advice, and `top` how many groups it shows.
+pub fn text(report: &Report, lead: &[String], top: usize, screen: Screen) -> String {
     let (bill, findings, grouping) =
         (&report.spending.bill, report.spending.findings(), &report.groupings[0]);
     let has_hidden = grouping.by == Dimension::Source && matters(bill, &findings);
@@ -34,7 +34,6 @@ pub fn text(report: &Report, top: usize, screen: Screen) -> String {
     let shares = (bill.summaries.requests > 0).then(|| other_shares(bill));
     let facts = shares.into_iter().chain(launches(report)).map(|fact| screen.paragraph(&fact));
     let cautions = cautions(report).into_iter().map(|text| caution(&text, OVERHEAD, screen));
-    let lead = if report.advice.ratings.is_empty() { Vec::new() } else { advice::lead(report) };
     let lead = lead.iter().map(|text| screen.prose(text));
     let changes = largest_changes(report).map(|text| inert(&text).into_owned());
     sections([

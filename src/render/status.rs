@@ -2,7 +2,7 @@
 
 use super::bill::hidden_share;
 use super::names;
-use crate::analysis::summary::{matters, summaries_matter};
+use crate::analysis::{advice::summaries_matter, summary::matters};
 use crate::model::figures::{inert, money, percent};
 use crate::model::{Code, Coverage, Summary, Usd};
 

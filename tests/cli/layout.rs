@@ -42,3 +42,22 @@ fn each_module_imports_only_what_the_table_allows() {
         }
     }
 }
+
+#[test]
+fn no_two_files_of_a_module_import_each_other() {
+    let imports = |file: &Path, other: &Path| {
+        let (text, name) = (fs::read_to_string(file).unwrap(), other.file_stem().unwrap());
+        let paths = text.split("use super::").skip(1).map(|rest| rest.split(';').next().unwrap());
+        let mut names = paths.flat_map(|path| match path.strip_prefix('{') {
+            Some(list) => list.split(',').collect(),
+            None => vec![path],
+        });
+        names.any(|path| name == path.trim().split([':', '}']).next().unwrap())
+    };
+    let files = source_files(Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    for file in &files {
+        for other in files.iter().filter(|other| other.parent() == file.parent()) {
+            assert!(!(imports(file, other) && imports(other, file)), "{file:?} and {other:?}");
+        }
+    }
+}
