@@ -346,7 +346,7 @@ fn a_killed_full_screen_client_leaves_a_usable_terminal() {
     assert!(!screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste());
     assert_eq!(screen.mouse_protocol_mode(), vt100::MouseProtocolMode::None);
     assert!(terminal.is_cooked());
-    assert!(terminal.screen().contains("\n  source   "), "{}", terminal.screen());
+    assert!(terminal.screen().contains("\n  hidden cost   "), "{}", terminal.screen());
     assert_holds(&terminal.screen(), &["partial", "killed by SIGKILL"]);
 }
 

@@ -250,7 +250,7 @@ fn two_worktrees_in_tmux() {
         }
         assert_eq!(
             wind_up(&rig, 2)["launches"],
-            json!({"total": 2, "partial": 0, "unmeasured": 0, "running": 0})
+            json!({"total": 2, "partial": 0, "unmeasured": 0, "running": 0, "imported": 0})
         );
     });
 }
