@@ -129,6 +129,10 @@ pub fn lines(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || bytes.split_off(..=memchr::memchr(b'\n', bytes)?))
 }
 
+pub fn holds(text: &[u8], ids: &[&str]) -> bool {
+    ids.iter().any(|id| memchr::memmem::find(text, id.as_bytes()).is_some())
+}
+
 /// An entry as it is stored. Every later release must read this.
 #[derive(Serialize, Deserialize)]
 struct Line<'a> {

@@ -183,11 +183,14 @@ impl History {
         Ok(work.cost_lately(now_ms))
     }
 
-    /// That of all launches. `None` if some of them can't be read.
-    fn cost_since(&self, since_ms: i64) -> Option<Usd> {
+    /// That of all launches, if all can be read. The lines with one of `added` are in the store.
+    fn cost_since(&self, since_ms: i64, added: &[&str]) -> Option<Usd> {
         let select = "SELECT ifnull(sum(cost_picousd), 0) FROM requests WHERE time_ms >= ?";
         let mut cost: Usd = self.0.file.query_row(select, [since_ms], |row| row.get(0)).ok()?;
-        for line in self.0.journals.iter().flat_map(|journal| journal::lines(&journal.news)) {
+        let waiting = self.0.waiting.values().flat_map(|work| &work.requests);
+        cost += waiting.filter(|r| r.time_ms >= since_ms).map(|r| r.totals.cost).sum();
+        let lines = self.0.journals.iter().flat_map(|journal| journal::lines(&journal.news));
+        for line in lines.filter(|line| !journal::holds(line, added)) {
             cost += journal::cost_since(line, since_ms)?;
         }
         self.gaps().next().is_none().then_some(cost)
@@ -367,11 +370,15 @@ pub fn running(path: &Path, ids: &[&str]) -> Result<Option<(Found, Option<Usd>)>
     let sessions = history.sessions_of(row.id)?;
     let others =
         sessions.iter().map(String::as_str).filter(|id| !id.is_empty() && !ids.contains(id));
-    history.0.add_lines(&Vec::from_iter(others), ids)?;
+    let others = Vec::from_iter(others);
+    history.0.add_lines(&others, ids)?;
     let mut found = history.whole_launch(row.clone())?;
     found.context.is_missing = is_missing;
     let today = Scope::last_days(1, &ZonedDateTime::now()).range_ms().start;
-    Ok(Some((found, if is_missing { None } else { history.cost_since(today) })))
+    Ok(Some((
+        found,
+        if is_missing { None } else { history.cost_since(today, &[ids, &others].concat()) },
+    )))
 }
 
 /// An error with its causes, without SQLite's echo of each, and with the remedy for damage.

@@ -9,10 +9,9 @@ use std::time::Duration;
 use std::{fs, mem};
 
 use anyhow::{Context, Result};
-use memchr::memmem;
 use rusqlite::{Connection, Params};
 
-use super::journal::{self, Entry, Journal};
+use super::journal::{self, Entry, Journal, holds};
 use super::rows::{self, LaunchRow, NO_LAUNCH, count};
 use super::{file, sums};
 use crate::analysis::rates::KnownRates;
@@ -92,9 +91,6 @@ impl Store {
     /// Adds the journals' lines that hold one of `wanted` and none of `unwanted`. The sums know
     /// nothing of them until `renew_sums`.
     pub fn add_lines(&mut self, wanted: &[&str], unwanted: &[&str]) -> Result<()> {
-        let holds = |text: &[u8], ids: &[&str]| {
-            ids.iter().any(|id| memmem::find(text, id.as_bytes()).is_some())
-        };
         for place in 0..self.journals.len() {
             let Journal { name, news, .. } = &mut self.journals[place];
             let (name, news) = (name.clone(), mem::take(news));
