@@ -32,7 +32,7 @@ pub const UNPRICED: &str = "SELECT session, 0 FROM main.rebuilds WHERE unpriced 
 
 /// Statements for `for_each_table`.
 pub const CREATE_TEMPORARY: &str = "CREATE TEMP TABLE SUMS AS SELECT * FROM main.SUMS WHERE false;
-    CREATE INDEX temp.SUMS_by_launch ON SUMS (launch)";
+    CREATE INDEX temp.SUMS_by_launch ON SUMS (launch, session)";
 pub const SAVE: &str = "DELETE FROM main.SUMS WHERE launch IN (SELECT launch FROM temp.usage);
     INSERT INTO main.SUMS SELECT * FROM temp.SUMS;
     DROP TABLE temp.SUMS";
