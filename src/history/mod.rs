@@ -375,10 +375,9 @@ pub fn running(path: &Path, ids: &[&str]) -> Result<Option<(Found, Option<Usd>)>
     let mut found = history.whole_launch(row.clone())?;
     found.context.is_missing = is_missing;
     let today = Scope::last_days(1, &ZonedDateTime::now()).range_ms().start;
-    Ok(Some((
-        found,
-        if is_missing { None } else { history.cost_since(today, &[ids, &others].concat()) },
-    )))
+    let added = [ids, &others].concat();
+    let cost_today = if is_missing { None } else { history.cost_since(today, &added) };
+    Ok(Some((found, cost_today)))
 }
 
 /// An error with its causes, without SQLite's echo of each, and with the remedy for damage.

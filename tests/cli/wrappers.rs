@@ -308,12 +308,17 @@ fn a_script_that_runs_us_is_metered_once() {
     }
 }
 
+/// Makes `~/link/claude`.
+fn link_to_us(sandbox: &Sandbox) {
+    fs::create_dir(sandbox.path("link")).unwrap();
+    symlink(BINARY, sandbox.path("link/claude")).unwrap();
+}
+
 #[test]
 fn what_hands_back_to_path_is_passed_over_and_the_call_is_metered_once() {
     let mut sandbox = Sandbox::new();
     let home = sandbox.home.display().to_string();
-    fs::create_dir(sandbox.path("link")).unwrap();
-    symlink(BINARY, sandbox.path("link/claude")).unwrap();
+    link_to_us(&sandbox);
     sandbox.script("shim/claude", "exec claude \"$@\"");
     // Another release: its bytes and its size differ.
     let older = sandbox.copy(BINARY, "older/claude");
@@ -331,8 +336,7 @@ fn what_hands_back_to_path_is_passed_over_and_the_call_is_metered_once() {
 fn a_wrapper_that_reaches_us_through_our_link_runs_once() {
     let mut sandbox = Sandbox::new();
     let home = sandbox.home.display().to_string();
-    fs::create_dir(sandbox.path("link")).unwrap();
-    symlink(BINARY, sandbox.path("link/claude")).unwrap();
+    link_to_us(&sandbox);
     let wrapper = sandbox.script("app/claude", "echo ran >> ~/runs; exec ~/link/claude -c \"$@\"");
     sandbox.set("PATH", format!("{home}/app:{home}/link:{home}/bin:/bin"));
     let seen = seen(&sandbox.command(wrapper).arg("-p").run());
